@@ -1,0 +1,1 @@
+"""PyTorch's programming model on WebGPU, for Python in a browser tab."""

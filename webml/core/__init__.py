@@ -1,0 +1,1 @@
+"""Plain data that every layer shares: dtypes, layouts, storages and instructions."""

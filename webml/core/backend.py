@@ -1,0 +1,58 @@
+"""What the tensor layer asks of a device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from typing import Any
+
+from numpy.typing import NDArray
+
+from webml.core.dtype import DType
+from webml.core.instructions import Instruction, Operand
+
+Array = NDArray[Any]
+
+
+class PendingRead(ABC):
+    """A read that has started. Work queued later neither changes nor delays it."""
+
+    @abstractmethod
+    def result(self) -> Array:
+        """Wait for the values. In a browser this needs JSPI; `await` does not."""
+
+    @abstractmethod
+    def __await__(self) -> Generator[Any, None, Array]: ...
+
+
+class Backend(ABC):
+    """Owns the memory of one device and runs instructions on it, in order."""
+
+    name: str
+
+    def __init__(self) -> None:
+        # A finalizer can run between any two lines, so it only appends here.
+        self.released: list[int] = []
+
+    @abstractmethod
+    def allocate(self, dtype: DType, count: int) -> int:
+        """Return the id of a new storage of `count` unspecified elements. Ids are never reused."""
+
+    @abstractmethod
+    def submit(self, instruction: Instruction) -> None:
+        """Run an instruction, now or later."""
+
+    @abstractmethod
+    def upload(self, storage: int, values: Array) -> None:
+        """Fill a storage that nothing has used yet with a row-major copy of `values`."""
+
+    def feed(self, storage: int, produce: Callable[[], Array]) -> None:
+        """Upload `produce()`, and call it again for each replay of a captured step.
+
+        This is how learning rates, step counts and random keys stay live.
+        """
+        self.upload(storage, produce())
+
+    @abstractmethod
+    def read(self, operand: Operand) -> PendingRead:
+        """Start to copy a contiguous operand into a new array of its shape and dtype."""

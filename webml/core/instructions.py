@@ -1,0 +1,164 @@
+"""The instruction set: all that a backend has to do.
+
+Rules for every instruction:
+
+- Its arguments are already checked, and no output is empty. Inputs may be empty.
+- Operands may have any strides and offset, unless a kind says otherwise. No output overlaps itself.
+- An output overlaps an input only where both are the same operand, and only in the kinds that say
+  so. They may share a storage without overlapping.
+- Float operands may be float16 or float32 in any mix. Arithmetic on them is float32.
+- An optional input that is absent is None.
+
+The kinds up to FOLD, and the optimizer's, run on every backend. The fused kinds between them
+run on the GPU alone: each has a composition in `webml.ops` that defines its result.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from webml.core.layout import Layout
+
+Operand = tuple[int, Layout]
+"""A storage id and a view of it. Holding an id, not a Storage, keeps no memory alive."""
+
+Input = Operand | float | int | None
+"""Numbers are parameters of a kernel: a new value never compiles a new one."""
+
+
+class Instruction(NamedTuple):
+    """One unit of work. `options` is hashable and selects the kernel."""
+
+    kind: str
+    options: tuple[Any, ...]
+    inputs: tuple[Input, ...]
+    outputs: tuple[Operand, ...]
+
+
+MAP = "map"
+"""Options (function, dtype); inputs as `webml.core.maps` lists them; one output.
+
+Inputs are broadcast to the output's shape and converted to `dtype`. The result is converted to the
+output's dtype. May be in place.
+"""
+
+REDUCE = "reduce"
+"""Options (function, dims); input x; one output, shaped like x with size 1 at each of `dims`.
+
+Functions: sum, mean, prod, max, min, argmax, argmin. NaN wins every comparison, and the first of
+equals is chosen. An arg function gives the row-major position within `dims`, which are ascending.
+Sum, mean and prod accumulate in the output's dtype, and they alone accept an empty x.
+"""
+
+MATMUL = "matmul"
+"""No options; inputs a (..., M, K), b (..., K, N), addend or None; output (..., M, N). Floats only.
+
+The leading dimensions of a, b and the addend are broadcast to the output's, as are the addend's
+last two. The addend may be the output itself.
+"""
+
+GATHER = "gather"
+"""Options (dim, wrap); inputs source, index; one output, shaped like index.
+
+As `torch.gather`. An index with stride 0 along the other dimensions selects whole rows.
+With `wrap`, negative indices count from the end. One out of range raises IndexError,
+on the GPU at the next read.
+"""
+
+SCATTER = "scatter"
+"""Options (dim, wrap, accumulate); inputs index, source, of one shape; the output is updated.
+
+As `Tensor.scatter_`, or `scatter_add_` with `accumulate`. Source and output have one dtype.
+Indices are treated as in GATHER.
+"""
+
+SCAN = "scan"
+"""Options (function, dim), where function is sum or prod; input x; an output of its shape."""
+
+SORT = "sort"
+"""Options (dim, descending); input x; outputs values, indices. Stable; NaN is the largest value."""
+
+UNFOLD = "unfold"
+"""Options (stride, padding, dilation), each (height, width); inputs image, fill; output patches.
+
+The image is (N, C, H, W) and the patches are (N, C, kernel H, kernel W, out H, out W). Padding is
+what lies before the image. Whatever falls outside the image, on any side, reads as `fill`.
+"""
+
+FOLD = "fold"
+"""Options as UNFOLD; input patches; output image. The transpose of UNFOLD: overlaps are summed."""
+
+# Row kinds work along the last dimension of (rows, columns) operands.
+
+SOFTMAX = "softmax"
+"""Options (log,); input x; output y."""
+
+SOFTMAX_BACKWARD = "softmax_backward"
+"""Options (log,); inputs y, dy; output dx."""
+
+LAYER_NORM = "layer_norm"
+"""Inputs x, weight or None, bias or None, eps; outputs y, statistics.
+
+The statistics are contiguous float32 (rows, 2): each row's mean and inverse deviation.
+"""
+
+LAYER_NORM_BACKWARD = "layer_norm_backward"
+"""Inputs x, weight or None, statistics, dy; output dx."""
+
+LAYER_NORM_PARAMETERS_BACKWARD = "layer_norm_parameters_backward"
+"""Inputs x, statistics, dy; outputs dweight, dbias, each (columns,)."""
+
+CROSS_ENTROPY = "cross_entropy"
+"""Options (ignore_index,); inputs logits, targets (rows,); outputs losses, log_sum_exp (rows,).
+
+An ignored row's loss is 0. Another target out of range raises IndexError at the next read.
+"""
+
+CROSS_ENTROPY_BACKWARD = "cross_entropy_backward"
+"""Options (ignore_index,); inputs logits, targets, log_sum_exp, dlosses (rows,); output dlogits.
+
+May be in place.
+"""
+
+BATCH_NORM_STATISTICS = "batch_norm_statistics"
+"""Input x (N, C, L); outputs mean, biased variance, each (C,)."""
+
+BATCH_NORM = "batch_norm"
+"""Inputs x (N, C, L), then mean, inverse deviation, weight or None, bias or None (C,); output y."""
+
+BATCH_NORM_PARAMETERS_BACKWARD = "batch_norm_parameters_backward"
+"""Inputs x, mean, inverse deviation, dy; outputs dweight, dbias, each (C,)."""
+
+BATCH_NORM_BACKWARD = "batch_norm_backward"
+"""Inputs x, mean, inverse deviation, weight or None, dweight, dbias, dy; output dx.
+
+For batch statistics. With running statistics dx is a plain product.
+"""
+
+ATTENTION = "attention"
+"""Options (causal,); inputs q, k, v, mask or None, key or None, scale, p; outputs y, log_sum_exp.
+
+q and y are (B, H, Tq, D), k and v are (B, H, Tk, D), with D at most `MAX_HEAD_SIZE` and Tk at least
+1. The float32 log_sum_exp is contiguous (B, H, Tq). The mask, bool or float, is broadcast to
+(B, H, Tq, Tk). A query that may see no key gives zeros. With a key, int32 (2,), a probability is
+dropped where the `uniform` map over (B, H, Tq, Tk) is below p.
+"""
+
+ATTENTION_BACKWARD = "attention_backward"
+"""Options (causal,); inputs as ATTENTION, then y, log_sum_exp, dy; outputs dq, dk, dv."""
+
+MAX_HEAD_SIZE = 128
+
+SUM_SQUARES = "sum_squares"
+"""Inputs: any number of contiguous float operands, none empty; output: their 0-d sum of squares."""
+
+SCALE = "scale"
+"""Input: a 0-d factor; outputs: any number of contiguous float operands, multiplied in place."""
+
+ADAM = "adam"
+"""Inputs settings, then n gradients; outputs n triples of parameter, first and second moment.
+
+All are contiguous, and the outputs are updated. Settings are (n, 8), and a row is: the factor of
+decoupled decay, the coefficient of coupled decay, 1 - beta1, 1 - beta2, eps,
+lr / (1 - beta1 ** step), 1 / sqrt(1 - beta2 ** step), and a factor for the gradient.
+"""
