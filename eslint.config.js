@@ -1,0 +1,33 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  // Of the hidden folders, none holds source.
+  { ignores: [".*/", "build/", "dist/", "out/", "test-results/"] },
+  js.configs.recommended,
+  {
+    languageOptions: {
+      globals: {
+        ...globals.browser,
+        ...globals.worker,
+        GPUBufferUsage: "readonly",
+        GPUMapMode: "readonly",
+        GPUShaderStage: "readonly",
+      },
+    },
+    rules: {
+      eqeqeq: ["error", "smart"],
+      "no-eval": "error",
+      "no-var": "error",
+      "prefer-const": "error",
+      // Users' text must stay text.
+      "no-restricted-properties": [
+        "error",
+        { property: "innerHTML" },
+        { property: "outerHTML" },
+        { property: "insertAdjacentHTML" },
+      ],
+    },
+  },
+  { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
+];

@@ -1,0 +1,221 @@
+// The worker: boots Pyodide, installs webml, and passes the calls of host.js on to Python.
+
+const RUNTIME = new URL("../runtime/", import.meta.url);
+const SIGINT = 2;
+const CANCEL_AFTER_MILLISECONDS = 200;
+const OUTPUT_WINDOW_MILLISECONDS = 50;
+const OUTPUT_MESSAGES_A_WINDOW = 50;
+
+/** @type {any} */
+let pyodide;
+/** @type {any} The module webml._host.worker. */
+let python;
+/** @type {Promise<void>} */
+let started;
+let runningCalls = 0;
+// Pyodide polls this byte. Unless it is shared with the page, it is set whenever Python yields.
+let signal = new Uint8Array(1);
+let isSignalShared = false;
+
+self.onmessage = ({ data: message }) => {
+  if (message.kind === "start") {
+    started = start(message);
+    started.catch((error) => die(`Python could not start: ${error.message}`));
+  } else if (message.kind === "call") {
+    started.then(() => call(message)).catch(checkAlive);
+  } else {
+    started.then(interrupt).catch(checkAlive);
+  }
+};
+
+// Pyodide reports some of its deaths only by throwing from a callback.
+self.addEventListener("unhandledrejection", (event) => checkAlive(event.reason));
+self.addEventListener("error", (event) => {
+  event.preventDefault();
+  checkAlive(event.error);
+});
+
+/** @param {any} options */
+async function start(options) {
+  progress("Loading Python", 0.05);
+  if (options.prelude) await import(options.prelude);
+  const [manifest, { loadPyodide }] = await Promise.all([
+    download("manifest.json").then((response) => response.json()),
+    import(new URL("pyodide.mjs", RUNTIME).href),
+  ]);
+  const wheel = download(manifest.wheel).then((response) => response.arrayBuffer());
+  /** @type {string[]} */
+  const packages = [...manifest.packages, ...options.packages];
+  pyodide = await loadPyodide({
+    indexURL: RUNTIME.href,
+    packages: packages.map((name) => new URL(name, RUNTIME).href),
+    env: {
+      WEBML_SITE_URL: new URL("..", RUNTIME).href,
+      ...(manifest.hub && { HF_ENDPOINT: new URL(manifest.hub, RUNTIME).href }),
+    },
+    stdout: () => {},
+  });
+  pyodide._api.on_fatal = (/** @type {any} */ error) => die(describeDeath(error));
+
+  progress("Installing webml", 0.6);
+  const path = `/tmp/${manifest.wheel}`;
+  pyodide.FS.writeFile(path, new Uint8Array(await wheel));
+  await pyodide.pyimport("micropip").install.callKwargs(`emfs:${path}`, { deps: false });
+  pyodide.FS.unlink(path);
+  for (const [name, url] of options.modules) {
+    const source = await (await download(url)).text();
+    pyodide.FS.writeFile(`${pyodide._api.sitePackages}/${name}.py`, source);
+  }
+  if (options.desktop) (await import("./desktop_files.js")).mount(pyodide, options.desktop);
+
+  progress("Importing NumPy and webml", 0.7);
+  pyodide.setStdin({ stdin: () => null });
+  pyodide.setStdout({ write: writer("stdout") });
+  pyodide.setStderr({ write: writer("stderr") });
+  pyodide.registerJsModule("_webml_worker", { post, retryInterrupt: () => (signal[0] = SIGINT) });
+  python = pyodide.pyimport("webml._host.worker");
+  python.start();
+  isSignalShared = Boolean(options.signal);
+  signal = options.signal ?? signal;
+  pyodide.setInterruptBuffer(signal);
+
+  progress("Ready", 1);
+  const environment = {
+    webml: manifest.wheel.split("-")[1],
+    pyodide: pyodide.version,
+    jspi: "Suspending" in WebAssembly,
+    isolated: isSignalShared,
+  };
+  send({ kind: "result", id: options.id, value: environment });
+}
+
+/** @param {string} name */
+async function download(name) {
+  const response = await fetch(new URL(name, RUNTIME));
+  if (!response.ok) throw new Error(`${response.url} answered ${response.status}`);
+  return response;
+}
+
+/** @param {{ id: number, target: string, text: string, buffers: Uint8Array[] }} message */
+async function call({ id, target, text, buffers }) {
+  runningCalls += 1;
+  const arrays = pyodide.toPy([]);
+  for (const bytes of buffers) {
+    const array = python.allocate(bytes.length);
+    withBytes(array, (view) => view.set(bytes));
+    arrays.append(array);
+    array.destroy();
+  }
+  try {
+    await python.call(id, target, text, arrays);
+  } finally {
+    if (--runningCalls === 0) signal[0] = 0;
+    arrays.destroy();
+  }
+}
+
+function interrupt() {
+  if (runningCalls === 0) {
+    signal[0] = 0;
+    return;
+  }
+  if (!isSignalShared) signal[0] = SIGINT;
+  setTimeout(() => {
+    if (signal[0] === 0) return;
+    signal[0] = 0;
+    if (runningCalls > 0 && !python.cancel_waiting_calls()) signal[0] = SIGINT;
+  }, CANCEL_AFTER_MILLISECONDS);
+}
+
+/**
+ * Python's way to the page.
+ * @param {string} header
+ * @param {string} text
+ * @param {...any} proxies
+ */
+function post(header, text, ...proxies) {
+  const buffers = proxies.map((proxy) => withBytes(proxy, (view) => view.slice()));
+  send(
+    { ...JSON.parse(header), text, buffers },
+    buffers.map((bytes) => bytes.buffer),
+  );
+}
+
+/**
+ * `getBuffer` is the one conversion that is right above 2 GiB. Its view dies when the heap grows.
+ * @template Result
+ * @param {any} proxy
+ * @param {(view: Uint8Array<ArrayBuffer>) => Result} use
+ */
+function withBytes(proxy, use) {
+  const buffer = proxy.getBuffer("u8");
+  try {
+    return use(buffer.data);
+  } finally {
+    buffer.release();
+  }
+}
+
+/** @type {{ name: string, value: string }[]} */
+const heldOutput = [];
+let windowStart = 0;
+let messagesInWindow = 0;
+
+/**
+ * Output is sent at once, since a busy worker has no timers; only a flood is joined up.
+ * @param {string} name
+ */
+function writer(name) {
+  const decoder = new TextDecoder();
+  return (/** @type {Uint8Array} */ bytes) => {
+    const value = decoder.decode(bytes, { stream: true });
+    const last = heldOutput.at(-1);
+    if (last?.name === name) last.value += value;
+    else heldOutput.push({ name, value });
+
+    if (performance.now() - windowStart > OUTPUT_WINDOW_MILLISECONDS) {
+      windowStart = performance.now();
+      messagesInWindow = 0;
+    }
+    messagesInWindow += 1;
+    if (messagesInWindow < OUTPUT_MESSAGES_A_WINDOW) flushOutput();
+    else if (messagesInWindow === OUTPUT_MESSAGES_A_WINDOW) setTimeout(flushOutput);
+    return bytes.length;
+  };
+}
+
+function flushOutput() {
+  for (const output of heldOutput.splice(0)) self.postMessage({ kind: "event", ...output });
+}
+
+/** @param {object} message @param {Transferable[]} [transfer] */
+function send(message, transfer = []) {
+  flushOutput();
+  self.postMessage(message, { transfer });
+}
+
+/** @param {string} stage @param {number} fraction */
+function progress(stage, fraction) {
+  send({ kind: "event", name: "progress", value: { stage, fraction } });
+}
+
+/** @param {any} error */
+function checkAlive(error) {
+  if (!python) return;
+  try {
+    pyodide.runPython("None");
+    console.error(error);
+  } catch (failure) {
+    if (/** @type {any} */ (failure).type !== "KeyboardInterrupt") die(describeDeath(error));
+  }
+}
+
+/** @param {any} error */
+function describeDeath(error) {
+  return `Python died in the browser: ${error?.message ?? error}`;
+}
+
+/** @param {string} reason */
+function die(reason) {
+  send({ kind: "fatal", reason });
+}

@@ -1,0 +1,1 @@
+"""The Python half of the worker in ``js_bridge/``, and the script runner."""

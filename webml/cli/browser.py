@@ -1,0 +1,75 @@
+"""Finds a browser, and the flags that give it WebGPU without a window."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from webml.cli.errors import CommandError
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser, Playwright
+
+_PROGRAMS = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
+    "chrome",
+    "microsoft-edge",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+    r"C:\Program Files\Google\Chrome\Application\chrome.exe",
+)
+# The first flag admits the software adapter, for machines without a GPU.
+_FLAGS = ("--enable-unsafe-webgpu",)
+_HARDWARE_FLAGS = ("--enable-gpu", "--ignore-gpu-blocklist")
+_VULKAN_FLAGS = ("--use-angle=vulkan", "--enable-features=Vulkan", "--disable-vulkan-surface")
+
+
+def launch_options() -> dict[str, Any]:
+    """Return Playwright's launch options, from ``WEBML_BROWSER`` and ``WEBML_BROWSER_ARGS``."""
+    flags = [*_FLAGS, *_gpu_flags(), *shlex.split(os.environ.get("WEBML_BROWSER_ARGS", ""))]
+    options: dict[str, Any] = {"headless": True, "args": flags}
+    if program := _find_program():
+        options["executable_path"] = program
+    else:
+        # Playwright's full Chromium: its default headless shell uses no GPU on some systems.
+        options["channel"] = "chromium"
+    return options
+
+
+def launch(playwright: "Playwright", options: dict[str, Any]) -> "Browser":
+    """Start the browser, or say what to install."""
+    from playwright.sync_api import Error
+
+    try:
+        # Ctrl-C is passed on to Python in the tab, which may want to save its work first.
+        return playwright.chromium.launch(**options, handle_sigint=False)
+    except Error as error:
+        if "executable_path" not in options:
+            raise CommandError(
+                "no browser found: install Chromium or Chrome, run `playwright install chromium`, "
+                "or set WEBML_BROWSER"
+            ) from None
+        reason = error.message.partition("\n")[0]
+        raise CommandError(
+            f"{options['executable_path']} did not start ({reason}): "
+            "set WEBML_BROWSER to a working Chromium or Chrome"
+        ) from None
+
+
+def _find_program() -> str | None:
+    if chosen := os.environ.get("WEBML_BROWSER"):
+        if program := shutil.which(chosen):
+            return program
+        raise CommandError(f"WEBML_BROWSER names {chosen}, which is not a program: fix or unset it")
+    return next(filter(None, map(shutil.which, _PROGRAMS)), None)
+
+
+def _gpu_flags() -> tuple[str, ...]:
+    if sys.platform != "linux":
+        return _HARDWARE_FLAGS
+    has_gpu = Path("/dev/nvidiactl").exists() or any(Path("/dev/dri").glob("renderD*"))
+    return _HARDWARE_FLAGS + _VULKAN_FLAGS if has_gpu else ()

@@ -1,0 +1,178 @@
+"""Third-party parts of the site, fetched once with npm and pip into the user's cache.
+
+An entry's name holds a digest of all that went into it, so entries never change and never clash.
+"""
+
+import hashlib
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from webml._resources import folder
+from webml.cli.errors import CommandError
+
+PYODIDE = "pyodide@314.0.8"
+_PYODIDE_SHA256 = "9a52704e0ae5b07aaacb8e4fed9f1658e8024694a078695ea45ac79dee4cefcb"
+_PYODIDE_FILES = (
+    "pyodide.mjs",
+    "pyodide.asm.mjs",
+    "pyodide.asm.wasm",
+    "pyodide-lock.json",
+    "python_stdlib.zip",
+)
+_PIP_TARGET = ("--python-version", "3.14", "--platform", "pyemscripten_2026_0_wasm32")
+_RUNTIME_WHEELS = {
+    "micropip==0.11.1": "768de165adb8e66906039d8fec4127a57f522dfdf8e6fbff877a4616941ecfd3",
+    "numpy==2.6.0rc1": "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8",
+}
+_PRECOMPILE = Path(__file__).with_name("precompile.mjs")
+
+
+def root() -> Path:
+    """Return ``WEBML_CACHE``, or else the platform's place for a user's caches."""
+    if chosen := os.environ.get("WEBML_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    defaults = {"darwin": "Library/Caches", "win32": "AppData/Local"}
+    default = Path.home() / defaults.get(sys.platform, ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "webml"
+
+
+def runtime() -> Path:
+    """Return the folder of Pyodide, NumPy and micropip, as the site serves them."""
+
+    def fill(target: Path) -> None:
+        _fetch_pyodide(target)
+        _fetch_wheels(_RUNTIME_WHEELS, target)
+        # The lock file lists Pyodide's own builds of packages, which the site does not hold.
+        lock = target / "pyodide-lock.json"
+        lock.write_text(json.dumps({**json.loads(lock.read_bytes()), "packages": {}}))
+        _precompile(target, [target / "python_stdlib.zip", *target.glob("*.whl")])
+
+    inputs = [PYODIDE, *_RUNTIME_WHEELS, _PRECOMPILE.read_text("utf-8")]
+    return _entry("runtime", inputs, "Pyodide and NumPy", fill)
+
+
+def stock_runtime() -> Path:
+    """Return the same parts as their makers publish them, for comparisons."""
+
+    def fill(target: Path) -> None:
+        _fetch_pyodide(target)
+        _fetch_wheels(_RUNTIME_WHEELS, target)
+
+    return _entry("stock", [PYODIDE, *_RUNTIME_WHEELS], "stock Pyodide", fill)
+
+
+def wheels(pins: Mapping[str, str]) -> list[Path]:
+    """Return more wheels for the tab, given each requirement's SHA-256."""
+
+    def fill(target: Path) -> None:
+        _fetch_wheels(pins, target)
+        _precompile(runtime(), list(target.glob("*.whl")))
+
+    return sorted(_entry("wheels", [PYODIDE, *pins], ", ".join(pins), fill).glob("*.whl"))
+
+
+def bundles() -> Path:
+    """Return the folder of npm libraries, bundled as ``site/vendor/package.json`` says."""
+    sources = sorted(path for path in (folder("site") / "vendor").iterdir() if path.is_file())
+
+    def fill(target: Path) -> None:
+        with tempfile.TemporaryDirectory() as work:
+            for source in sources:
+                shutil.copy(source, work)
+            _run([_node_tool("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund"], work)
+            _run([_node_tool("npm"), "run", "bundle"], work)
+            shutil.copytree(Path(work) / "dist", target, dirs_exist_ok=True)
+
+    inputs = [source.read_text("utf-8") for source in sources]
+    return _entry("bundles", inputs, "the pages' JavaScript libraries", fill)
+
+
+def _entry(kind: str, inputs: Sequence[str], title: str, fill: Callable[[Path], None]) -> Path:
+    digest = hashlib.sha256("\0".join(inputs).encode()).hexdigest()[:12]
+    entry = root() / f"{kind}-{digest}"
+    if entry.is_dir():
+        return entry
+    try:
+        root().mkdir(parents=True, exist_ok=True)
+        work = tempfile.TemporaryDirectory(prefix=".partial-", dir=root())
+    except OSError as error:
+        raise CommandError(
+            f"cannot write to {root()} ({error.strerror}): set WEBML_CACHE to another folder"
+        ) from None
+    print(f"Fetching {title} into {root()} (only once)...", file=sys.stderr)
+    with work:
+        partial = Path(work.name) / kind
+        partial.mkdir()
+        fill(partial)
+        # One rename publishes the entry, so no process sees half of it. If another process
+        # got there first, its copy is as good as this one.
+        try:
+            partial.rename(entry)
+        except OSError:
+            if not entry.is_dir():
+                raise
+    return entry
+
+
+def _fetch_pyodide(target: Path) -> None:
+    with tempfile.TemporaryDirectory() as work:
+        _run([_node_tool("npm"), "pack", PYODIDE], work)
+        (package,) = Path(work).glob("*.tgz")
+        if hashlib.sha256(package.read_bytes()).hexdigest() != _PYODIDE_SHA256:
+            raise CommandError(f"npm's {PYODIDE} has the wrong checksum: check your npm registry")
+        with tarfile.open(package) as archive:
+            for name in _PYODIDE_FILES:
+                member = archive.extractfile(f"package/{name}")
+                assert member is not None
+                (target / name).write_bytes(member.read())
+
+
+def _fetch_wheels(pins: Mapping[str, str], target: Path) -> None:
+    with tempfile.TemporaryDirectory() as work:
+        lines = [f"{requirement} --hash=sha256:{digest}\n" for requirement, digest in pins.items()]
+        (Path(work) / "pins.txt").write_text("".join(lines))
+        options = ["--no-deps", "--only-binary=:all:", "--dest", str(target), *_PIP_TARGET]
+        _run([*_pip(), "download", *options, "--requirement", "pins.txt"], work)
+
+
+def _precompile(pyodide: Path, archives: Sequence[Path]) -> None:
+    command = [_node_tool("node"), str(_PRECOMPILE), str(pyodide), *map(str, archives)]
+    try:
+        _run(command, str(pyodide))
+    except CommandError as error:
+        print(f"Python will start more slowly in the tab, since {error}", file=sys.stderr)
+
+
+def _pip() -> list[str]:
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    if program := shutil.which("pip3") or shutil.which("pip"):
+        return [program]
+    raise CommandError("pip is needed to fetch NumPy for the tab: run `python -m ensurepip`")
+
+
+def _node_tool(name: str) -> str:
+    if program := shutil.which(name):
+        return program
+    raise CommandError(
+        f"{name} is needed once, to fetch the tab's runtime: install Node.js 20 or later, "
+        "or set WEBML_CACHE to a copy of another machine's cache"
+    )
+
+
+def _run(command: Sequence[str], directory: str) -> None:
+    result = subprocess.run(command, cwd=directory, capture_output=True, errors="replace")
+    if result.returncode != 0:
+        lines = [line.strip() for line in result.stderr.splitlines() if line.strip()]
+        errors = [line for line in lines if "error" in line.lower()] or lines
+        name = "pip" if "download" in command else Path(command[0]).stem
+        reason = "; ".join(errors[:3])[:300]
+        raise CommandError(f"{name} failed ({reason}): check your network and try again")

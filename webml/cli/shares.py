@@ -1,0 +1,109 @@
+"""The desktop's half of the tab's file system (``js_bridge/desktop_files.js`` is the other).
+
+The tab sees only the paths that were shared with it, inside ancestors that look otherwise empty.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+
+class Shares:
+    """Carries out the tab's file operations, and refuses those outside the shared paths."""
+
+    def __init__(self, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> None:
+        self.writable = [_absolute(path) for path in write]
+        self.roots = [_absolute(path) for path in read] + self.writable
+        self.working_directory = Path.cwd()
+
+    def perform(self, operation: str, query: Mapping[str, str], body: bytes) -> Any:
+        """Return bytes for a read, and JSON data otherwise. Failures are ``OSError``."""
+        path = _from_tab(query["path"])
+        match operation:
+            case "stat":
+                return self._stat(path)
+            case "list":
+                return self._list(path)
+            case "read":
+                with self._readable(path).open("rb") as file:
+                    file.seek(int(query["position"]))
+                    return file.read(int(query["length"]))
+            case "write":
+                with self._writable(path).open("r+b") as file:
+                    file.seek(int(query["position"]))
+                    file.write(body)
+            case "create":
+                self._writable(path).open("ab").close()
+            case "truncate":
+                os.truncate(self._writable(path), int(query["length"]))
+            case "sync":
+                with self._writable(path).open("r+b") as file:
+                    os.fsync(file.fileno())
+            case "mkdir":
+                self._writable(path).mkdir(parents=True)
+            case "rmdir":
+                self._writable(path).rmdir()
+            case "unlink":
+                self._writable(path).unlink()
+            case "rename":
+                self._writable(path).replace(self._writable(_from_tab(query["target"])))
+            case _:
+                raise OSError(errno.ENOSYS, operation)
+        return None
+
+    def _stat(self, path: Path) -> dict[str, Any]:
+        if not _under(path, self.roots) and self._leads_to_a_share(path):
+            return {"mode": stat.S_IFDIR | 0o755, "size": 0, "modified": 0}
+        status = self._readable(path).stat()
+        if stat.S_ISDIR(status.st_mode):
+            mode = stat.S_IFDIR | 0o755
+        else:
+            mode = stat.S_IFREG | (0o644 if _under(path, self.writable) else 0o444)
+        return {"mode": mode, "size": status.st_size, "modified": status.st_mtime * 1000}
+
+    def _list(self, path: Path) -> list[str]:
+        if _under(path, self.roots):
+            return os.listdir(self._readable(path))
+        below = [root for root in self.roots if path in root.parents and root.exists()]
+        return sorted({root.relative_to(path).parts[0] for root in below})
+
+    def _leads_to_a_share(self, path: Path) -> bool:
+        return any(root.is_relative_to(path) for root in [*self.roots, self.working_directory])
+
+    def _readable(self, path: Path) -> Path:
+        if not _under(path, self.roots):
+            raise OSError(errno.ENOENT, "not shared")
+        # A model folder in Hugging Face's cache consists of links to files that lie elsewhere.
+        is_input = path.parent in self.roots and path.parent not in self.writable
+        if not (is_input and path.is_file()) and not _stays_under(path, self.roots):
+            raise OSError(errno.EACCES, "a link leads out of the shared folders")
+        return path
+
+    def _writable(self, path: Path) -> Path:
+        if not (_under(path, self.writable) and _stays_under(path, self.writable)):
+            raise OSError(errno.EACCES, "not shared for writing")
+        return path
+
+
+def to_tab(path: Path) -> str:
+    """Spell a desktop path as the tab does: ``C:\\data`` becomes ``/C:/data``."""
+    return "/" + path.as_posix() if path.drive else path.as_posix()
+
+
+def _from_tab(text: str) -> Path:
+    return _absolute(Path(text.lstrip("/") + "/" if os.name == "nt" else text))
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))
+
+
+def _under(path: Path, roots: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(root) for root in roots)
+
+
+def _stays_under(path: Path, roots: Iterable[Path]) -> bool:
+    return _under(path.resolve(), [root.resolve() for root in roots])
