@@ -2,6 +2,8 @@
 
 const RUNTIME = new URL("../runtime/", import.meta.url);
 const SIGINT = 2;
+// Chromium's own stack overflows once Python's C stack has grown by about 360 KiB.
+const C_STACK_BYTES = 256 << 10;
 const CANCEL_AFTER_MILLISECONDS = 200;
 const OUTPUT_WINDOW_MILLISECONDS = 50;
 const OUTPUT_MESSAGES_A_WINDOW = 50;
@@ -16,6 +18,7 @@ let runningCalls = 0;
 // Pyodide polls this byte. Unless it is shared with the page, it is set whenever Python yields.
 let signal = new Uint8Array(1);
 let isSignalShared = false;
+let isDying = false;
 
 self.onmessage = ({ data: message }) => {
   if (message.kind === "start") {
@@ -55,7 +58,7 @@ async function start(options) {
     },
     stdout: () => {},
   });
-  pyodide._api.on_fatal = (/** @type {any} */ error) => die(describeDeath(error));
+  watchForDeath(pyodide._api);
 
   progress("Installing webml", 0.6);
   const path = `/tmp/${manifest.wheel}`;
@@ -72,7 +75,7 @@ async function start(options) {
   pyodide.setStdin({ stdin: () => null });
   pyodide.setStdout({ write: writer("stdout") });
   pyodide.setStderr({ write: writer("stderr") });
-  pyodide.registerJsModule("_webml_worker", { post, retryInterrupt: () => (signal[0] = SIGINT) });
+  pyodide.registerJsModule("_webml_worker", { post, limitStack, retryInterrupt });
   python = pyodide.pyimport("webml._host.worker");
   python.start();
   isSignalShared = Boolean(options.signal);
@@ -127,6 +130,24 @@ function interrupt() {
   }, CANCEL_AFTER_MILLISECONDS);
 }
 
+function retryInterrupt() {
+  signal[0] = SIGINT;
+}
+
+/**
+ * Makes Python raise RecursionError before the browser's stack overflows, which would kill it.
+ * The limit belongs to the thread state, and Pyodide takes a new one whenever a task suspends.
+ */
+function limitStack() {
+  const { _emscripten_stack_get_current, _PyThreadState_Get } = pyodide._module;
+  const end = _emscripten_stack_get_current() - C_STACK_BYTES;
+  pyodide._module._PyUnstable_ThreadState_SetStackProtection(
+    _PyThreadState_Get(),
+    end,
+    C_STACK_BYTES,
+  );
+}
+
 /**
  * Python's way to the page.
  * @param {string} header
@@ -163,12 +184,14 @@ let messagesInWindow = 0;
 
 /**
  * Output is sent at once, since a busy worker has no timers; only a flood is joined up.
- * @param {string} name
+ * @param {string} stream
  */
-function writer(name) {
+function writer(stream) {
   const decoder = new TextDecoder();
   return (/** @type {Uint8Array} */ bytes) => {
     const value = decoder.decode(bytes, { stream: true });
+    // Pyodide dumps its last traceback to standard output.
+    const name = isDying ? "stderr" : stream;
     const last = heldOutput.at(-1);
     if (last?.name === name) last.value += value;
     else heldOutput.push({ name, value });
@@ -197,6 +220,16 @@ function send(message, transfer = []) {
 /** @param {string} stage @param {number} fraction */
 function progress(stage, fraction) {
   send({ kind: "event", name: "progress", value: { stage, fraction } });
+}
+
+/** @param {any} internals Pyodide has no public way to learn of a fatal error */
+function watchForDeath(internals) {
+  const reportFatalError = internals.fatal_error;
+  internals.fatal_error = (/** @type {unknown} */ error) => {
+    isDying = true;
+    reportFatalError(error);
+  };
+  internals.on_fatal = (/** @type {unknown} */ error) => die(describeDeath(error));
 }
 
 /** @param {any} error */

@@ -31,6 +31,14 @@ def start() -> None:
     loop._keyboard_interrupt_handler = lambda: None
     loop._system_exit_handler = lambda status: None
 
+    run_step, limit_stack = asyncio.Handle._run, javascript.limitStack
+
+    def run_step_within_the_stack(self: asyncio.Handle) -> None:
+        limit_stack()
+        run_step(self)
+
+    asyncio.Handle._run = run_step_within_the_stack  # type: ignore[method-assign]
+
 
 def emit(name: str, value: Any = None) -> None:
     """Send the page an event, for ``python.on(name, listener)``."""

@@ -32,7 +32,7 @@ def launch_options() -> dict[str, Any]:
     """Return Playwright's launch options, from ``WEBML_BROWSER`` and ``WEBML_BROWSER_ARGS``."""
     flags = [*_FLAGS, *_gpu_flags(), *shlex.split(os.environ.get("WEBML_BROWSER_ARGS", ""))]
     options: dict[str, Any] = {"headless": True, "args": flags}
-    if program := _find_program():
+    if program := find_program():
         options["executable_path"] = program
     else:
         # Playwright's full Chromium: its default headless shell uses no GPU on some systems.
@@ -60,7 +60,8 @@ def launch(playwright: "Playwright", options: dict[str, Any]) -> "Browser":
         ) from None
 
 
-def _find_program() -> str | None:
+def find_program() -> str | None:
+    """Return the browser that ``WEBML_BROWSER`` names, or else one that is installed."""
     if chosen := os.environ.get("WEBML_BROWSER"):
         if program := shutil.which(chosen):
             return program
