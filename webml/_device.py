@@ -1,0 +1,97 @@
+"""Devices, and the defaults for new tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from webml.backends.cpu import backend as cpu
+from webml.core.backend import Backend
+from webml.core.dtype import DType, float32
+
+ALIASES: dict[str, str] = {}
+"""Further device names, such as "cuda", and what they stand for."""
+
+
+class device:
+    """Where a tensor lives: "cpu" or "webgpu". There is one device of each type."""
+
+    __slots__ = ("type",)
+
+    type: str
+    index = None
+
+    def __init__(self, type: str | device, index: int | None = None) -> None:
+        if not isinstance(type, (str, device)):
+            raise TypeError(f"a device is 'cpu' or 'webgpu', not {type!r}")
+        name, _, number = str(type).partition(":")
+        self.type = ALIASES.get(name, name)
+        if self.type not in ("cpu", "webgpu"):
+            hint = "; webml.alias_torch() makes it mean 'webgpu'" if name in ("cuda", "mps") else ""
+            raise RuntimeError(f"unknown device {type!r}: use 'cpu' or 'webgpu'{hint}")
+        if index or number not in ("", "0"):
+            raise RuntimeError(f"there is no device {name}:{index or number}, only {name}:0")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, (str, device)) and str(other) == self.type
+
+    def __hash__(self) -> int:
+        return hash(self.type)
+
+    def __str__(self) -> str:
+        return self.type
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self.type,)
+
+
+DeviceLike = device | str | None
+
+CPU = device("cpu")
+WEBGPU = device("webgpu")
+
+
+class _Defaults:
+    dtype: DType = float32
+    device: device = CPU
+
+
+defaults = _Defaults()
+_backends: dict[str, Backend] = {"cpu": cpu}
+
+
+def backend_of(place: DeviceLike) -> Backend:
+    """Return the backend of a device, or of the default device."""
+    if place is None:
+        place = defaults.device
+    elif not isinstance(place, device):
+        place = device(place)
+    if place.type not in _backends:
+        from webml.backends.webgpu import backend
+
+        _backends[place.type] = backend
+    return _backends[place.type]
+
+
+def get_default_device() -> device:
+    """Return the device of new tensors that name none."""
+    return defaults.device
+
+
+def set_default_device(place: DeviceLike, /) -> None:
+    """Choose the device of new tensors that name none. None restores the CPU."""
+    defaults.device = CPU if place is None else device(place)
+
+
+def get_default_dtype() -> DType:
+    """Return the dtype that Python floats become."""
+    return defaults.dtype
+
+
+def set_default_dtype(dtype: DType, /) -> None:
+    """Choose the dtype that Python floats become."""
+    if not (isinstance(dtype, DType) and dtype.is_floating_point):
+        raise TypeError(f"set_default_dtype: use float16, float32 or float64, not {dtype!r}")
+    defaults.dtype = dtype

@@ -1,0 +1,7 @@
+"""The device "cpu": runs each instruction at once, with NumPy."""
+
+from webml.backends.cpu.memory import CPUBackend
+
+backend = CPUBackend()
+
+__all__ = ["backend"]

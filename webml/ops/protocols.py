@@ -1,0 +1,206 @@
+"""What Python asks of a tensor: operators, conversions to numbers, copying and pickling."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from webml.core.backend import Array
+from webml.core.dtype import DType
+from webml.ops import arithmetic, creation, logic
+from webml.ops.base import Value
+from webml.ops.conversion import from_numpy, to
+from webml.tensor import Tensor
+
+_COMPARABLE = (Tensor, int, float, np.number, np.bool_, np.ndarray)
+_TYPE_NAMES = {
+    "bool": "BoolTensor",
+    "uint8": "ByteTensor",
+    "int32": "IntTensor",
+    "int64": "LongTensor",
+    "float16": "HalfTensor",
+    "float32": "FloatTensor",
+    "float64": "DoubleTensor",
+}
+
+
+def reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Value], Tensor]:
+    """Return the operator for a tensor on the right."""
+
+    def method(self: Tensor, other: Value) -> Tensor:
+        return op(other, self)
+
+    return method
+
+
+def equals(self: Tensor, other: Any) -> Tensor:
+    """Return `self == other`, or leave it to Python if `other` is no number."""
+    return logic.eq(self, other) if isinstance(other, _COMPARABLE) else NotImplemented  # type: ignore[arg-type,no-any-return]
+
+
+def differs(self: Tensor, other: Any) -> Tensor:
+    """Return `self != other`, or leave it to Python if `other` is no number."""
+    return logic.ne(self, other) if isinstance(other, _COMPARABLE) else NotImplemented  # type: ignore[arg-type,no-any-return]
+
+
+def truth(self: Tensor) -> bool:
+    """Return the only element as a bool."""
+    if self.numel() != 1:
+        count = "more than one value" if self.numel() else "no values"
+        raise RuntimeError(f"Boolean value of Tensor with {count} is ambiguous")
+    return bool(self.item())
+
+
+def _only(self: Tensor) -> Any:
+    if self.numel() != 1:
+        raise ValueError("only one element tensors can be converted to Python scalars")
+    return self.item()
+
+
+def as_float(self: Tensor) -> float:
+    """Return the only element as a float."""
+    return float(_only(self))
+
+
+def as_int(self: Tensor) -> int:
+    """Return the only element as an int."""
+    return int(_only(self))
+
+
+def as_index(self: Tensor) -> int:
+    """Return the only element of an integer tensor."""
+    if self.is_floating_point() or self.numel() != 1:
+        raise TypeError("only integer tensors of a single element can be converted to an index")
+    return int(self.item())
+
+
+def formatted(self: Tensor, specification: str) -> str:
+    """Format a 0-d tensor as its number."""
+    return (
+        object.__format__(self, specification) if self.ndim else format(self.item(), specification)
+    )
+
+
+def contains(self: Tensor, element: Value) -> bool:
+    """Tell whether any element is equal."""
+    return bool(logic.eq(self, element).any())
+
+
+def backwards(self: Tensor) -> Tensor:
+    """Return a copy with the first dimension reversed."""
+    return self.flip(0)
+
+
+def array_result(self: Tensor, array: Any, *context: Any) -> Tensor:
+    """Make a NumPy function of a tensor give a tensor."""
+    return from_numpy(np.asarray(array)).to(self.device)
+
+
+def where(self: Tensor, condition: Tensor, other: Value) -> Tensor:
+    """Return this tensor where `condition` holds, and `other` elsewhere."""
+    return arithmetic.where(condition, self, other)
+
+
+def converter(target: DType | str) -> Callable[..., Tensor]:
+    """Return a method such as `.float()` or `.cpu()`."""
+
+    def convert(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        return to(self, target, *arguments, **options)
+
+    convert.__doc__ = f"Return `self.to({target!r})`."
+    return convert
+
+
+def pin_memory(self: Tensor) -> Tensor:
+    """Return this tensor: uploads need no pinned memory."""
+    return self
+
+
+def new(self: Tensor, *data: Any) -> Tensor:
+    """Return a tensor of this dtype and device, from sizes or from data."""
+    return creation.from_legacy(data, self.dtype, self.device)
+
+
+class LegacyType:
+    """A class such as `LongTensor`: it makes CPU tensors of one dtype, and recognises them."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+    def __call__(self, *data: Any) -> Tensor:
+        return creation.from_legacy(data, self.dtype, "cpu")
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is self.dtype and instance.is_cpu
+
+    def __repr__(self) -> str:
+        return f"webml.{_TYPE_NAMES[self.dtype.name]}"
+
+
+def type_(self: Tensor, dtype: DType | LegacyType | None = None, non_blocking: bool = False) -> Any:
+    """Convert to a dtype, or to a class such as `LongTensor`. Without one, name the class."""
+    if dtype is None:
+        return f"webml.{'' if self.is_cpu else 'webgpu.'}{_TYPE_NAMES[self.dtype.name]}"
+    return to(self, "cpu", dtype.dtype) if isinstance(dtype, LegacyType) else to(self, dtype=dtype)
+
+
+def _adopted(kind: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
+    result = object.__new__(kind)
+    result._share(data)
+    return result.requires_grad_(requires_grad)
+
+
+def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """Copy a leaf with its gradient. Tensors that share memory have copies that do."""
+    if not self.is_leaf:
+        raise RuntimeError("only graph leaves support the deepcopy protocol; detach() the tensor")
+    storage = self._storage
+    key = ("webml storage", self.is_cpu, storage.id)
+    if key not in memo:
+        memo[key] = self.detach().as_strided((storage.count,), (1,), 0).clone()
+    data = memo[key].as_strided(self.shape, self.stride(), self.storage_offset())
+    result = memo[id(self)] = _adopted(type(self), data, self.requires_grad)
+    if type(self) is Tensor:
+        result.grad = copy.deepcopy(self.grad, memo)
+    vars(result).update(copy.deepcopy(vars(self), memo))
+    return result
+
+
+def shallow_copy(self: Tensor) -> Tensor:
+    """Return another tensor of this class with the same memory."""
+    result = _adopted(type(self), self, self.requires_grad)
+    vars(result).update(vars(self))
+    return result
+
+
+def _unpickle(kind: type[Tensor], values: Array, device: str, requires_grad: bool) -> Tensor:
+    return _adopted(kind, creation.tensor(values, device=device), requires_grad)
+
+
+def reduce(self: Tensor) -> tuple[Any, ...]:
+    """Pickle the values, the device and `requires_grad`."""
+    state = (type(self), self.numpy(force=True), str(self.device), self.requires_grad)
+    return _unpickle, state, vars(self) or None
+
+
+def is_tensor(obj: object) -> bool:
+    """Tell whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+class _Bfloat16:
+    """Programs name bfloat16 in tables and comparisons, so it exists; using it raises."""
+
+    def __repr__(self) -> str:
+        return "webml.bfloat16"
+
+
+bfloat16_dtype: Any = _Bfloat16()
+
+
+def bfloat16(self: Tensor) -> Tensor:
+    """Raise: WebGPU has no bfloat16. Use `half()`."""
+    return to(self, dtype=bfloat16_dtype)

@@ -1,0 +1,208 @@
+"""Variances, norms and other reductions that are composed from simpler ones."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from webml.core.dtype import DType, float16, float32
+from webml.ops.arithmetic import where
+from webml.ops.autocast import is_autocast
+from webml.ops.base import Dims, numpy_names, wrap_dims
+from webml.ops.unary import real
+from webml.tensor import Tensor
+
+
+class Extremes(NamedTuple):
+    """The smallest and the largest elements."""
+
+    min: Tensor
+    max: Tensor
+
+
+def _widened(op: str, input: Tensor) -> tuple[Tensor, DType]:
+    """Return the input in at least float32, and the dtype of the result."""
+    if not input.is_floating_point():
+        raise RuntimeError(f"{op}: needs floating point numbers, not {input.dtype}; use .float()")
+    dtype = float32 if is_autocast(input) else input.dtype
+    return input.float() if input.dtype is float16 else input, dtype
+
+
+def _root(squares: Tensor, p: float = 2) -> Tensor:
+    """Return `squares ** (1 / p)`, whose gradient at zero is zero instead of NaN."""
+    if not squares.requires_grad:
+        return squares ** (1 / p)
+    zero = squares == 0
+    return where(zero, 0.0, where(zero, 1.0, squares) ** (1 / p))
+
+
+def _moments(
+    input: Tensor,
+    dim: Dims,
+    unbiased: bool | None,
+    keepdim: bool,
+    correction: float | None,
+    root: bool,
+) -> tuple[Tensor, Tensor]:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else int(unbiased)
+    x, dtype = _widened("std" if root else "var", input)
+    dims = wrap_dims("var", dim, x.ndim)
+    mean = x.mean(dims, keepdim=True)
+    # Centring first avoids the cancellation in mean(x ** 2) - mean(x) ** 2.
+    freedom = max(math.prod(x.size(each) for each in dims) - correction, 0)
+    variance = ((x - mean) ** 2).sum(dims, keepdim) / freedom
+    return (_root(variance) if root else variance).to(dtype), mean.view(variance.shape).to(dtype)
+
+
+@numpy_names
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """Return the squared deviations' sum over `count - correction`, which is 1 by default."""
+    return _moments(input, dim, unbiased, keepdim, correction, False)[0]
+
+
+@numpy_names
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """Return the square root of `var`."""
+    return _moments(input, dim, unbiased, keepdim, correction, True)[0]
+
+
+@numpy_names
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return `var` and `mean`."""
+    return _moments(input, dim, unbiased, keepdim, correction, False)
+
+
+@numpy_names
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return `std` and `mean`."""
+    return _moments(input, dim, unbiased, keepdim, correction, True)
+
+
+@numpy_names
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """Return `log(sum(exp(input)))`, without overflow."""
+    x, dtype = _widened("logsumexp", real(input))
+    if not x.numel():
+        return x.sum(dim, keepdim).log().to(dtype)
+    shift = x.detach().amax(dim, keepdim=True)
+    shift = where(shift.isinf(), 0.0, shift)
+    result = (x - shift).exp().sum(dim, keepdim).log()
+    return (result + shift.view(result.shape)).to(dtype)
+
+
+@numpy_names
+def nansum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """Add up the elements that are not NaN."""
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@numpy_names
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Average the elements that are not NaN."""
+    x, dtype = _widened("nanmean", input)
+    return (nansum(x, dim, keepdim) / (~x.isnan()).sum(dim, keepdim)).to(dtype)
+
+
+@numpy_names
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """Count the elements that are not zero."""
+    return input.bool().sum(dim)
+
+
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
+    """Return `amin` and `amax`."""
+    return Extremes(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+@numpy_names
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Return `sum(|x| ** ord) ** (1 / ord)`. Order 0 counts, and ±inf give the extremes."""
+    x, dtype = _widened("norm", x.to(dtype))
+    if ord == 2:
+        result = _root((x**2).sum(dim, keepdim))
+    elif ord == 1:
+        result = x.abs().sum(dim, keepdim)
+    elif ord == 0:
+        result = x.sign().abs().sum(dim, keepdim)
+    elif math.isinf(ord):
+        result = x.abs().amax(dim, keepdim) if ord > 0 else x.abs().amin(dim, keepdim)
+    elif ord > 0:
+        result = _root(_root(x.abs(), 1 / ord).sum(dim, keepdim), ord)
+    else:
+        result = (x.abs() ** ord).sum(dim, keepdim) ** (1 / ord)
+    return result.to(dtype)
+
+
+@numpy_names
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Return the `p`-norm of the elements, by default the Euclidean one."""
+    if isinstance(p, str) and p != "fro":
+        if p not in ("inf", "-inf"):
+            raise NotImplementedError(f"norm: p={p!r} is not supported")
+        p = float(p)
+    return vector_norm(
+        input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype
+    )
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """Return the `p`-norm of the difference."""
+    return vector_norm(input - other, p)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """Return the `p`-norm distance of each row of `x1` from each row of `x2`."""
+    if min(x1.ndim, x2.ndim) < 2 or x1.size(-1) != x2.size(-1) or p < 0:
+        raise RuntimeError(f"cdist: cannot compare the rows of {x1.shape} and {x2.shape} at p={p}")
+    if p != 2 or max(x1.size(-2), x2.size(-2)) <= 25:
+        return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    # As in PyTorch, large inputs trade a little accuracy for not storing every difference.
+    squares = (x1**2).sum(-1).unsqueeze(-1) + (x2**2).sum(-1).unsqueeze(-2) - 2 * (x1 @ x2.mT)
+    return _root(squares.clamp(min=0))

@@ -1,0 +1,391 @@
+"""The Tensor class: its data and its history. `webml.ops.methods` adds the ops."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+
+from webml._device import CPU, WEBGPU, DeviceLike
+from webml._device import device as Device
+from webml.autograd import engine
+from webml.autograd.aliasing import edge_of
+from webml.autograd.graph import Edge, Leaf, Node, RemovableHandle
+from webml.backends.cpu import backend as cpu
+from webml.core import recording
+from webml.core.dtype import DType
+from webml.core.instructions import Operand
+from webml.core.layout import Layout
+from webml.core.storage import Storage
+
+if TYPE_CHECKING:
+    from webml.ops.methods import Methods
+else:
+    # The ops need this class first, so they attach themselves once they are defined.
+    Methods = object
+
+
+class Size(tuple[int, ...]):
+    """The shape of a tensor: a tuple of sizes."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """Return the number of elements."""
+        return math.prod(self)
+
+    def __repr__(self) -> str:
+        return f"webml.Size({list(self)})"
+
+    def __add__(self, other: Any) -> Size:
+        return Size(tuple(self) + other)
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, key: slice) -> Size: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> int | Size:
+        item = tuple.__getitem__(self, key)
+        return Size(item) if isinstance(item, tuple) else item
+
+
+def wrap_dim(dim: int, rank: int) -> int:
+    """Return a dimension counted from the start. A 0-d tensor takes 0 and -1."""
+    if 0 <= dim < rank:
+        return dim
+    rank = rank or 1
+    if not -rank <= dim < rank:
+        raise IndexError(
+            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], "
+            f"but got {dim})"
+        )
+    return dim % rank
+
+
+class Tensor(Methods):
+    """A strided view of numbers on a device, with the history that gives their gradient.
+
+    Make one with `webml.tensor`, `webml.zeros` and the like. `Tensor(data)` converts to the default
+    dtype, and `Tensor(2, 3)` is uninitialised.
+    """
+
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_base",
+        "_base_edge",
+        "_edge",
+        "_layout",
+        "_leaf",
+        "_operand",
+        "_storage",
+    )
+
+    _storage: Storage
+    _layout: Layout
+    _operand: Operand
+    _edge: Edge | None
+    _leaf: Leaf | None
+    _base: Tensor | None
+    _base_edge: object
+
+    # Makes NumPy leave `array * tensor` to the tensor.
+    __array_priority__ = 1000
+
+    def __init__(self, *data: Any, device: DeviceLike = None) -> None:
+        self._share(self._from_legacy(data, None, device))
+
+    def _share(self, other: Tensor) -> None:
+        """Initialise this tensor as an alias of `other`, without history."""
+        self._storage = other._storage
+        self._layout = other._layout
+        self._operand = other._operand
+        self._edge = self._leaf = self._base = self._base_edge = None
+
+    def _alias(self) -> Tensor:
+        """Return another object with the same data and the same history."""
+        alias = wrap(self._storage, self._layout)
+        if engine.enabled.get():
+            alias._edge = edge_of(self)
+        return alias
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    @property
+    def shape(self) -> Size:
+        """The size of each dimension."""
+        return Size(self._layout.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._layout.dtype
+
+    @property
+    def device(self) -> Device:
+        """Where the elements live."""
+        return CPU if self._storage.backend is cpu else WEBGPU
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether the device is "cpu"."""
+        return self._storage.backend is cpu
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether the device is the GPU, under the name that PyTorch programs ask for."""
+        return self._storage.backend is not cpu
+
+    @property
+    def is_sparse(self) -> bool:
+        """False: every tensor is dense."""
+        return False
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self._layout.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element in NumPy or in a file."""
+        return self._layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all elements in NumPy or in a file."""
+        return self.numel() * self.itemsize
+
+    @property
+    def _version(self) -> int:
+        return self._storage.version
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the dimensions reversed."""
+        return self.permute(*reversed(range(self.ndim)))
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
+        return self.transpose(-2, -1)
+
+    def dim(self) -> int:
+        """Return the number of dimensions."""
+        return len(self._layout.shape)
+
+    ndimension = dim
+
+    def numel(self) -> int:
+        """Return the number of elements."""
+        return math.prod(self._layout.shape)
+
+    nelement = numel
+
+    def element_size(self) -> int:
+        """Return `itemsize`."""
+        return self.itemsize
+
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        """Return the shape, or the size of one dimension."""
+        shape = self._layout.shape
+        return Size(shape) if dim is None else shape[wrap_dim(dim, len(shape))]
+
+    @overload
+    def stride(self, dim: None = None) -> tuple[int, ...]: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        """Return the distance between neighbours, in elements, along each dimension or one."""
+        strides = self._layout.strides
+        return strides if dim is None else strides[wrap_dim(dim, len(strides))]
+
+    def storage_offset(self) -> int:
+        """Return the position of the first element in the storage."""
+        return self._layout.offset
+
+    def data_ptr(self) -> int:
+        """Return a number that is equal for tensors that start at one element. It is no address."""
+        storage = 2 * self._storage.id + 1 + self.is_cpu
+        return (storage << 40) + self._layout.offset * self.itemsize
+
+    def is_floating_point(self) -> bool:
+        """Tell whether the dtype is float16, float32 or float64."""
+        return self._layout.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        """Return False: there are no complex dtypes."""
+        return False
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("len() of a 0-d tensor")
+        return self._layout.shape[0]
+
+    def detach(self) -> Tensor:
+        """Return a tensor with the same memory and no history."""
+        return wrap(self._storage, self._layout)
+
+    def detach_(self) -> Tensor:
+        """Drop this tensor's history."""
+        if self._base is not None:
+            raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+        if self._leaf is not None:
+            self._leaf.active = False
+        self._edge = None
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        """The same as `detach()`. Assigning to it swaps the memory and keeps the object."""
+        return wrap(self._storage, self._layout)
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        if not isinstance(other, Tensor):
+            raise TypeError(f"data must be a tensor, not {type(other).__name__}")
+        if other._storage is self._storage and other._layout == self._layout:
+            return  # As after `tensor.data += step`.
+        edge = edge_of(self)
+        if edge is not None and not other.is_floating_point():
+            raise RuntimeError("a tensor that requires gradients needs floating point data")
+        if recording.guards is not None and not other.is_cpu:
+            raise RuntimeError(
+                "a captured step cannot replay `tensor.data = value`; use tensor.data.copy_(value)"
+            )
+        self._storage, self._layout, self._operand = other._storage, other._layout, other._operand
+        self._base = None
+        if edge is not None and edge[0] is self._leaf:
+            self._edge = (edge[0], 0, other._layout)
+
+    def _own_leaf(self) -> Leaf:
+        if self._leaf is None:
+            self._leaf = Leaf()
+        return self._leaf
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether a backward pass computes this tensor's gradient."""
+        return (self._edge if self._base is None else edge_of(self)) is not None
+
+    @requires_grad.setter
+    def requires_grad(self, required: bool) -> None:
+        if not self.is_leaf:
+            if not required:
+                raise RuntimeError(
+                    "you can only change requires_grad flags of leaf variables; use detach()"
+                )
+        elif not required:
+            self._edge = None
+            if self._leaf is not None:
+                self._leaf.active = False
+        elif not self._layout.dtype.is_floating_point:
+            raise RuntimeError(f"only floating point tensors can require gradients: {self.dtype}")
+        elif self._edge is None:
+            leaf = self._own_leaf()
+            leaf.active = True
+            self._edge = (leaf, 0, self._layout)
+            self._base = None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        """Set `requires_grad` and return this tensor."""
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The node of the op that made this tensor, or None for a leaf."""
+        edge = edge_of(self)
+        return None if edge is None or isinstance(edge[0], Leaf) else edge[0]
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor."""
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients of all backward passes, for a leaf or after `retain_grad`."""
+        return None if self._leaf is None else self._leaf.grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            if not isinstance(gradient, Tensor):
+                raise TypeError(f"grad must be a tensor or None, not {type(gradient).__name__}")
+            has = (gradient._layout.shape, gradient.dtype, gradient.device)
+            wants = (self._layout.shape, self.dtype, self.device)
+            if has != wants:
+                raise RuntimeError(f"cannot assign a gradient {has} to a tensor {wants}")
+        self._own_leaf().grad = gradient
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | Iterable[Tensor] | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of every leaf, or only of `inputs`.
+
+        `gradient` weighs the elements, and is needed unless there is just one.
+        """
+        engine.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    def _required_edge(self, method: str) -> Edge:
+        edge = edge_of(self)
+        if edge is None:
+            raise RuntimeError(f"{method}: the tensor doesn't require gradients")
+        return edge
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Call `hook(gradient)` in each backward pass. A tensor that it returns replaces that."""
+        node, output, _ = self._required_edge("register_hook")
+        return RemovableHandle(node.hooks_of(output), hook)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> RemovableHandle:
+        """Call `hook(self)` once a backward pass has added to this leaf's `.grad`."""
+        node = self._required_edge("register_post_accumulate_grad_hook")[0]
+        if not isinstance(node, Leaf):
+            raise RuntimeError(
+                "post accumulate grad hooks cannot be registered on non-leaf tensors"
+            )
+        reference = weakref.ref(self)
+
+        def call() -> None:
+            tensor = reference()
+            if tensor is not None:
+                hook(tensor)
+
+        return RemovableHandle(node.accumulated, call)
+
+    def retain_grad(self) -> None:
+        """Fill `.grad` in backward passes although this tensor is no leaf."""
+        node, output, _ = self._required_edge("retain_grad")
+        if not isinstance(node, Leaf):
+            leaf = self._own_leaf()
+            hooks = node.hooks_of(output)
+            hooks[leaf.sequence] = lambda gradient: engine.accumulate(leaf, gradient._alias())
+
+
+_blank = object.__new__
+
+
+def wrap(storage: Storage, layout: Layout) -> Tensor:
+    """Return a tensor without history that sees `storage` through `layout`."""
+    tensor = _blank(Tensor)
+    tensor._storage = storage
+    tensor._layout = layout
+    tensor._operand = (storage.id, layout)
+    tensor._edge = tensor._leaf = tensor._base = tensor._base_edge = None
+    return tensor
