@@ -189,6 +189,7 @@ from webml.ops.reductions import (
     prod,
     sum,
 )
+from webml.ops.softmax import log_softmax, softmax
 from webml.ops.sorting import (
     argsort,
     bincount,
@@ -487,6 +488,7 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
     "logaddexp",
     "logical_and",
     "logical_not",
@@ -578,6 +580,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "softmax",
     "sort",
     "split",
     "sqrt",
@@ -623,6 +626,7 @@ __all__ = [
 
 # What a program may not need is imported on first use. A value is (module, attribute or None).
 _LAZY: dict[str, tuple[str, str | None]] = {
+    "alias_torch": ("webml._alias", "alias_torch"),
     "amp": ("webml.amp", None),
     "distributions": ("webml.distributions", None),
     "linalg": ("webml.linalg", None),
@@ -633,6 +637,10 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "testing": ("webml.testing", None),
     "utils": ("webml.utils", None),
     "webgpu": ("webml.webgpu", None),
+    "capture": ("webml._capture", "capture"),
+    "CaptureError": ("webml._capture", "CaptureError"),
+    "profile": ("webml._profiling", "profile"),
+    "wgsl_op": ("webml.ops.custom", "wgsl_op"),
 }
 
 if not TYPE_CHECKING:

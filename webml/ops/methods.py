@@ -25,6 +25,7 @@ from webml.ops import (
 )
 from webml.ops import gather as gather_ops
 from webml.ops import matmul as matmul_ops
+from webml.ops import softmax as softmax_ops
 from webml.ops.protocols import converter, reflected
 from webml.ops.writes import in_place
 from webml.tensor import Tensor
@@ -37,6 +38,8 @@ class Methods:
     relu_ = activations.relu_
     sigmoid = activations.sigmoid
     tanh = activations.tanh
+    softmax = softmax_ops.softmax
+    log_softmax = softmax_ops.log_softmax
 
     add = arithmetic.add
     sub = subtract = arithmetic.sub

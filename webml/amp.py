@@ -1,0 +1,147 @@
+"""Mixed precision: `autocast` computes in float16, and `GradScaler` keeps gradients in range."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import webml
+from webml import Tensor, autocast
+from webml.core import recording
+from webml.ops.optimizer import scale_, sum_squares
+
+__all__ = ["GradScaler", "autocast"]
+
+
+class GradScaler:
+    """Multiplies the loss, so that small float16 gradients do not underflow.
+
+    Call `scale(loss).backward()`, `step(optimizer)` and `update()` in each iteration, and
+    `unscale_(optimizer)` before clipping. A step whose gradients overflow is skipped and the scale
+    shrinks; after `growth_interval` good steps it grows. With webml's optimizers the GPU decides
+    all this, with no read-back, so it works under `capture`.
+
+    The scale lives on the device of the first loss, whatever `device` says.
+    """
+
+    def __init__(
+        self,
+        device: Any = "webgpu",
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        if not 0 < backoff_factor < 1 < growth_factor:
+            raise ValueError("GradScaler: expected 0 < backoff_factor < 1 < growth_factor")
+        self._enabled = enabled
+        self._growth_factor = growth_factor
+        self._backoff_factor = backoff_factor
+        self._growth_interval = growth_interval
+        self._scale = webml.tensor(init_scale, dtype=webml.float32, device="cpu")
+        self._good_steps = webml.tensor(0, device="cpu")
+        # By optimizer, since the last update: whether its gradients are finite, and who stepped.
+        self._finite: dict[int, Tensor] = {}
+        self._stepped: set[int] = set()
+
+    def _settings(self) -> object:
+        factors = (self._growth_factor, self._backoff_factor, self._growth_interval)
+        return self._scale.data_ptr(), factors
+
+    def scale(self, outputs: Any) -> Any:
+        """Return a tensor, or a list or tuple of them, times the scale."""
+        if not self._enabled:
+            return outputs
+        if not isinstance(outputs, Tensor):
+            return type(outputs)(map(self.scale, outputs))
+        if self._scale.is_cpu and not outputs.is_cpu:
+            self._scale = self._scale.to(outputs.device)
+            self._good_steps = self._good_steps.to(outputs.device)
+        recording.watch(("scaler", id(self)), self._settings)
+        return outputs * self._scale
+
+    def unscale_(self, optimizer: Any) -> None:
+        """Divide an optimizer's gradients by the scale, and note whether all are finite."""
+        if not self._enabled:
+            return
+        if id(optimizer) in self._finite:
+            raise RuntimeError("unscale_() or step() has already been called since update()")
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        gradients = [gradient for each in parameters if (gradient := each.grad) is not None]
+        if not gradients:
+            raise RuntimeError("GradScaler: no parameter has a gradient; call backward() first")
+        if any(gradient.dtype is webml.float16 for gradient in gradients):
+            raise ValueError("cannot unscale float16 gradients: keep the weights in float32")
+        scale_(gradients, 1 / self._scale)
+        self._finite[id(optimizer)] = sum_squares(gradients).isfinite()
+
+    def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Unscale the gradients if that is still to do, and step unless they overflowed."""
+        if not self._enabled:
+            return optimizer.step(*args, **kwargs)
+        if "closure" in kwargs:
+            raise RuntimeError("GradScaler does not support a closure")
+        if id(optimizer) in self._stepped:
+            raise RuntimeError("step() has already been called since the last update()")
+        if id(optimizer) not in self._finite:
+            self.unscale_(optimizer)
+        self._stepped.add(id(optimizer))
+        finite = self._finite[id(optimizer)]
+        is_built_in = getattr(optimizer.step, "__module__", "") == "webml.optim._live"
+        if is_built_in and not (finite.is_cpu or args or kwargs):
+            return optimizer._step_if(finite)
+        return optimizer.step(*args, **kwargs) if finite.item() else None
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        """Adjust the scale for the next iteration, or set it to `new_scale`."""
+        if not self._enabled:
+            return
+        checks = list(self._finite.values())
+        self._finite.clear()
+        self._stepped.clear()
+        if new_scale is not None:
+            self._scale.copy_(webml.as_tensor(new_scale).detach().reshape(()))
+            return
+        if not checks:
+            raise RuntimeError("GradScaler: call step() before update()")
+        finite = checks.pop()
+        for other in checks:
+            finite = finite & other
+        good_steps = webml.where(finite, self._good_steps + 1, 0)
+        due = good_steps >= self._growth_interval
+        grown = self._scale * self._growth_factor
+        kept = webml.where(due & grown.isfinite(), grown, self._scale)
+        self._scale.copy_(webml.where(finite, kept, self._scale * self._backoff_factor))
+        self._good_steps.copy_(good_steps.masked_fill(due, 0))
+
+    def get_scale(self) -> float:
+        """Return the scale. This reads it back."""
+        return float(self._scale) if self._enabled else 1.0
+
+    def is_enabled(self) -> bool:
+        """Tell whether it does anything. If not, `step` is the optimizer's own."""
+        return self._enabled
+
+    def state_dict(self, *, keep_vars: bool = False) -> dict[str, Any]:
+        """Return the state as numbers. With `keep_vars`, two stay tensors and nothing is read."""
+        if not self._enabled:
+            return {}
+        return {
+            "scale": self._scale if keep_vars else self._scale.item(),
+            "growth_factor": self._growth_factor,
+            "backoff_factor": self._backoff_factor,
+            "growth_interval": self._growth_interval,
+            "_growth_tracker": self._good_steps if keep_vars else self._good_steps.item(),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned, in place."""
+        if not self._enabled:
+            return
+        if not state_dict:
+            raise RuntimeError("the state dict is empty: it comes from a disabled GradScaler")
+        self._scale.copy_(webml.as_tensor(state_dict["scale"]))
+        self._good_steps.copy_(webml.as_tensor(state_dict["_growth_tracker"]))
+        self._growth_factor = state_dict["growth_factor"]
+        self._backoff_factor = state_dict["backoff_factor"]
+        self._growth_interval = state_dict["growth_interval"]

@@ -1,0 +1,206 @@
+"""The base class of every layer and model."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import webml
+from webml import Tensor
+from webml.core import recording
+from webml.nn.modules._guards import watch_module
+from webml.nn.modules._hooks import Hook, call_with_hooks
+from webml.nn.modules._state import State
+
+
+class HookHandle:
+    """Takes a module's hook away, on `remove()` or at the end of a `with` block."""
+
+    def __init__(self, module: Module, hook: Hook) -> None:
+        self._module = weakref.ref(module)
+        self._hook = hook
+
+    def remove(self) -> None:
+        """Remove the hook, if it is still there."""
+        module = self._module()
+        if module is not None:
+            module._hooks = tuple(hook for hook in module._hooks if hook is not self._hook)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _missing_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
+    """Compute the module's result. Define this, and call the module itself."""
+    raise NotImplementedError(f"{type(self).__name__} has no forward method")
+
+
+class Module(State):
+    """A layer or model: parameters, buffers and child modules, and a `forward` that uses them.
+
+    Assigning a `Parameter` or a `Module` to an attribute registers it.
+    """
+
+    training: bool
+    forward: Callable[..., Any] = _missing_forward
+
+    # Attributes that the repr shows.
+    _shown: tuple[str, ...] = ()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.training = True
+        self._hooks: tuple[Hook, ...] = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if recording.guards is not None:
+            watch_module(self)
+        if self._hooks:
+            return call_with_hooks(self, args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and all below it in training mode, or take them out of it."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: mode must be True or False, got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Leave training mode: dropout stops, and BatchNorm uses its running statistics."""
+        return self.train(False)
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module below this one, children first, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop every parameter's gradient, or fill it with zeros."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
+
+    def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        """Convert every tensor. Parameters keep their identity, so ties and optimizers hold."""
+        for child in self.children():
+            child._apply(convert)
+        with webml.no_grad():
+            for parameter in self._parameters.values():
+                if parameter is not None and (converted := convert(parameter)) is not parameter:
+                    gradient, parameter.grad = parameter.grad, None
+                    parameter.data = converted
+                    parameter.grad = None if gradient is None else convert(gradient)
+            for name, buffer in self._buffers.items():
+                if buffer is not None:
+                    self._buffers[name] = convert(buffer)
+        return self
+
+    def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:
+        """Move the module to a device, or convert its floats to a dtype, in place.
+
+        It takes the arguments of `Tensor.to`.
+        """
+        # An integer tensor shows whether a dtype was asked for.
+        target = webml.empty(0, dtype=webml.uint8, device="cpu").to(*args, **kwargs)
+        if target.dtype is not webml.uint8 and not target.is_floating_point():
+            raise TypeError(f"Module.to: expected a floating point dtype, got {target.dtype}")
+
+        def convert(tensor: Tensor) -> Tensor:
+            if memory_format is not None and tensor.ndim == 4:
+                tensor = tensor.contiguous(memory_format=memory_format)
+            if tensor.is_floating_point():
+                return tensor.to(*args, **kwargs)
+            return tensor.to(tensor.new_empty(0, dtype=webml.uint8).to(*args, **kwargs).device)
+
+        return self._apply(convert)
+
+    def cpu(self) -> Self:
+        """Move the module to the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        """Move the module to the GPU, where `alias_torch` has made "cuda" mean "webgpu"."""
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def half(self) -> Self:
+        """Convert the floats to float16."""
+        return self.to(webml.float16)
+
+    def float(self) -> Self:
+        """Convert the floats to float32."""
+        return self.to(webml.float32)
+
+    def double(self) -> Self:
+        """Convert the floats to float64, which only the CPU has."""
+        return self.to(webml.float64)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Do nothing: a hint that cannot change a result. `webml.capture` gives the speed."""
+
+    def _add_hook(self, hook: Hook, prepend: bool) -> HookHandle:
+        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
+        return HookHandle(self, hook)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args)` before forward. What it returns replaces the arguments."""
+        return self._add_hook(Hook("pre_forward", hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> HookHandle:
+        """Call `hook(module, args, result)` after forward. What it returns replaces the result."""
+        return self._add_hook(Hook("forward", hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, output_gradients)` before backward. It may return new ones."""
+        return self._add_hook(Hook("pre_backward", hook), prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, input_gradients, output_gradients)` after backward.
+
+        What it returns replaces the input gradients.
+        """
+        return self._add_hook(Hook("backward", hook), prepend)
+
+    def extra_repr(self) -> str:
+        """Return the settings that the repr shows between its brackets."""
+        values = {name: getattr(self, name) for name in self._shown}
+        if "bias" in values and not isinstance(values["bias"], bool):
+            values["bias"] = values["bias"] is not None
+        return ", ".join(f"{name}={value!r}" for name, value in values.items())
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        for name, child in self._modules.items():
+            lines += f"({name}): {child!r}".splitlines()
+        if self._modules or len(lines) > 1:
+            return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+        return f"{type(self).__name__}({''.join(lines)})"

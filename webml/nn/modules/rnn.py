@@ -1,0 +1,296 @@
+"""Recurrent layers, and their single steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import webml
+from webml import Tensor
+from webml.nn import functional as F
+from webml.nn.modules.linear import reset_uniformly
+from webml.nn.modules.module import Module
+from webml.nn.parameter import empty_parameter
+from webml.nn.utils.rnn import PackedSequence
+
+State = tuple[Tensor, ...]
+
+# A step takes the projections of the input and of the hidden state, and the last state.
+
+
+def _tanh_step(new: Tensor, old: Tensor, state: State) -> State:
+    return ((new + old).tanh(),)
+
+
+def _relu_step(new: Tensor, old: Tensor, state: State) -> State:
+    return ((new + old).relu(),)
+
+
+def _lstm_step(new: Tensor, old: Tensor, state: State) -> State:
+    write, keep, candidate, show = (new + old).chunk(4, -1)
+    cell = keep.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
+    return show.sigmoid() * cell.tanh(), cell
+
+
+def _gru_step(new: Tensor, old: Tensor, state: State) -> State:
+    new_reset, new_keep, new_candidate = new.chunk(3, -1)
+    old_reset, old_keep, old_candidate = old.chunk(3, -1)
+    candidate = (new_candidate + (new_reset + old_reset).sigmoid() * old_candidate).tanh()
+    return (candidate + (new_keep + old_keep).sigmoid() * (state[0] - candidate),)
+
+
+_STEPS = {"RNN_TANH": _tanh_step, "RNN_RELU": _relu_step, "LSTM": _lstm_step, "GRU": _gru_step}
+_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
+
+
+def _plain_mode(nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class _Recurrent(Module):
+    mode: str
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        self.input_size = input_size
+        self.hidden_size = hidden_size
+        self.bias = bias
+
+    def _add_weights(
+        self, suffix: str, inputs: int, projected: int, device: Any, dtype: Any
+    ) -> None:
+        gates = _GATES[self.mode] * self.hidden_size
+        shapes: dict[str, tuple[int, ...]] = {
+            "weight_ih": (gates, inputs),
+            "weight_hh": (gates, projected or self.hidden_size),
+        }
+        if self.bias:
+            shapes |= {"bias_ih": (gates,), "bias_hh": (gates,)}
+        if projected:
+            shapes["weight_hr"] = (projected, self.hidden_size)
+        for name, shape in shapes.items():
+            setattr(self, name + suffix, empty_parameter(shape, device, dtype))
+
+    def reset_parameters(self) -> None:
+        """Draw new initial values."""
+        reset_uniformly(self.hidden_size, *self.parameters())
+
+    def _first_state(self, given: Any, like: Tensor, batch: tuple[int, ...], width: int) -> State:
+        """Check the caller's state, or make one of zeros."""
+        if like.shape[-1] != self.input_size:
+            raise RuntimeError(f"expected {self.input_size} features, got {tuple(like.shape)}")
+        widths = (width, self.hidden_size) if self.mode == "LSTM" else (width,)
+        shapes = [(*batch, width) for width in widths]
+        if given is None:
+            return tuple(like.new_zeros(shape) for shape in shapes)
+        state = (given,) if isinstance(given, Tensor) else tuple(given)
+        found = [tuple(part.shape) for part in state]
+        if found != shapes:
+            raise RuntimeError(f"expected a hidden state of shapes {shapes}, got {found}")
+        return state
+
+
+class RNNBase(_Recurrent):
+    """What `RNN`, `LSTM` and `GRU` share."""
+
+    _shown = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        if not 0 <= dropout <= 1:
+            raise ValueError(f"dropout must be between 0 and 1, got {dropout}")
+        if hidden_size <= 0 or num_layers <= 0:
+            raise ValueError("hidden_size and num_layers must be positive")
+        if proj_size and (self.mode != "LSTM" or not 0 < proj_size < hidden_size):
+            raise ValueError("proj_size is for LSTM alone, and must be less than hidden_size")
+        self.num_layers = num_layers
+        self.batch_first = batch_first
+        self.dropout = dropout
+        self.bidirectional = bidirectional
+        self.proj_size = proj_size
+        for layer in range(num_layers):
+            suffixes = self._suffixes(layer)
+            inputs = len(suffixes) * (proj_size or hidden_size) if layer else input_size
+            for suffix in suffixes:
+                self._add_weights(suffix, inputs, proj_size, device, dtype)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def flatten_parameters(self) -> None:
+        """Do nothing: a hint that cannot change a result."""
+
+    def _sweep(
+        self, rows: Tensor, sizes: list[int], first: State, suffix: str
+    ) -> tuple[Tensor, State]:
+        """Run one layer in one direction. Step t has the first `sizes[t]` sequences."""
+        input_weight, input_bias, hidden_weight, hidden_bias, projection = (
+            getattr(self, name + suffix, None)
+            for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr")
+        )
+        assert input_weight is not None and hidden_weight is not None
+        order = -1 if suffix.endswith("reverse") else 1
+        step = _STEPS[self.mode]
+        state = first
+        results = []
+        for new in F.linear(rows, input_weight, input_bias).split(sizes)[::order]:
+            size = new.shape[0]
+            whole = size == sizes[0]
+            active = state if whole else tuple(part[:size] for part in state)
+            active = step(new, F.linear(active[0], hidden_weight, hidden_bias), active)
+            if projection is not None:
+                active = (F.linear(active[0], projection), *active[1:])
+            results.append(active[0])
+            if not whole:
+                pairs = zip(active, state, strict=True)
+                active = tuple(webml.cat([moved, idle[size:]]) for moved, idle in pairs)
+            state = active
+        return webml.cat(results[::order]), state
+
+    def _run(self, rows: Tensor, sizes: list[int], first: State) -> tuple[Tensor, State]:
+        starts = zip(*(part.unbind(0) for part in first), strict=True)
+        ends = []
+        for layer in range(self.num_layers):
+            if layer:
+                rows = F.dropout(rows, self.dropout, self.training)
+            sweeps = [self._sweep(rows, sizes, next(starts), end) for end in self._suffixes(layer)]
+            rows = webml.cat([s[0] for s in sweeps], 1) if self.bidirectional else sweeps[0][0]
+            ends += [state for _, state in sweeps]
+        return rows, tuple(webml.stack(parts) for parts in zip(*ends, strict=True))
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        sweeps = self.num_layers * (1 + self.bidirectional)
+        width = self.proj_size or self.hidden_size
+        result: Tensor | PackedSequence
+        if isinstance(input, PackedSequence):
+            sizes = input.batch_sizes.tolist()
+            state = self._first_state(hx, input.data, (sweeps, sizes[0]), width)
+            if input.sorted_indices is not None:
+                state = tuple(part.index_select(1, input.sorted_indices) for part in state)
+            rows, state = self._run(input.data, sizes, state)
+            if input.unsorted_indices is not None:
+                state = tuple(part.index_select(1, input.unsorted_indices) for part in state)
+            result = input._replace(data=rows)
+        elif input.ndim == 2:
+            state = self._first_state(hx, input, (sweeps,), width)
+            result, state = self._run(input, [1] * len(input), tuple(s.unsqueeze(1) for s in state))
+            state = tuple(part.squeeze(1) for part in state)
+        elif input.ndim == 3:
+            steps = input.transpose(0, 1) if self.batch_first else input
+            length, batch, _ = steps.shape
+            state = self._first_state(hx, input, (sweeps, batch), width)
+            rows, state = self._run(steps.flatten(0, 1), [batch] * length, state)
+            result = rows.unflatten(0, (length, batch))
+            result = result.transpose(0, 1) if self.batch_first else result
+        else:
+            name = type(self).__name__
+            raise ValueError(f"{name}: expected 2D or 3D input, got shape {tuple(input.shape)}")
+        return result, state if self.mode == "LSTM" else state[0]
+
+
+class RNN(RNNBase):
+    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` along (T, N, features), or ReLU in place of tanh.
+
+    It returns every step's `h` of the last layer, and the last `h` of every layer.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        self.mode = _plain_mode(nonlinearity)
+        self.nonlinearity = nonlinearity
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+
+
+class LSTM(RNNBase):
+    """Long short-term memory along (T, N, features). Its state is a pair (h, c).
+
+    The weights hold the input, forget, cell and output gates, in that order.
+    """
+
+    mode = "LSTM"
+
+
+class GRU(RNNBase):
+    """Gated recurrent units along (T, N, features): reset, update and new gates, in that order."""
+
+    mode = "GRU"
+
+
+class RNNCellBase(_Recurrent):
+    """What `RNNCell`, `LSTMCell` and `GRUCell` share."""
+
+    _shown = ("input_size", "hidden_size", "bias")
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._add_weights("", input_size, 0, device, dtype)
+        if not bias:
+            self.register_parameter("bias_ih", None)
+            self.register_parameter("bias_hh", None)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        if input.ndim not in (1, 2):
+            name = type(self).__name__
+            raise ValueError(f"{name}: expected 1D or 2D input, got shape {tuple(input.shape)}")
+        state = self._first_state(hx, input, input.shape[:-1], self.hidden_size)
+        new = F.linear(input, self.weight_ih, self.bias_ih)
+        state = _STEPS[self.mode](new, F.linear(state[0], self.weight_hh, self.bias_hh), state)
+        return state if self.mode == "LSTM" else state[0]
+
+
+class RNNCell(RNNCellBase):
+    """One step of `RNN`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self.mode = _plain_mode(nonlinearity)
+        self.nonlinearity = nonlinearity
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+
+
+class LSTMCell(RNNCellBase):
+    """One step of `LSTM`."""
+
+    mode = "LSTM"
+
+
+class GRUCell(RNNCellBase):
+    """One step of `GRU`."""
+
+    mode = "GRU"

@@ -1,0 +1,74 @@
+"""The sum or the maximum of each window of an image (N, C, H, W)."""
+
+from __future__ import annotations
+
+import math
+
+from webml.core.dtype import DType, float32, float64, int32
+from webml.core.instructions import MAP, REDUCE
+from webml.core.layout import Layout
+from webml.ops.base import Gradients, Needs, emit, needs_grad, new, record, record_once
+from webml.ops.maps import compute
+from webml.ops.windows import Windows, fold, fold_piece, pieces
+from webml.tensor import Tensor, wrap
+
+
+def _window_view(image: Tensor, windows: Windows, fill: float) -> Tensor:
+    """Return the patches that `unfold` would, as a view of the image or of a padded copy."""
+    image = image.detach()
+    top, left = windows.padding
+    height, width = windows.image
+    rows = max(windows.span(0, windows.count[0]), top + height)
+    columns = max(windows.span(1, windows.count[1]), left + width)
+    if (rows, columns) != windows.image:
+        padded = image.new_full((*image.shape[:2], rows, columns), fill)
+        padded[:, :, top : top + height, left : left + width] = image
+        image = padded
+    dtype, shape, strides, offset = image._layout
+    steps = [
+        pair[axis] * strides[2 + axis]
+        for pair in (windows.dilation, windows.stride)
+        for axis in (0, 1)
+    ]
+    shape = (*shape[:2], *windows.kernel, *windows.count)
+    return wrap(image._storage, Layout(dtype, shape, (*strides[:2], *steps), offset))
+
+
+def _reduce(function: str, patches: Tensor, dtype: DType) -> Tensor:
+    result = new(patches, patches.shape[:2] + patches.shape[4:], dtype)
+    emit(REDUCE, (function, (2, 3)), (patches,), (result[:, :, None, None],))
+    return result
+
+
+def window_sums(image: Tensor, windows: Windows) -> Tensor:
+    """Return each window's sum, in float32 or wider."""
+    dtype = float64 if image.dtype is float64 else float32
+    sums = _reduce("sum", _window_view(image, windows, 0), dtype)
+    record("avg_pool", sums, (image,), _sums_backward, windows)
+    return sums
+
+
+def _sums_backward(needs: Needs, gradient: Tensor, windows: Windows) -> Gradients:
+    return (fold(gradient[:, :, None, None].expand(-1, -1, *windows.kernel, -1, -1), windows),)
+
+
+def window_maxima(image: Tensor, windows: Windows, locate: bool) -> tuple[Tensor, Tensor | None]:
+    """Return each window's maximum and, with `locate`, its row-major place in the window."""
+    patches = _window_view(image, windows, -math.inf)
+    maxima = _reduce("max", patches, image.dtype)
+    places = _reduce("argmax", patches, int32) if locate or needs_grad(image) else None
+    record_once("max_pool", maxima, (image,), _maxima_backward, places, windows)
+    return maxima, places
+
+
+def _maxima_backward(needs: Needs, gradient: Tensor, places: Tensor, windows: Windows) -> Gradients:
+    batch, channels = gradient.shape[:2]
+    result = new(gradient, (batch, channels, *windows.image))
+    taps = new(places, (*windows.kernel, 1, 1))
+    emit(MAP, ("index", int32), (), (taps,))
+    for piece in pieces(batch, channels, windows):
+        chosen = places[piece.grid][:, :, None, None] == taps
+        patches = compute("where", chosen, gradient[piece.grid][:, :, None, None], 0.0)
+        del chosen  # Unreferenced, it is never stored.
+        fold_piece(patches, piece, result)
+    return (result,)

@@ -1,0 +1,161 @@
+"""What the built-in optimizers share: steps that `capture` can replay and the GPU can skip."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import webml
+from webml import Tensor
+from webml.core import recording
+from webml.core.backend import Array
+from webml.ops.base import feed
+from webml.ops.rows import widened
+from webml.optim._counts import StepCounts
+from webml.optim.optimizer import Group, Optimizer, Parameters
+
+State = dict[str, Tensor]
+
+
+class Entry(NamedTuple):
+    """A parameter that has a gradient, its number and its group's."""
+
+    slot: int
+    group: int
+    parameter: Tensor
+    gradient: Tensor
+    state: State
+
+
+def feed_floats(like: Tensor, shape: tuple[int, ...], produce: Callable[[], Array]) -> Tensor:
+    """Return live host values in the widest float that the device of `like` has."""
+    dtype = webml.float64 if like.is_cpu else webml.float32
+    return feed(like, dtype, shape, lambda: produce().astype(dtype.numpy))
+
+
+class LiveOptimizer(Optimizer):
+    """An optimizer whose numbers reach the device as tensors, read anew for every replay.
+
+    A subclass says what state it keeps, which numbers it needs, and how they update a parameter.
+    """
+
+    # Settings of which only the truth matters to `_update`. A change records the step again.
+    _switches: tuple[str, ...] = ()
+
+    def __init__(self, params: Parameters, **defaults: Any) -> None:
+        if defaults.get("differentiable"):
+            raise NotImplementedError("differentiable=True is not supported in optimizers")
+        for name, value in defaults.items():
+            if isinstance(value, int | float) and not value >= 0:
+                raise ValueError(f"Invalid {name}: {value}")
+        if not all(0 <= beta < 1 for beta in defaults.get("betas", ())):
+            raise ValueError(f"Invalid betas: {defaults['betas']}; each must be in [0, 1)")
+        super().__init__(params, defaults)
+        self._counts = StepCounts(0, "cpu")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy takes its counts over from its own state.
+        return {**vars(self), "_counts": StepCounts(0, "cpu")}
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        """Return the names of a parameter's state tensors, with their initial values."""
+        raise NotImplementedError
+
+    def _counts_steps(self, group: Group) -> bool:
+        return True
+
+    def _settings(self, group: Group) -> Sequence[Any]:
+        """Return the numbers that `_update` gets as 0-d tensors."""
+        raise NotImplementedError
+
+    def _update(
+        self, x: Tensor, gradient: Tensor, state: State, group: Group, settings: Sequence[Tensor]
+    ) -> Tensor:
+        """Return the new parameter, and put the new state tensors in `state`, which is a copy."""
+        raise NotImplementedError
+
+    def _check_state(self, parameter: Tensor, state: State) -> None:
+        for name, value in state.items():
+            if isinstance(value, Tensor) and name != "step" and value.shape != parameter.shape:
+                shapes = f"{tuple(value.shape)}, but its parameter has {tuple(parameter.shape)}"
+                raise ValueError(f"the optimizer's {name} has shape {shapes}")
+
+    def _switches_now(self) -> object:
+        return [[bool(group[name]) for name in self._switches] for group in self.param_groups]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient, after calling `closure` if there is one."""
+        loss = None
+        if closure is not None:
+            with webml.enable_grad():
+                loss = closure()
+        self._step_if(None)
+        return loss
+
+    def _step_if(self, proceed: Tensor | None) -> None:
+        """Take a step, which changes nothing if the 0-d bool `proceed` is false."""
+        if recording.guards is not None:
+            recording.watch(("optimizer", id(self)), self._tensors_now)
+            recording.watch(("switches", id(self)), self._switches_now)
+        with webml.no_grad():
+            entries = self._entries(on_device=proceed is not None and not proceed.is_cpu)
+            on_gpu = [entry for entry in entries if not entry.parameter.is_cpu]
+            on_cpu = [entry for entry in entries if entry.parameter.is_cpu]
+            if on_cpu and recording.guards is not None and on_gpu:
+                raise RuntimeError("a captured step cannot update parameters on the CPU")
+            for part in filter(None, (on_gpu, on_cpu)):
+                self._update_all(part, proceed)
+
+    def _entries(self, on_device: bool) -> list[Entry]:
+        """List the parameters that have a gradient, and complete their state."""
+        size = sum(len(group["params"]) for group in self.param_groups)
+        if size != len(self._counts.views) or (on_device and self._counts.values.is_cpu):
+            self._counts = StepCounts(size, "webgpu" if on_device else self._counts.values.device)
+        entries = []
+        slot = -1
+        for number, group in enumerate(self.param_groups):
+            buffers, counted = self._buffers(group), self._counts_steps(group)
+            for parameter in group["params"]:
+                slot += 1
+                gradient = parameter.grad
+                if gradient is None or 0 in parameter._layout.shape:
+                    continue
+                state = self.state[parameter]
+                if counted and state.get("step") is not self._counts.views[slot]:
+                    self._counts.adopt(slot, state)
+                for name in buffers:
+                    if state.get(name) is None:
+                        state[name] = parameter.new_full(parameter.shape, buffers[name])
+                entries.append(Entry(slot, number, parameter, gradient, state))
+        return entries
+
+    def _table(self) -> Array:
+        """Return each group's settings as they are now."""
+        return np.array([list(map(float, self._settings(group))) for group in self.param_groups])
+
+    def _advance(self, entries: list[Entry], proceed: Tensor | None) -> Tensor:
+        """Count this step, and return the entries' counts on their device."""
+        counts, like = self._counts, entries[0].parameter
+        slots = np.array([entry.slot for entry in entries])
+        if counts.values.is_cpu:
+            return feed_floats(like, slots.shape, lambda: counts.advance_on_host(slots))
+        return counts.advance_on_device(slots, proceed).to(like.device)
+
+    def _update_all(self, entries: list[Entry], proceed: Tensor | None) -> None:
+        """Update the parameters of one device. The backend fuses each one's chain of maps."""
+        table = feed_floats(entries[0].parameter, self._table().shape, self._table)
+        settings = [row.unbind(0) for row in table.unbind(0)]
+        counted = any(map(self._counts_steps, self.param_groups))
+        steps = self._advance(entries, proceed) if counted else None
+        for place, (_, number, parameter, gradient, state) in enumerate(entries):
+            group = self.param_groups[number]
+            names = self._buffers(group)
+            new = {name: widened(state[name]) for name in names}
+            if steps is not None:
+                new["step"] = steps[place]
+            gradient = -widened(gradient) if group.get("maximize") else widened(gradient)
+            x = self._update(widened(parameter), gradient, new, group, settings[number])
+            for target, value in (*((state[name], new[name]) for name in names), (parameter, x)):
+                target.copy_(value if proceed is None else webml.where(proceed, value, target))

@@ -1,0 +1,167 @@
+"""The base class of optimizers."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import webml
+from webml import Tensor
+from webml.core import recording
+
+Group = dict[str, Any]
+Parameters = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
+
+
+def _watched(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def watch_and_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        # A user's step bakes its settings into the recording, so a change must record again.
+        recording.watch(("settings", id(self)), self._settings_now)
+        recording.watch(("optimizer", id(self)), self._tensors_now)
+        return step(self, *args, **kwargs)
+
+    return watch_and_step
+
+
+def _plain(value: Any) -> Any:
+    return value._operand if isinstance(value, Tensor) else value
+
+
+class Optimizer:
+    """Holds groups of parameters with their settings, and each parameter's state.
+
+    `params` lists parameters, or dicts that each have "params" and any settings that differ from
+    `defaults`. Settings may change between steps, as in `group["lr"] = x`, also after `capture`.
+    """
+
+    def __init__(self, params: Parameters, defaults: Group) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer takes an iterable of tensors or dicts, not one tensor")
+        self.defaults = defaults
+        self.state: dict[Tensor, Any] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        groups: list[Any] = list(params)
+        if not groups:
+            raise ValueError("optimizer got an empty parameter list")
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls) and not cls.__module__.startswith("webml.optim."):
+            cls.step = _watched(cls.step)  # type: ignore[method-assign]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def _settings_now(self) -> object:
+        return [
+            [_plain(value) for name, value in group.items() if name != "params"]
+            for group in self.param_groups
+        ]
+
+    def _tensors_now(self) -> object:
+        parameters = self._parameters()
+        return (
+            [parameter._operand for parameter in parameters],
+            [None if (g := parameter.grad) is None else g._operand for parameter in parameters],
+            [
+                value._operand if isinstance(value, Tensor) else None
+                for state in self.state.values()
+                for value in state.values()
+            ],
+        )
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add parameters, with settings of their own."""
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("parameters need a fixed order for state_dict: use a list, not a set")
+        listed = [given] if isinstance(given, Tensor) else list(given)
+        if listed and isinstance(listed[0], tuple):
+            param_group["param_names"] = [name for name, _ in listed]
+            listed = [parameter for _, parameter in listed]
+        for parameter in listed:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"can only optimize tensors, not {type(parameter).__name__}")
+            if not parameter.is_leaf:
+                raise ValueError("can't optimize a non-leaf Tensor")
+        everything = self._parameters() + listed
+        if len(set(everything)) != len(everything):
+            raise ValueError("some parameters appear more than once in the parameter groups")
+        param_group["params"] = listed
+        for name, default in self.defaults.items():
+            param_group.setdefault(name, default)
+        self.param_groups.append(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop every parameter's gradient, or fill it with zeros."""
+        for parameter in self._parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient, after calling `closure` if there is one."""
+        raise NotImplementedError(f"{type(self).__name__} has no step method")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the settings and the state, by parameter number. The tensors are not copies."""
+        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        return {
+            "state": {numbers[p]: dict(self.state[p]) for p in numbers if self.state.get(p)},
+            "param_groups": [
+                {**group, "params": [numbers[parameter] for parameter in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned, here or in PyTorch. Tensors are copied in place."""
+        groups = state_dict["param_groups"]
+        found, wanted = ([len(g["params"]) for g in each] for each in (groups, self.param_groups))
+        if found != wanted:
+            raise ValueError(f"the state dict has groups of {found} parameters, not {wanted}")
+        numbers = [number for group in groups for number in group["params"]]
+        states = [dict(state_dict["state"].get(number, {})) for number in numbers]
+        pairs = list(zip(self._parameters(), states, strict=True))
+        for parameter, state in pairs:
+            self._check_state(parameter, state)
+        for group, saved in zip(self.param_groups, groups, strict=True):
+            group.update(copy.deepcopy({**saved, "params": None}), params=group["params"])
+        for parameter, state in pairs:
+            current = self.state.pop(parameter, {})
+            if state:
+                self.state[parameter] = {
+                    name: _restored(name, value, current.get(name), parameter)
+                    for name, value in state.items()
+                }
+
+    def _check_state(self, parameter: Tensor, state: dict[str, Any]) -> None:
+        """Raise if a loaded state cannot belong to `parameter`."""
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {number}")
+            lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def _restored(name: str, value: Any, current: Any, parameter: Tensor) -> Any:
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    if not (isinstance(current, Tensor) and current.shape == value.shape):
+        current = value.new_empty(value.shape)
+        if name != "step":
+            dtype = parameter.dtype if value.is_floating_point() else value.dtype
+            current = parameter.new_empty(value.shape, dtype=dtype)
+    with webml.no_grad():
+        return current.copy_(value)
