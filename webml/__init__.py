@@ -315,6 +315,7 @@ newaxis = None
 __all__ = [
     "BoolTensor",
     "ByteTensor",
+    "CaptureError",
     "DoubleTensor",
     "FloatTensor",
     "Generator",
@@ -376,6 +377,7 @@ __all__ = [
     "broadcast_to",
     "bucketize",
     "can_cast",
+    "capture",
     "cartesian_prod",
     "cat",
     "cdist",
@@ -543,6 +545,7 @@ __all__ = [
     "pow",
     "preserve_format",
     "prod",
+    "profile",
     "promote_types",
     "quantile",
     "rad2deg",
@@ -618,6 +621,8 @@ __all__ = [
     "var",
     "var_mean",
     "vstack",
+    "webgpu",
+    "wgsl_op",
     "where",
     "xlogy",
     "zeros",
@@ -634,16 +639,25 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "nn": ("webml.nn", None),
     "optim": ("webml.optim", None),
     "safetensors": ("webml.safetensors", None),
+    "serialization": ("webml.serialization", None),
     "testing": ("webml.testing", None),
+    "training": ("webml.training", None),
     "utils": ("webml.utils", None),
     "webgpu": ("webml.webgpu", None),
     "capture": ("webml._capture", "capture"),
     "CaptureError": ("webml._capture", "CaptureError"),
+    "load": ("webml.serialization", "load"),
+    "save": ("webml.serialization", "save"),
     "profile": ("webml._profiling", "profile"),
     "wgsl_op": ("webml.ops.custom", "wgsl_op"),
 }
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from webml import webgpu
+    from webml._capture import CaptureError, capture
+    from webml._profiling import profile
+    from webml.ops.custom import wgsl_op
+else:
 
     def __getattr__(name: str) -> Any:
         if name not in _LAZY:

@@ -161,4 +161,5 @@ ADAM = "adam"
 All are contiguous, and the outputs are updated. Settings are (n, 8), and a row is: the factor of
 decoupled decay, the coefficient of coupled decay, 1 - beta1, 1 - beta2, eps,
 lr / (1 - beta1 ** step), 1 / sqrt(1 - beta2 ** step), and a factor for the gradient.
+A row whose factor is 0 changes nothing.
 """

@@ -1,0 +1,144 @@
+// What every kernel may use.
+//
+// A kernel is a function `(group: u32, thread: u32)`. Python generates the rest: the uniform `p`,
+// constants in capitals, and the load_ and store_ functions of each tensor (see accessors.py).
+
+const BAD_INDEX = 0u;
+const OVERFLOW = 1u;
+const ZERO_DIVISION = 2u;
+
+const SIGN_BIT = 0x80000000u;
+const INFINITY_BITS = 0x7f800000u;
+const SMALLEST_INTEGER = i32(-2147483648);
+
+// Python raises the matching error at the next read.
+fn raise_if(condition: bool, fault: u32) {
+  if (condition) {
+    atomicStore(&faults[fault], 1u);
+  }
+}
+
+fn magnitude_bits(x: f32) -> u32 {
+  return bitcast<u32>(x) & ~SIGN_BIT;
+}
+
+// Compilers assume that x == x, so the bits are tested.
+fn is_nan(x: f32) -> bool {
+  return magnitude_bits(x) > INFINITY_BITS;
+}
+
+fn is_infinite(x: f32) -> bool {
+  return magnitude_bits(x) == INFINITY_BITS;
+}
+
+fn is_finite(x: f32) -> bool {
+  return magnitude_bits(x) < INFINITY_BITS;
+}
+
+fn is_negative_infinity(x: f32) -> bool {
+  return bitcast<u32>(x) == (INFINITY_BITS | SIGN_BIT);
+}
+
+fn nan() -> f32 {
+  return bitcast<f32>(bitcast<u32>(p.infinity) | 0x400000u);
+}
+
+fn with_sign_of(magnitude: f32, x: f32) -> f32 {
+  return bitcast<f32>(magnitude_bits(magnitude) | (bitcast<u32>(x) & SIGN_BIT));
+}
+
+// GPUs multiply by a rounded reciprocal, which can put 6 / 3 below 2. One correction mends that.
+fn divide(a: f32, b: f32) -> f32 {
+  let quotient = a / b;
+  if (IS_SOFTWARE) {
+    return quotient;
+  }
+  let corrected = quotient + fma(-quotient, b, a) / b;
+  return select(quotient, corrected, is_finite(corrected) && quotient != 0);
+}
+
+// The built-ins leave their results open at NaN, infinity and zero.
+fn exponential(x: f32) -> f32 {
+  return select(select(exp(x), p.infinity, x > 88.72283), x, is_nan(x));
+}
+
+fn logarithm(x: f32) -> f32 {
+  let result = select(select(log(x), x, !is_finite(x)), nan(), x < 0);
+  return select(result, -p.infinity, magnitude_bits(x) == 0);
+}
+
+// An integer that orders floats as PyTorch does: NaN above all, and the two zeros equal.
+fn float_order(x: f32) -> i32 {
+  let magnitude = i32(min(magnitude_bits(x), INFINITY_BITS + 1));
+  return select(magnitude, -magnitude, bitcast<i32>(x) < 0 && !is_nan(x));
+}
+
+fn integer_order(x: i32) -> i32 {
+  return x;
+}
+
+fn wrapping_add(a: i32, b: i32) -> i32 {
+  return a + b;
+}
+
+fn wrapping_multiply(a: i32, b: i32) -> i32 {
+  return a * b;
+}
+
+fn checked_add(a: i32, b: i32) -> i32 {
+  let sum = a + b;
+  raise_if(((a ^ sum) & (b ^ sum)) < 0, OVERFLOW);
+  return sum;
+}
+
+fn checked_multiply(a: i32, b: i32) -> i32 {
+  let product = a * b;
+  // A wrapped product is off by a multiple of 2^32, far more than the float's rounding.
+  raise_if(abs(f32(a) * f32(b) - f32(product)) > 1e9, OVERFLOW);
+  return product;
+}
+
+fn float_add(a: f32, b: f32) -> f32 {
+  return a + b;
+}
+
+fn float_multiply(a: f32, b: f32) -> f32 {
+  return a * b;
+}
+
+// Rounds to the nearest even half. pack2x16float leaves both rounding and overflow open.
+fn half_bits(x: f32) -> u32 {
+  let magnitude = magnitude_bits(x);
+  let normal = (magnitude - 0x38000000u + 0xfffu + ((magnitude >> 13) & 1)) >> 13;
+  let subnormal = u32(round(min(abs(x), 1) * 16777216));
+  let finite = select(min(normal, 0x7c00u), subnormal, magnitude < 0x38800000u);
+  return select(finite, 0x7e00u, is_nan(x)) | ((bitcast<u32>(x) >> 16) & 0x8000u);
+}
+
+fn round_to_half(x: f32) -> f32 {
+  return unpack2x16float(half_bits(x)).x;
+}
+
+fn pack_halves(x: vec4f) -> vec2u {
+  return vec2u(half_bits(x.x) | (half_bits(x.y) << 16), half_bits(x.z) | (half_bits(x.w) << 16));
+}
+
+fn unpack_halves(words: vec2u) -> vec4f {
+  return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+
+fn mix_bits(seed: u32) -> u32 {
+  var x = seed;
+  x = (x ^ (x >> 16)) * 0x7feb352du;
+  x = (x ^ (x >> 15)) * 0x846ca68bu;
+  return x ^ (x >> 16);
+}
+
+// The same on every backend: see webml/core/maps.py.
+fn random_word(position: u32, key0: i32, key1: i32) -> u32 {
+  return mix_bits(mix_bits(position + u32(key0)) ^ u32(key1));
+}
+
+fn unit_interval(word: u32) -> f32 {
+  return f32(word >> 8) * 0x1p-24f;
+}

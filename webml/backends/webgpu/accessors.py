@@ -1,0 +1,182 @@
+"""Generates the functions through which kernels reach memory.
+
+For a view named x, with one index for each axis:
+
+    load_x(...) and store_x(..., value)     one element, as f32 or i32
+    load4_x(...) and store4_x(..., value)   four along the last axis, from a multiple of 4
+    add_x(..., value)                       an atomic sum, which gives the value before it
+
+They hide strides, the storage type, vec4 access, and storages larger than one binding.
+A load past the end is harmless and gives any value. A store past the end is a bug.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from webml.backends.webgpu.encoding import element_bytes
+from webml.backends.webgpu.protocol import Binding
+from webml.backends.webgpu.views import View
+from webml.core.dtype import DType, float16
+
+
+def scalar_type(dtype: DType) -> str:
+    """Return the WGSL type in which kernels compute on a dtype."""
+    return "f32" if dtype.is_floating_point else "i32"
+
+
+@dataclass
+class Buffer:
+    """One storage in one kernel. All its views share it, since writable bindings cannot alias."""
+
+    name: str
+    dtype: DType
+    extent: int = 0
+    binding: Binding = Binding.READ
+    in_quads: bool = True
+    is_summed: bool = False
+    windows: int = 1
+    window_bytes: int = 0
+
+    @property
+    def is_atomic(self) -> bool:
+        """Halves are packed in pairs, so two threads may write to one word."""
+        shares_words = self.dtype is float16 and not self.in_quads
+        return self.is_summed or (shares_words and self.binding is Binding.WRITE)
+
+    def _element(self) -> tuple[str, int]:
+        """Return the WGSL type of the array's elements, and its size."""
+        if self.is_atomic:
+            return "atomic<u32>", 4
+        if self.dtype is float16:
+            return ("vec2u", 8) if self.in_quads else ("u32", 4)
+        scalar = scalar_type(self.dtype)
+        return (f"vec4<{scalar}>", 16) if self.in_quads else (scalar, 4)
+
+    def declare(self, first_binding: int) -> str:
+        """Return the WGSL of the bindings."""
+        if self.binding is Binding.UNIFORM:
+            variables = [f"var<uniform> {self.name}_0: array<vec4u, {self.extent // 16}>"]
+        else:
+            access = "read_write" if self.binding is Binding.WRITE else "read"
+            variables = [
+                f"var<storage, {access}> {self.name}_{window}: array<{self._element()[0]}>"
+                for window in range(self.windows)
+            ]
+        return "".join(
+            f"@group(0) @binding({first_binding + index}) {variable};\n"
+            for index, variable in enumerate(variables)
+        )
+
+    def _at_position(self, statement: str) -> str:
+        """Run a statement, in which CELL is the array element that holds `position`."""
+        size = self._element()[1]
+        lines = [f"let cell = position / {size // element_bytes(self.dtype)}u;"]
+        for window in reversed(range(self.windows)):
+            first = window * self.window_bytes // size
+            cell = f"{self.name}_{window}[cell - {first}u]" if window else f"{self.name}_0[cell]"
+            action = f"{{ {statement.replace('CELL', cell)} }}"
+            lines.append(f"if (cell >= {first}u) {action} else" if window else action)
+        return " ".join(lines)
+
+    def load(self) -> str:
+        """Return statements that give the element, or the quad, at `position`."""
+        scalar = scalar_type(self.dtype)
+        if self.binding is Binding.UNIFORM:
+            return f"return bitcast<{scalar}>({self.name}_0[position / 4u][position % 4u]);"
+        cell = "atomicLoad(&CELL)" if self.is_atomic else "CELL"
+        if self.dtype is not float16:
+            value = f"bitcast<{scalar}>({cell})" if self.is_atomic else cell
+        elif self.in_quads:
+            value = f"unpack_halves({cell})"
+        else:
+            value = f"unpack2x16float({cell})[position % 2u]"
+        return self._at_position(f"return {value};")
+
+    def store(self) -> str:
+        """Return statements that put `value`, an element or a quad, at `position`."""
+        if self.dtype is not float16:
+            return self._at_position("CELL = value;")
+        if self.in_quads:
+            return self._at_position("CELL = pack_halves(value);")
+        return "let shift = position % 2u * 16u; " + self._at_position(
+            "atomicAnd(&CELL, ~(0xffffu << shift)); atomicOr(&CELL, half_bits(value) << shift);"
+        )
+
+    def add(self) -> str:
+        """Return statements that add `value` at `position`. WGSL has no float atomics."""
+        if not self.dtype.is_floating_point:
+            return self._at_position("return i32(atomicAdd(&CELL, u32(value)));")
+        before, after = "bitcast<f32>(word)", "bitcast<u32>(before + value)"
+        if self.dtype is float16:
+            before = "unpack2x16float(word)[position % 2u]"
+            after = "insertBits(word, half_bits(before + value), position % 2u * 16u, 16u)"
+        exchange = (
+            f"loop {{ let word = atomicLoad(&CELL); before = {before}; "
+            f"if (atomicCompareExchangeWeak(&CELL, word, {after}).exchanged) {{ break; }} }}"
+        )
+        return f"var before = 0.0; {self._at_position(exchange)} return before;"
+
+
+def _position(name: str, view: View, parameters: dict[str, int | float]) -> str:
+    """Return an expression for the position of indices i0, i1, ..., and add its parameters."""
+    parameters[f"{name}_offset"] = view.offset
+    terms = [f"p.{name}_offset"]
+    for index, axis in enumerate(view.axes):
+        rest = f"i{index}"
+        for level, (size, stride) in reversed(list(enumerate(axis))):
+            label = f"{name}_{index}_{level}"
+            parameters[f"{label}_stride"] = stride
+            if level == 0:
+                terms.append(f"{rest} * p.{label}_stride")
+            else:
+                parameters[f"{label}_size"] = size
+                terms.append(f"{rest} % p.{label}_size * p.{label}_stride")
+                rest += f" / p.{label}_size"
+    return " + ".join(terms)
+
+
+def accessors(
+    name: str, view: View, buffer: Buffer, parameters: dict[str, int | float]
+) -> dict[str, str]:
+    """Return a view's functions by name, and add the parameters that they use."""
+    scalar = scalar_type(view.dtype)
+    quad = f"vec4<{scalar}>"
+    indices = [f"i{index}" for index in range(len(view.axes))]
+    signature = ", ".join(f"{index}: u32" for index in indices)
+    locate = f"let position = {_position(name, view, parameters)};"
+    lanes = [f"{', '.join(indices)} + {lane}u" for lane in range(4)]
+
+    if buffer.in_quads:
+        load4, store4 = f"{locate} {buffer.load()}", f"{locate} {buffer.store()}"
+    else:
+        loaded = lanes[:1] if view.quad_stride() == 0 else lanes
+        load4 = f"return {quad}({', '.join(f'load_{name}({lane})' for lane in loaded)});"
+        store4 = " ".join(f"store_{name}({lane}, value[{i}]);" for i, lane in enumerate(lanes))
+    functions = {
+        "load4": f"({signature}) -> {quad} {{ {load4} }}",
+        "store4": f"({signature}, value: {quad}) {{ {store4} }}",
+    }
+    if not buffer.in_quads:
+        functions["load"] = f"({signature}) -> {scalar} {{ {locate} {buffer.load()} }}"
+        functions["store"] = f"({signature}, value: {scalar}) {{ {locate} {buffer.store()} }}"
+    if buffer.is_summed:
+        functions["add"] = (
+            f"({signature}, value: {scalar}) -> {scalar} {{ {locate} {buffer.add()} }}"
+        )
+    return {f"{verb}_{name}": f"fn {verb}_{name}{rest}" for verb, rest in functions.items()}
+
+
+def bounded_store(name: str, view: View, are_whole: bool) -> str:
+    """Return `put4_NAME`, which leaves out what lies past `p.NAME_length` on the last axis."""
+    indices = [f"i{index}" for index in range(len(view.axes))]
+    signature = ", ".join(f"{index}: u32" for index in indices)
+    at, last = ", ".join(indices), indices[-1]
+    if are_whole:
+        body = f"if ({last} < p.{name}_length) {{ store4_{name}({at}, value); }}"
+    else:
+        body = " ".join(
+            f"if ({last} + {i}u < p.{name}_length) {{ store_{name}({at} + {i}u, value[{i}]); }}"
+            for i in range(4)
+        )
+    return f"fn put4_{name}({signature}, value: vec4f) {{ {body} }}"

@@ -1,0 +1,53 @@
+"""What the open device can do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+DEFAULT_LIMITS = {
+    "maxBufferSize": 256 << 20,
+    "maxStorageBufferBindingSize": 128 << 20,
+    "maxStorageBuffersPerShaderStage": 8,
+    "maxComputeWorkgroupStorageSize": 16 << 10,
+}
+"""The limits that are raised to the adapter's best. Kernels keep to the default of every other."""
+
+# The protocol counts bytes in 32 bits.
+_LARGEST_BUFFER = (1 << 32) - (1 << 20)
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """Kernels are chosen from this alone. It hashes by identity, as a cheap cache key."""
+
+    name: str
+    vendor: str
+    is_software: bool
+    features: frozenset[str]
+    limits: dict[str, int]
+    has_tensor_cores: bool = False
+
+    @property
+    def bindings(self) -> int:
+        """How many storage buffers a kernel can bind."""
+        return self.limits["maxStorageBuffersPerShaderStage"]
+
+    @property
+    def binding_bytes(self) -> int:
+        """The size of the windows through which a larger buffer is bound."""
+        return min(self.limits["maxStorageBufferBindingSize"], _LARGEST_BUFFER) // 256 * 256
+
+    @property
+    def workgroup_bytes(self) -> int:
+        """How much memory a workgroup's threads can share."""
+        return self.limits["maxComputeWorkgroupStorageSize"]
+
+    @property
+    def buffer_bytes(self) -> int:
+        """The size of the largest storage, such that a kernel can still bind four of them."""
+        bindable = self.binding_bytes * (self.bindings // 4)
+        return min(self.limits["maxBufferSize"], bindable, _LARGEST_BUFFER) // 256 * 256
+
+    def windows(self, size: int) -> int:
+        """Return how many bindings it takes to see `size` bytes."""
+        return max(1, -(-size // self.binding_bytes))

@@ -1,0 +1,99 @@
+"""The browser executor: loads js_bridge/executor.js from the package, and talks to it."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import js
+from pyodide.code import run_js
+from pyodide.ffi import can_run_sync, create_proxy, run_sync
+
+from webml._resources import folder
+from webml.backends.webgpu.adapter import DEFAULT_LIMITS, Adapter
+from webml.backends.webgpu.errors import UnavailableError
+from webml.backends.webgpu.protocol import Executor, Failure, Reply, Ticket
+
+_IMPORT_SOURCE = """async (source) => {
+  const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+  try { return await import(url); } finally { URL.revokeObjectURL(url); }
+}"""
+_found_no_adapter = False
+
+
+def _cannot_block(what: str, awaitable: str) -> UnavailableError:
+    return UnavailableError(
+        f"cannot wait for {what} here, because the browser lacks JSPI or Python was entered "
+        f"through a synchronous call: use `{awaitable}`"
+    )
+
+
+def open_executor() -> Executor:
+    """Open the browser's adapter, blocking through JSPI."""
+    if not can_run_sync():
+        raise _cannot_block("the GPU to open", "await webml.webgpu.init()")
+    executor: Executor = run_sync(open_executor_async(default_limits=False))
+    return executor
+
+
+async def open_executor_async(default_limits: bool) -> Executor:
+    """Open the browser's adapter."""
+    global _found_no_adapter
+    source = (folder("js_bridge") / "executor.js").read_text(encoding="utf-8")
+    module = await run_js(_IMPORT_SOURCE)(source)
+    bridge = await module.openExecutor(json.dumps(list(DEFAULT_LIMITS)), default_limits)
+    _found_no_adapter = bridge is None
+    if bridge is None:
+        raise UnavailableError(
+            "this browser offers no WebGPU adapter (it needs HTTPS or localhost, and hardware "
+            "acceleration turned on); use device='cpu'"
+        )
+    return _BrowserExecutor(bridge)
+
+
+def may_be_available() -> bool:
+    """Answer without waiting: whether the browser has WebGPU, as far as is known."""
+    return not _found_no_adapter and hasattr(js.navigator, "gpu")
+
+
+class _Promise(Ticket):
+    def __init__(self, promise: Any) -> None:
+        self._promise = promise
+        self._reply: Reply | None = None
+
+    def wait(self) -> Reply:
+        if self._reply is None and not can_run_sync():
+            raise _cannot_block("a GPU result", "await tensor.read()")
+        return self._reply or self._receive(run_sync(self._promise))
+
+    async def wait_async(self) -> Reply:
+        return self._reply or self._receive(await self._promise)
+
+    def _receive(self, answer: Any) -> Reply:
+        size, failure, times = json.loads(answer.summarize())
+        data = bytearray(size)
+        if size:
+            proxy = create_proxy(data)
+            answer.copyTo(proxy)
+            proxy.destroy()
+        self._reply = Reply(Failure(*failure) if failure else None, memoryview(data), times)
+        return self._reply
+
+
+class _BrowserExecutor(Executor):
+    def __init__(self, bridge: Any) -> None:
+        self.bridge = bridge
+        self._send = bridge.send
+        description = json.loads(bridge.description)
+        self.adapter = Adapter(**description | {"features": frozenset(description["features"])})
+
+    def send(self, serial: int, message: bytearray) -> Ticket | None:
+        # The message crosses as a proxy: above 2 GiB of heap, `to_js` gives wrong bytes.
+        answer = self._send(serial, message)
+        return None if answer is None else _Promise(answer.promise)
+
+    def close(self) -> None:
+        self.bridge.close()
+
+    def can_block(self) -> bool:
+        return bool(can_run_sync())

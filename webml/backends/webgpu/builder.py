@@ -1,0 +1,246 @@
+"""Describes one kernel launch, and generates the header that its shader file expects."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections import ChainMap
+from typing import NamedTuple
+
+from webml.backends.webgpu import linker
+from webml.backends.webgpu.accessors import Buffer, accessors, bounded_store
+from webml.backends.webgpu.adapter import Adapter
+from webml.backends.webgpu.errors import GPUError
+from webml.backends.webgpu.protocol import FAULT_BYTES, Binding
+from webml.backends.webgpu.tuning import tuning_for
+from webml.backends.webgpu.views import View
+from webml.core.dtype import float16
+
+FAULTS = -1
+"""The slot of the fault buffer. Slots below it are scratch, which lives for one instruction."""
+
+GRID_WIDTH = 32768
+THREADS = 256
+_UNIFORM_BYTES = 65536
+# About how many multiplications a GPU does while it moves one element.
+_ELEMENT_COST = 64
+# lavapipe silently ends a thread's loops after 65,535 iterations in total.
+_LAVAPIPE_ITERATIONS = 60000
+
+
+def scratch(index: int) -> int:
+    """Return the slot of an instruction's temporary storage number `index`."""
+    return FAULTS - 1 - index
+
+
+def ceil_divide(count: int, size: int) -> int:
+    """Return how many groups of `size` hold `count`."""
+    return -(-count // size)
+
+
+def power_of_two(at_least: int) -> int:
+    """Return the smallest power of two that is no less than the argument."""
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+class Shader(NamedTuple):
+    """All that a pipeline is compiled from."""
+
+    source: str
+    bindings: tuple[Binding, ...]
+
+
+class Launch(NamedTuple):
+    """One dispatch. Each binding is a slot, an offset and a size; the cost is in operations."""
+
+    name: str
+    shader: Shader
+    parameters: bytes
+    groups: int
+    bindings: tuple[tuple[int, int, int], ...]
+    cost: int
+
+
+def _pack(value: int | float) -> bytes:
+    if isinstance(value, int):
+        return struct.pack("<I", value & 0xFFFFFFFF)
+    try:
+        return struct.pack("<f", value)
+    except OverflowError:
+        return struct.pack("<f", math.copysign(math.inf, value))
+
+
+class Kernel:
+    """Collects what `fn entry(group: u32, thread: u32)`, from one of `files`, is launched with."""
+
+    def __init__(self, adapter: Adapter, entry: str, *files: str, threads: int = THREADS) -> None:
+        self.adapter = adapter
+        self.name = entry
+        self.threads = threads
+        # Goes first, as it is: directives, and users' code.
+        self.preamble = ""
+        self.hooks: dict[str, str] = {}
+        self._entry = entry
+        self._files = ("common", *files)
+        self._constants: dict[str, int] = {"THREADS": threads, "IS_SOFTWARE": adapter.is_software}
+        # A constant infinity does not compile, so it is data.
+        self._parameters: dict[str, int | float] = {"infinity": math.inf}
+        self._generated: dict[str, str] = {}
+        self._views: dict[str, View] = {}
+        self._buffers: dict[int, Buffer] = {}
+
+    def constants(self, **values: int) -> None:
+        """Declare u32 and bool constants. Each distinct set compiles a pipeline."""
+        self._constants.update(values)
+
+    def parameters(self, **values: int | float) -> None:
+        """Declare u32 and f32 members of the uniform `p`."""
+        self._parameters.update(values)
+
+    def define(self, name: str, code: str) -> None:
+        """Add a generated declaration."""
+        self._generated[name] = code
+
+    def alias(self, name: str, wgsl_type: str) -> None:
+        """Declare a type."""
+        self.define(name, f"alias {name} = {wgsl_type};")
+
+    def include(self, *files: str) -> None:
+        """Make the declarations of more shader files available."""
+        self._files += files
+
+    def read(self, quads: bool = False, **views: View) -> None:
+        """Declare views to load from: with `quads`, by `load4` alone."""
+        for name, view in views.items():
+            self._add(name, view, quads)
+
+    def read_optional(self, axes: int, **views: View | None) -> None:
+        """Declare views that may be absent. HAS_NAME tells, and an absent one loads as 0."""
+        signature = ", ".join(f"i{index}: u32" for index in range(axes))
+        for name, view in views.items():
+            self._constants[f"HAS_{name.upper()}"] = view is not None
+            if view is None:
+                self.define(f"load_{name}", f"fn load_{name}({signature}) -> f32 {{ return 0; }}")
+            else:
+                self._add(name, view, quads=False)
+
+    def write(self, quads: bool = False, **views: View) -> None:
+        """Declare views to store to, and to load from: with `quads`, four at a time."""
+        for name, view in views.items():
+            self._add(name, view, quads).binding = Binding.WRITE
+
+    def write_quads(self, are_whole: bool, **views: View) -> None:
+        """Declare views for `put4_NAME`, which is `store4` that stops at the last axis's end."""
+        self.write(are_whole, **views)
+        for name, view in views.items():
+            self._parameters[f"{name}_length"] = view.axes[-1][0][0]
+            self.define(f"put4_{name}", bounded_store(name, view, are_whole))
+
+    def accumulate(self, name: str, view: View) -> None:
+        """Declare a view to add to atomically."""
+        buffer = self._add(name, view, quads=False)
+        buffer.binding = Binding.WRITE
+        buffer.is_summed = True
+
+    def _add(self, name: str, view: View, quads: bool) -> Buffer:
+        self._views[name] = view
+        buffer = self._buffers.setdefault(view.slot, Buffer(f"{name}_data", view.dtype))
+        buffer.extent = max(buffer.extent, view.extent)
+        buffer.in_quads = buffer.in_quads and quads and view.has_aligned_quads()
+        buffer.windows = self.adapter.windows(buffer.extent)
+        buffer.window_bytes = self.adapter.binding_bytes
+        return buffer
+
+    def check_iterations(self, count: int) -> None:
+        """Refuse a kernel whose threads loop `count` times, where the driver would cut it short."""
+        if count > _LAVAPIPE_ITERATIONS and "llvmpipe" in self.adapter.name:
+            raise GPUError(f"{self.name}: too large for the lavapipe software driver; use the CPU")
+
+    def launch_each(self, count: int, cost: int = 1) -> list[Launch]:
+        """Launch a thread for each of `count` items, which moves about `cost` elements."""
+        self.parameters(count=count)
+        return self.launch_over(ceil_divide(count, self.threads), elements=count * cost)
+
+    def launch_over(self, groups: int, elements: int) -> list[Launch]:
+        """Launch workgroups whose time goes into moving `elements`."""
+        return self.launch(groups, elements * _ELEMENT_COST)
+
+    def launch(self, groups: int, cost: int) -> list[Launch]:
+        """Launch workgroups, in as many dispatches as keep each short of the watchdog."""
+        shader, bindings = self._compile()
+        parameters = b"".join(map(_pack, self._parameters.values()))
+        pieces = max(1, ceil_divide(cost, tuning_for(self.adapter).submit_cost))
+        step = ceil_divide(groups, pieces)
+        launches = []
+        for first in range(0, groups, step):
+            end = min(first + step, groups)
+            packed = struct.pack("<2I", first, end) + parameters
+            launches.append(
+                Launch(self.name, shader, packed, end - first, bindings, cost // pieces)
+            )
+        return launches
+
+    def _bind_as_uniforms(self, excess: int) -> None:
+        """Free `excess` storage bindings, by binding small inputs as uniforms."""
+        for buffer in sorted(self._buffers.values(), key=lambda buffer: buffer.extent):
+            is_small = buffer.extent <= _UNIFORM_BYTES and buffer.dtype is not float16
+            if excess > 0 and is_small and buffer.binding is Binding.READ:
+                buffer.binding = Binding.UNIFORM
+                buffer.in_quads = False
+                excess -= 1
+        if excess > 0:
+            sizes = ", ".join(f"{buffer.extent:,}" for buffer in self._buffers.values())
+            raise GPUError(
+                f"{self.name}: tensors of {sizes} bytes need more than this GPU's "
+                f"{self.adapter.bindings} bindings of {self.adapter.binding_bytes:,} bytes; "
+                "use smaller tensors"
+            )
+
+    def _link(self) -> str:
+        generated = dict(self._generated)
+        for name, value in self._constants.items():
+            literal = str(value).lower() if isinstance(value, bool) else f"{value}u"
+            generated[name] = f"const {name} = {literal};"
+        for name, view in self._views.items():
+            generated |= accessors(name, view, self._buffers[view.slot], self._parameters)
+        files = [linker.declarations(file) for file in reversed(self._files)]
+        entry = (
+            "@compute @workgroup_size(THREADS)\n"
+            "fn main(@builtin(workgroup_id) id: vec3u, "
+            "@builtin(local_invocation_index) thread: u32) {\n"
+            f"  let group = p.first_group + id.y * {GRID_WIDTH}u + id.x;\n"
+            f"  if (group < p.end_group) {{ {self._entry}(group, thread); }}\n"
+            "}\n"
+        )
+        body = linker.link(entry, dict(ChainMap(*files, generated)), self.hooks)
+        # Software adapters take seconds to compile unrolled code.
+        return body if self.adapter.is_software else linker.unroll(body, self._constants)
+
+    def _compile(self) -> tuple[Shader, tuple[tuple[int, int, int], ...]]:
+        body = self._link()
+        can_fault = "&faults[" in body
+        excess = sum(buffer.windows for buffer in self._buffers.values())
+        excess += can_fault - self.adapter.bindings
+        if excess > 0:
+            self._bind_as_uniforms(excess)
+            body = self._link()
+
+        members = "".join(
+            f"  {name}: {'u32' if isinstance(value, int) else 'f32'},\n"
+            for name, value in {"first_group": 0, "end_group": 0, **self._parameters}.items()
+        )
+        header = f"{self.preamble}struct Parameters {{\n{members}}}\n"
+        header += "@group(0) @binding(0) var<uniform> p: Parameters;\n"
+        kinds: list[Binding] = []
+        ranges: list[tuple[int, int, int]] = []
+        for slot, buffer in self._buffers.items():
+            header += buffer.declare(len(kinds) + 1)
+            for offset in range(0, buffer.extent, buffer.window_bytes):
+                kinds.append(buffer.binding)
+                ranges.append((slot, offset, min(buffer.window_bytes, buffer.extent - offset)))
+        if can_fault:
+            kinds.append(Binding.WRITE)
+            ranges.append((FAULTS, 0, FAULT_BYTES))
+            header += f"@group(0) @binding({len(kinds)}) "
+            header += "var<storage, read_write> faults: array<atomic<u32>, 4>;\n"
+        return Shader(header + body, tuple(kinds)), tuple(ranges)

@@ -1,0 +1,63 @@
+"""Chooses and configures the kernels in shaders/ for each kind of instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from webml.backends.webgpu.adapter import Adapter
+from webml.backends.webgpu.builder import Launch
+from webml.backends.webgpu.kernels import (
+    attention,
+    batch_norm,
+    indexing,
+    maps,
+    matmul,
+    optimizer,
+    ordering,
+    reduce,
+    rows,
+    windows,
+)
+from webml.core import instructions as kinds
+from webml.core.instructions import Instruction
+
+_LOWERINGS: dict[str, Callable[[Instruction, Adapter], list[Launch]]] = {
+    kinds.REDUCE: reduce.reduce,
+    kinds.GATHER: indexing.gather,
+    kinds.SCATTER: indexing.scatter,
+    kinds.SCAN: ordering.scan,
+    kinds.SORT: ordering.sort,
+    kinds.UNFOLD: windows.unfold,
+    kinds.FOLD: windows.fold,
+    kinds.SOFTMAX: rows.softmax,
+    kinds.SOFTMAX_BACKWARD: rows.softmax_backward,
+    kinds.LAYER_NORM: rows.layer_norm,
+    kinds.LAYER_NORM_BACKWARD: rows.layer_norm_backward,
+    kinds.LAYER_NORM_PARAMETERS_BACKWARD: rows.layer_norm_parameters_backward,
+    kinds.CROSS_ENTROPY: rows.cross_entropy,
+    kinds.CROSS_ENTROPY_BACKWARD: rows.cross_entropy_backward,
+    kinds.BATCH_NORM_STATISTICS: batch_norm.statistics,
+    kinds.BATCH_NORM: batch_norm.forward,
+    kinds.BATCH_NORM_PARAMETERS_BACKWARD: batch_norm.parameters_backward,
+    kinds.BATCH_NORM_BACKWARD: batch_norm.backward,
+    kinds.ATTENTION: attention.forward,
+    kinds.ATTENTION_BACKWARD: attention.backward,
+    kinds.SUM_SQUARES: optimizer.sum_squares,
+    kinds.SCALE: optimizer.scale,
+    kinds.ADAM: optimizer.adam,
+}
+
+
+@lru_cache(maxsize=1024)
+def lower(
+    group: tuple[Instruction, ...], live: frozenset[int], adapter: Adapter
+) -> Sequence[Launch]:
+    """Return the launches of a fused group. `live` has the written slots that are needed later."""
+    if not live and group[0].kind in (kinds.MAP, kinds.MATMUL):
+        return []
+    if group[0].kind == kinds.MAP:
+        return maps.launch(group, live, adapter)
+    if group[0].kind == kinds.MATMUL:
+        return matmul.launch(group, live, adapter)
+    return _LOWERINGS[group[0].kind](group[0], adapter)

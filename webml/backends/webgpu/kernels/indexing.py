@@ -1,0 +1,93 @@
+"""Launches of shaders/indexing.wgsl."""
+
+from __future__ import annotations
+
+import math
+
+from webml.backends.webgpu.adapter import Adapter
+from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide
+from webml.backends.webgpu.kernels.expressions import declare_number
+from webml.backends.webgpu.views import View, flat, merge, operand, shape_of, view
+from webml.core.dtype import bool_, uint8
+from webml.core.instructions import Input, Instruction
+from webml.core.layout import Shape
+
+_COLUMNS_PER_GROUP = 128
+# The ordered sum compares every index with every row. Past this many, atomics take over.
+_MOST_COMPARISONS = 1 << 33
+_MOST_ORDERED_INDICES = 1 << 18
+
+
+def _indexed(value: Input, shape: Shape, dim: int) -> View:
+    """View a tensor as (position among indices of this shape, place along `dim`)."""
+    slot, layout = operand(value)
+    strides = [0 if d == dim else stride for d, stride in enumerate(layout.strides)]
+    axes = (merge(zip(shape, strides, strict=True)), ((layout.shape[dim], layout.strides[dim]),))
+    return View(slot, layout.dtype, layout.offset, axes)
+
+
+def _kernel(entry: str, instruction: Instruction, indexed: Input, adapter: Adapter) -> Kernel:
+    dim, wraps = instruction.options[:2]
+    kernel = Kernel(adapter, entry, "indexing")
+    kernel.parameters(size=shape_of(indexed)[dim], wraps=bool(wraps))
+    return kernel
+
+
+def gather(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+    """Lower GATHER."""
+    source, index = instruction.inputs
+    shape = shape_of(index)
+    kernel = _kernel("gather", instruction, source, adapter)
+    kernel.read(source=_indexed(source, shape, instruction.options[0]), index=flat(index))
+    kernel.write(out=flat(instruction.outputs[0]))
+    return kernel.launch_each(math.prod(shape), cost=3)
+
+
+def scatter(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+    """Lower SCATTER."""
+    dim, _, accumulates = instruction.options
+    index, source = instruction.inputs
+    (output,) = instruction.outputs
+    shape = shape_of(index)
+    dtype = output[1].dtype
+    if 0 in shape:
+        return []
+    if accumulates and dtype.is_floating_point and (ordered := _rows(instruction, adapter)):
+        return ordered
+
+    kernel = _kernel("scatter", instruction, output, adapter)
+    declare_number(kernel, dtype)
+    kernel.read(index=flat(index), source=flat(source))
+    out = _indexed(output, shape, dim)
+    if not accumulates or dtype is bool_:
+        kernel.hooks["put"] = "set_if_true" if accumulates else "overwrite"
+        kernel.write(out=out)
+    elif dtype is uint8:
+        raise NotImplementedError("scatter_add: uint8 is not supported on the GPU; use int32")
+    else:
+        kernel.hooks["put"] = "add_atomically"
+        kernel.accumulate("out", out)
+    return kernel.launch_each(math.prod(shape), cost=4)
+
+
+def _rows(instruction: Instruction, adapter: Adapter) -> list[Launch] | None:
+    """Return the ordered sum of whole rows, where the indices select rows and are not too many."""
+    dim = instruction.options[0]
+    index, source = instruction.inputs
+    slot, layout = instruction.outputs[0]
+    shape = shape_of(index)
+    others = [d for d in range(len(shape)) if d != dim]
+    ((columns, stride), *more) = view(index, others).axes[0]
+    column_tiles = ceil_divide(columns, _COLUMNS_PER_GROUP)
+    groups = min(shape[dim], layout.shape[dim]) * column_tiles
+    is_affordable = 0 < groups * shape[dim] <= _MOST_COMPARISONS
+    if stride or more or not is_affordable or shape[dim] > _MOST_ORDERED_INDICES:
+        return None
+
+    reached = tuple(layout.shape[dim] if d == dim else size for d, size in enumerate(shape))
+    kernel = _kernel("scatter_rows", instruction, (slot, layout), adapter)
+    kernel.read(index=view(index, (dim,)))
+    kernel.read(True, source=view(source, (dim,), others))
+    kernel.write(out=view((slot, layout._replace(shape=reached)), (dim,), others))
+    kernel.parameters(indices=shape[dim], columns=columns, column_tiles=column_tiles)
+    return kernel.launch(groups, 16 * groups * shape[dim])

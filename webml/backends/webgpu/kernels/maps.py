@@ -1,0 +1,134 @@
+"""Generates `finish` and `finish4`, which run a chain of maps at one position or at four."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from webml.backends.webgpu.accessors import scalar_type
+from webml.backends.webgpu.adapter import Adapter
+from webml.backends.webgpu.builder import Kernel, Launch
+from webml.backends.webgpu.kernels import expressions
+from webml.backends.webgpu.views import View, flat
+from webml.core.dtype import DType, bool_, float16, float32
+from webml.core.instructions import MATMUL, Input, Instruction
+from webml.core.layout import Shape
+from webml.core.maps import CustomMap
+
+
+class Chain:
+    """The code of a fused group. A matmul at its head arrives as the argument `product`."""
+
+    def __init__(self, group: Sequence[Instruction], live: frozenset[int]) -> None:
+        self.names: list[str] = []
+        self._lines: list[str] = []
+        self._loads: dict[str, View] = {}
+        self._parameters: dict[str, int | float] = {}
+        self._functions: dict[str, str] = {}
+        self._values: dict[View, str] = {}
+        results: dict[View, str] = {}
+        for instruction in group:
+            output = flat(instruction.outputs[0])
+            expression, dtype = self._compute(instruction)
+            name = f"value{len(self._lines)}"
+            # A store rounds to half by itself, and the compiler drops what is unused.
+            exact = float32 if output.dtype is float16 else output.dtype
+            self._lines.append(f"let {name} = {expressions.convert(expression, dtype, exact)};")
+            results[output] = name
+            self._values[output] = expressions.convert(name, exact, output.dtype)
+        self._stores = {name: view for view, name in results.items() if view.slot in live}
+
+    def _compute(self, instruction: Instruction) -> tuple[str, DType]:
+        shape = instruction.outputs[0][1].shape
+        if instruction.kind == MATMUL:
+            addend = instruction.inputs[2]
+            added = "" if addend is None else f" + {self._input(addend, shape, float32)}"
+            return f"product{added}", float32
+        function, dtype = instruction.options
+        if isinstance(function, CustomMap):
+            return self._call(
+                function, [self._input(x, shape, float32) for x in instruction.inputs]
+            )
+        self.names.append(function)
+        arguments = [
+            self._input(value, shape, expressions.input_dtype(function, index, dtype))
+            for index, value in enumerate(instruction.inputs)
+        ]
+        return expressions.apply(function, dtype, arguments)
+
+    def _call(self, function: CustomMap, arguments: list[str]) -> tuple[str, DType]:
+        name = f"custom{len(self._functions)}"
+        signature = ", ".join(f"{parameter}: f32" for parameter in function.parameters)
+        self._functions[name] = f"fn {name}({signature}) -> f32 {{\n{function.body}\n}}\n"
+        self.names.append(function.name)
+        return f"{name}({', '.join(arguments)})", float32
+
+    def _input(self, value: Input, shape: Shape, dtype: DType) -> str:
+        assert value is not None
+        if not isinstance(value, tuple):
+            name = f"number{len(self._parameters)}"
+            if dtype.is_floating_point:
+                self._parameters[name] = float(value)
+                return f"p.{name}"
+            self._parameters[name] = int(bool(value) if dtype is bool_ else value)
+            return f"i32(p.{name})"
+        view = flat(value, shape)
+        if view not in self._values:
+            self._values[view] = f"in{len(self._loads)}"
+            self._loads[self._values[view]] = view
+        return expressions.convert(self._values[view], view.dtype, dtype)
+
+    @property
+    def traffic(self) -> int:
+        """How many elements one position moves."""
+        return len(self._loads) + len(self._stores)
+
+    def attach(self, kernel: Kernel, quads: bool) -> None:
+        """Give a kernel `finish4` if `quads`, and else `finish`. The other does nothing."""
+        kernel.include(*expressions.FILES)
+        kernel.parameters(**self._parameters)
+        kernel.constants(STORES_QUADS=quads)
+        kernel.read(quads, **self._loads)
+        kernel.write(quads, **self._stores)
+        kernel.preamble += "".join(self._functions.values())
+
+        members = "".join(f"  {n}: {scalar_type(v.dtype)},\n" for n, v in self._stores.items())
+        kernel.define("Results", f"struct Results {{\n{members}}}")
+        inputs = "".join(f", {n}: {scalar_type(v.dtype)}" for n, v in self._loads.items())
+        body = _body([*self._lines, f"return Results({', '.join(self._stores)});"])
+        kernel.define(
+            "compute", f"fn compute(position: u32, product: f32{inputs}) -> Results {body}"
+        )
+        single, four = _body([] if quads else self._one()), _body(self._four() if quads else [])
+        kernel.define("finish", f"fn finish(position: u32, product: f32) {single}")
+        kernel.define("finish4", f"fn finish4(position: u32, product: vec4f) {four}")
+
+    def _one(self) -> list[str]:
+        arguments = "".join(f", load_{name}(position)" for name in self._loads)
+        stores = [f"store_{name}(position, results.{name});" for name in self._stores]
+        return [f"let results = compute(position, product{arguments});", *stores]
+
+    def _four(self) -> list[str]:
+        lines = [f"let {name} = load4_{name}(position);" for name in self._loads]
+        for lane in range(4):
+            arguments = "".join(f", {name}[{lane}]" for name in ("product", *self._loads))
+            lines.append(f"let lane{lane} = compute(position + {lane}u{arguments});")
+        for name in self._stores:
+            lanes = ", ".join(f"lane{lane}.{name}" for lane in range(4))
+            lines.append(f"store4_{name}(position, vec4({lanes}));")
+        return lines
+
+
+def _body(lines: list[str]) -> str:
+    return "{\n" + "".join(f"  {line}\n" for line in lines) + "}"
+
+
+def launch(group: Sequence[Instruction], live: frozenset[int], adapter: Adapter) -> list[Launch]:
+    """Run a group of maps as one kernel."""
+    chain = Chain(group, live)
+    size = group[0].outputs[0][1].size
+    # Software adapters gain nothing from quads, and would compile each chain twice.
+    width = 4 if size % 4 == 0 and not adapter.is_software else 1
+    kernel = Kernel(adapter, "map4" if width == 4 else "map")
+    kernel.name = "+".join(chain.names)
+    chain.attach(kernel, quads=width == 4)
+    return kernel.launch_each(size // width, cost=width * chain.traffic)

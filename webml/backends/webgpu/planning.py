@@ -1,0 +1,163 @@
+"""Turns queued work into a plan: fused launches, and a register for each storage.
+
+A plan names no buffer, so it serves every step that does the same work, eager or captured.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from webml.backends.webgpu.adapter import Adapter
+from webml.backends.webgpu.builder import FAULTS, Launch
+from webml.backends.webgpu.fusion import fuse
+from webml.backends.webgpu.kernels import lower
+from webml.backends.webgpu.memory import FreeLists, size_class
+from webml.core.instructions import Instruction
+
+
+class Origin(IntEnum):
+    """Where a storage's contents come from."""
+
+    RESIDENT = 0
+    UPLOADED = 1
+    FRESH = 2
+
+
+class Slot(NamedTuple):
+    """One storage of a piece of work."""
+
+    size: int
+    origin: Origin
+    survives: bool
+
+
+class Work(NamedTuple):
+    """Instructions whose storages are numbered by first appearance. Equal work runs equally."""
+
+    instructions: tuple[Instruction, ...]
+    slots: tuple[Slot, ...]
+
+
+@dataclass(eq=False)
+class Plan:
+    """Launches whose bindings are registers. Register 0 is the fault buffer."""
+
+    work: Work
+    launches: list[Launch]
+    cost: int
+    # The next registers start as these slots' buffers, and the rest as any of these sizes.
+    residents: list[int]
+    sizes: list[int]
+    # By slot.
+    registers: dict[int, int]
+    # Pairs of slot and register for the storages that the work creates, and that outlive it.
+    created: list[tuple[int, int]]
+    # The registers that hold nothing afterwards.
+    spent: list[int]
+
+
+def slots_of(instruction: Instruction) -> Iterator[int]:
+    """Yield the storage of each operand."""
+    for value in (*instruction.inputs, *instruction.outputs):
+        if isinstance(value, tuple):
+            yield value[0]
+
+
+def _lower_group(
+    group: Sequence[Instruction], live: set[int], adapter: Adapter
+) -> tuple[list[int], Sequence[Launch]]:
+    """Lower with the group's own numbering of slots, so that repeated layers share the result."""
+    slots = list(dict.fromkeys(slot for member in group for slot in slots_of(member)))
+    local = {slot: index for index, slot in enumerate(slots)}
+    renumbered = tuple(
+        Instruction(
+            kind,
+            options,
+            tuple((local[x[0]], x[1]) if isinstance(x, tuple) else x for x in inputs),
+            tuple((local[slot], layout) for slot, layout in outputs),
+        )
+        for kind, options, inputs, outputs in group
+    )
+    return slots, lower(renumbered, frozenset(local[slot] for slot in live), adapter)
+
+
+class _Registers:
+    """Hands out registers, and takes each back after the last use of what it holds."""
+
+    def __init__(self, largest: int) -> None:
+        self.sizes = [0]
+        self._largest = largest
+        self._free = FreeLists()
+
+    def take(self, size: int) -> int:
+        size = min(size_class(size), self._largest)
+        register = self._free.take(size)
+        if register is None:
+            register = len(self.sizes)
+            self.sizes.append(size)
+        return register
+
+    def give_back(self, register: int) -> None:
+        self._free.put(self.sizes[register], register)
+
+
+@lru_cache(maxsize=128)
+def plan(work: Work, adapter: Adapter) -> Plan:
+    """Fuse, choose kernels, and assign registers by liveness."""
+    instructions, slots = work
+    last_use = [len(instructions) if slot.survives else -1 for slot in slots]
+    for index, instruction in enumerate(instructions):
+        for slot in slots_of(instruction):
+            last_use[slot] = max(last_use[slot], index)
+
+    pool = _Registers(adapter.buffer_bytes)
+    # Uploads land before any dispatch, so their registers are taken from the start too.
+    residents = [index for index, slot in enumerate(slots) if slot.origin is Origin.RESIDENT]
+    uploads = [index for index, slot in enumerate(slots) if slot.origin is Origin.UPLOADED]
+    registers = {slot: pool.take(slots[slot].size) for slot in residents + uploads}
+
+    launches = []
+    for members in fuse(instructions, [slot.size for slot in slots], last_use, adapter):
+        group = instructions[members.start : members.stop]
+        written = {slot for member in group for slot, _ in member.outputs}
+        live = {slot for slot in written if last_use[slot] >= members.stop}
+        used, lowered = _lower_group(group, live, adapter)
+
+        extents: dict[int, int] = {}
+        for launch in lowered:
+            for local, offset, size in launch.bindings:
+                extents[local] = max(extents.get(local, 0), offset + size)
+        assigned = {}
+        for local, extent in extents.items():
+            if local < 0:
+                assigned[local] = 0 if local == FAULTS else pool.take(extent)
+                continue
+            if used[local] not in registers:
+                registers[used[local]] = pool.take(slots[used[local]].size)
+            assigned[local] = registers[used[local]]
+        for launch in lowered:
+            bindings = tuple((assigned[local], *window) for local, *window in launch.bindings)
+            launches.append(launch._replace(bindings=bindings))  # type: ignore[arg-type]
+
+        for local, register in assigned.items():
+            if local < FAULTS:
+                pool.give_back(register)
+        for slot in used:
+            if last_use[slot] < members.stop and slot in registers:
+                pool.give_back(registers[slot])
+
+    kept = {slot: register for slot, register in registers.items() if slots[slot].survives}
+    return Plan(
+        work=work,
+        launches=launches,
+        cost=sum(launch.cost for launch in launches),
+        residents=residents,
+        sizes=pool.sizes[1 + len(residents) :],
+        registers=registers,
+        created=[pair for pair in kept.items() if slots[pair[0]].origin is not Origin.RESIDENT],
+        spent=sorted(set(range(1, len(pool.sizes))) - set(kept.values())),
+    )

@@ -1,0 +1,72 @@
+"""Keeps track of the pipelines and programs that an executor holds."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from itertools import count
+
+from webml.backends.webgpu.builder import GRID_WIDTH, Shader, ceil_divide
+from webml.backends.webgpu.planning import Plan
+from webml.backends.webgpu.protocol import Message, Opcode
+
+_MOST_PIPELINES = 2048
+_MOST_PROGRAMS = 256
+_UNIFORM_ALIGNMENT = 256
+
+
+class Programs:
+    """Sends each plan once, and drops what was used least recently."""
+
+    def __init__(self, submit_cost: int) -> None:
+        self.compiled = 0
+        self._submit_cost = submit_cost
+        self._ids = count()
+        self._pipelines: OrderedDict[Shader, int] = OrderedDict()
+        self._programs: OrderedDict[Plan, tuple[int, int]] = OrderedDict()
+
+    def prepare(self, plan: Plan, message: Message) -> tuple[int, int]:
+        """Return the id of the plan's program, and the number of submits within it."""
+        if plan in self._programs:
+            self._programs.move_to_end(plan)
+            return self._programs[plan]
+
+        program = next(self._ids)
+        words = [program]
+        parameters = bytearray()
+        submits = 0
+        cost = 0
+        for launch, following in zip(plan.launches, [*plan.launches[1:], None], strict=True):
+            cost += launch.cost
+            submit = following is not None and cost + following.cost > self._submit_cost
+            if submit:
+                submits += 1
+                cost = 0
+            size = ceil_divide(len(launch.parameters), _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT
+            words.append(self._pipeline(launch.shader, message))
+            words += (min(launch.groups, GRID_WIDTH), ceil_divide(launch.groups, GRID_WIDTH))
+            words += (len(parameters), size, submit, len(launch.bindings))
+            words += (word for binding in launch.bindings for word in binding)
+            parameters += launch.parameters.ljust(size, b"\0")
+        message.add(Opcode.PROGRAM, words, bytes(parameters))
+        self._programs[plan] = (program, submits)
+
+        # A program keeps its own pipelines alive in the executor.
+        while len(self._pipelines) > _MOST_PIPELINES:
+            message.add(Opcode.DROP_PIPELINE, [self._pipelines.popitem(last=False)[1]])
+        if len(self._programs) > _MOST_PROGRAMS:
+            message.add(Opcode.DROP_PROGRAM, [self._programs.popitem(last=False)[1][0]])
+        return program, submits
+
+    def _pipeline(self, shader: Shader, message: Message) -> int:
+        if shader not in self._pipelines:
+            self._pipelines[shader] = next(self._ids)
+            self.compiled += 1
+            words = [self._pipelines[shader], *shader.bindings]
+            message.add(Opcode.PIPELINE, words, shader.source.encode())
+        self._pipelines.move_to_end(shader)
+        return self._pipelines[shader]
+
+    def forget(self) -> None:
+        """Match the executor, which drops all of them on RESUME after a failure."""
+        self._pipelines.clear()
+        self._programs.clear()

@@ -1,0 +1,311 @@
+"""The backend as the tensor layer sees it: queues instructions, and decides when to flush."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator, Sequence
+from itertools import count
+from typing import Any
+
+from webml.backends.webgpu import encoding
+from webml.backends.webgpu.batch import Batch
+from webml.backends.webgpu.device import Device, Request
+from webml.backends.webgpu.errors import (
+    DeviceLostError,
+    GPUError,
+    OutOfMemoryError,
+    UnavailableError,
+)
+from webml.backends.webgpu.faults import Loss
+from webml.backends.webgpu.interrupts import Uninterrupted
+from webml.backends.webgpu.planning import Origin, Plan, Slot, Work, plan
+from webml.backends.webgpu.protocol import Executor, Reply
+from webml.backends.webgpu.recording import Recording, user_line
+from webml.backends.webgpu.timing import Timer
+from webml.core.backend import Array, Backend, PendingRead
+from webml.core.dtype import DType, bool_
+from webml.core.instructions import Instruction, Operand
+from webml.core.layout import Layout, contiguous
+
+if sys.platform == "emscripten":
+    from webml.backends.webgpu import browser as platform
+else:
+    from webml.backends.webgpu import native as platform
+
+# A flush after this much lets the GPU work while Python goes on.
+_BATCH_INSTRUCTIONS = 128
+_BATCH_BYTES = 256 << 20
+# Earlier work is flushed first, so that it does not fail along with such an allocation.
+_LARGE_BYTES = 64 << 20
+
+_NOTHING = contiguous(bool_, (0,))
+_OLD_DEVICE = Loss(DeviceLostError, "this tensor was on a GPU device that has since been reset")
+
+
+class _Read(PendingRead):
+    def __init__(self, device: Device, request: Request, layout: Layout, skip: int) -> None:
+        self._device = device
+        self._request = request
+        self._layout = layout
+        self._skip = skip
+        self._values: Array | None = None
+
+    def _accept(self, reply: Reply) -> Array:
+        if self._values is None:
+            data = self._device.accept(self._request, reply)[self._skip :]
+            layout = self._layout
+            self._values = encoding.decode(data, layout.dtype, layout.size).reshape(layout.shape)
+        return self._values
+
+    def result(self) -> Array:
+        return self._accept(self._request.ticket.wait())
+
+    def __await__(self) -> Generator[Any, None, Array]:
+        return self._accept((yield from self._request.ticket.wait_async().__await__()))
+
+
+class WebGPUBackend(Backend):
+    """Opens its device on first use."""
+
+    name = "webgpu"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.timer = Timer()
+        # For tests: every buffer is filled with NaN before it gets a new owner.
+        self.poison_released = False
+        self._device: Device | None = None
+        self._ids = count()
+        self._sizes: dict[int, int] = {}
+        self._batch = Batch()
+        self._largest = 0
+        self._failed: dict[int, Loss] = {}
+        # The source line of each instruction, while a step is being recorded.
+        self._lines: list[str] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there is a device."""
+        return self._device is not None
+
+    @property
+    def device(self) -> Device:
+        """The open device."""
+        if self._device is None:
+            self._adopt(platform.open_executor())
+            assert self._device is not None
+        return self._device
+
+    def is_available(self) -> bool:
+        """Try to open the device, and tell whether that worked or still may."""
+        try:
+            return self.device is not None
+        except UnavailableError:
+            return platform.may_be_available()
+
+    async def open(self) -> None:
+        """Open the device, unless it is open."""
+        if self._device is None:
+            self._adopt(await platform.open_executor_async(default_limits=False))
+
+    async def reset(self, default_limits: bool) -> None:
+        """Replace the device. Every storage loses its contents."""
+        executor = await platform.open_executor_async(default_limits)
+        if self._device:
+            self._device.lost = DeviceLostError(_OLD_DEVICE.text)
+            self._device.executor.close()
+        self._device = None
+        self._batch = Batch()
+        self.timer.forget()
+        self._adopt(executor)
+        self._failed.update(dict.fromkeys(self._sizes, _OLD_DEVICE))
+
+    def _adopt(self, executor: Executor) -> None:
+        if self._device:  # Another task opened one while this one waited.
+            executor.close()
+            return
+        self._device = Device(executor, self.timer)
+        self._failed = self._device.failed
+        self._largest = executor.adapter.buffer_bytes
+
+    def allocate(self, dtype: DType, count: int) -> int:
+        size = encoding.padded_bytes(dtype, count)
+        if size > self._largest and size > self.device.adapter.buffer_bytes:
+            raise OutOfMemoryError(
+                f"a tensor of {count:,} {dtype.name} elements needs {size:,} bytes, "
+                f"and this GPU's limit for one tensor is {self._largest:,} bytes"
+            )
+        if size >= _LARGE_BYTES:
+            self.flush()
+        storage = next(self._ids)
+        self._sizes[storage] = size
+        self._batch.bytes += size
+        return storage
+
+    def submit(self, instruction: Instruction) -> None:
+        if self._failed:
+            operands = (*instruction.inputs, *instruction.outputs)
+            self._check([x[0] for x in operands if isinstance(x, tuple)])
+        batch = self._batch
+        batch.add(instruction)
+        if self._lines is not None:
+            self._lines.append(user_line())
+        elif len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES:
+            self.flush()
+
+    def upload(self, storage: int, values: Array) -> None:
+        self._batch.upload(storage, encoding.encode(values), None)
+        if values.nbytes >= _LARGE_BYTES // 16 or len(self._batch.uploads) >= _BATCH_INSTRUCTIONS:
+            self.flush()
+
+    def feed(self, storage: int, produce: Callable[[], Array]) -> None:
+        self._batch.upload(storage, encoding.encode(produce()), produce)
+
+    def read(self, operand: Operand) -> PendingRead:
+        storage, layout = operand
+        self._refuse_while_recording()
+        self._check([storage])
+        device = self.device
+        start = layout.offset * encoding.element_bytes(layout.dtype)
+        end = layout.end * encoding.element_bytes(layout.dtype)
+        if storage not in device.buffers and storage not in self._batch.slots:
+            self._batch.upload(storage, b"", None)
+        self._stage()
+        with Uninterrupted():
+            device.counters["readbacks"] += 1
+            if storage in device.buffers and end > start:
+                first = start // 4 * 4
+                request = device.request(device.buffers[storage], first, (end + 3) // 4 * 4 - first)
+            else:
+                first = start
+                request = device.request()
+        return _Read(device, request, layout, start - first)
+
+    def fence(self) -> PendingRead:
+        """Start a read of nothing, which ends when all earlier work has."""
+        self._refuse_while_recording()
+        self._stage()
+        with Uninterrupted():
+            return _Read(self.device, self.device.request(), _NOTHING, 0)
+
+    def flush(self) -> None:
+        """Send what is queued. A step that is being recorded stays whole."""
+        if self._lines is None:
+            self._stage()
+            self._send()
+
+    def live_bytes(self) -> int:
+        """Return the size of all storages that a tensor refers to."""
+        return sum(self._sizes.values()) - sum(self._sizes[storage] for storage in self.released)
+
+    def are_alive(self, storages: set[int]) -> bool:
+        """Tell whether a tensor refers to each of the storages."""
+        return self._sizes.keys() >= storages and storages.isdisjoint(self.released)
+
+    def begin_recording(self) -> None:
+        """Hold the coming instructions back, as one piece of work."""
+        self.flush()
+        self._lines = []
+
+    def end_recording(self) -> Recording:
+        """Run what was held back, and return it."""
+        assert self._lines is not None
+        batch, lines, self._lines = self._batch, self._lines, None
+        staged = self._stage()
+        self._send()
+        return Recording(staged, list(batch.slots), batch.uploads, lines)
+
+    def abandon_recording(self) -> None:
+        """Treat what was held back as ordinary work."""
+        self._lines = None
+
+    def replay(self, recording: Recording, storages: Sequence[int]) -> None:
+        """Run a recording again, with these storage ids in its slots, in one bridge call."""
+        if self._failed:
+            self._check([storages[slot] for slot in recording.plan.residents])
+        self._stage()
+        with Uninterrupted():
+            uploads = [
+                (slot, encoding.encode(produce()) if produce else data)
+                for slot, data, produce in recording.uploads
+            ]
+            self.device.run(recording.plan, storages, uploads)
+        self._send()
+
+    def _check(self, storages: Sequence[int]) -> None:
+        for storage in storages:
+            if storage in self._failed:
+                raise self._failed[storage].error()
+
+    def _refuse_while_recording(self) -> None:
+        if self._lines is not None:
+            raise RuntimeError(
+                f"capture: {user_line()} waits for the GPU, which a replay cannot do; "
+                "return the tensor and read it outside the captured function"
+            )
+
+    def _send(self) -> None:
+        with Uninterrupted():
+            self.device.send()
+        self.device.throttle()
+
+    def _stage(self) -> Plan:
+        """Add the batch to the device's message, and free what was released."""
+        device = self.device
+        if device.lost:
+            self._batch = Batch()
+            raise DeviceLostError(*device.lost.args)
+        batch = self._batch
+        released = self.released[:]
+        storages = list(batch.slots)
+        try:
+            if self._failed:
+                self._check(storages)
+            staged = plan(self._describe(batch, set(released)), device.adapter)
+        except Exception as error:
+            self._discard(batch, error)
+            raise
+        with Uninterrupted():
+            self._batch = Batch()
+            del self.released[: len(released)]
+            for storage in released:
+                del self._sizes[storage]
+                if storage not in batch.slots:
+                    device.free(storage)
+            if storages:
+                device.poisons = self.poison_released
+                device.run(staged, storages, [upload[:2] for upload in batch.uploads])
+        return staged
+
+    def _describe(self, batch: Batch, released: set[int]) -> Work:
+        buffers = self.device.buffers
+        sizes = self._sizes
+        uploaded = {upload.slot for upload in batch.uploads}
+        resident, fresh = Origin.RESIDENT, Origin.FRESH
+        slots = [
+            tuple.__new__(
+                Slot,
+                (
+                    sizes[storage],
+                    Origin.UPLOADED
+                    if slot in uploaded
+                    else resident
+                    if storage in buffers
+                    else fresh,
+                    storage not in released,
+                ),
+            )
+            for storage, slot in batch.slots.items()
+        ]
+        return Work(tuple(batch.instructions), tuple(slots))
+
+    def _discard(self, batch: Batch, error: Exception) -> None:
+        """Drop a batch that cannot run, and remember why its results are missing."""
+        self._batch = Batch()
+        storages = list(batch.slots)
+        slots = [slot for instruction in batch.instructions for slot, _ in instruction.outputs]
+        slots += [upload.slot for upload in batch.uploads]
+        loss = Loss(GPUError, f"this tensor was never computed, because of: {error}")
+        for slot in slots:
+            if storages[slot] not in self.device.buffers:
+                self._failed[storages[slot]] = loss

@@ -1,0 +1,107 @@
+"""The GPU device: opening it, waiting for it, and what it holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from webml.backends.webgpu import backend as _backend
+from webml.backends.webgpu.errors import (
+    DeviceLostError,
+    GPUError,
+    OutOfMemoryError,
+    UnavailableError,
+)
+
+__all__ = [
+    "DeviceLostError",
+    "GPUError",
+    "OutOfMemoryError",
+    "UnavailableError",
+    "empty_cache",
+    "info",
+    "init",
+    "is_available",
+    "reset",
+    "reset_peak_stats",
+    "stats",
+    "synchronize",
+    "wait",
+]
+
+
+async def init() -> None:
+    """Open the device, or raise `UnavailableError`. Only a browser without JSPI needs this."""
+    await _backend.open()
+
+
+async def reset(*, default_limits: bool = False) -> None:
+    """Open a new device, as after a `DeviceLostError`. Tensors on the old one raise when used.
+
+    With `default_limits`, the device has WebGPU's default limits and no optional feature, which
+    shows whether a program runs on the smallest GPUs.
+    """
+    await _backend.reset(default_limits)
+
+
+def is_available() -> bool:
+    """Tell whether there is a WebGPU adapter.
+
+    Without JSPI, and before `await init()`, this tells only whether the browser has WebGPU.
+    """
+    return _backend.is_available()
+
+
+def synchronize() -> None:
+    """Wait until the GPU has done all queued work, and raise any error in it."""
+    _backend.fence().result()
+
+
+async def wait() -> None:
+    """As `synchronize`, but awaitable, so it needs no JSPI and lets other tasks run."""
+    await _backend.fence()
+
+
+def info() -> dict[str, Any]:
+    """Describe the device: `name`, `vendor`, `is_software`, `features` and `limits`."""
+    adapter = _backend.device.adapter
+    return {
+        "name": adapter.name,
+        "vendor": adapter.vendor,
+        "is_software": adapter.is_software,
+        "features": sorted(adapter.features),
+        "limits": dict(adapter.limits),
+    }
+
+
+def stats() -> dict[str, int]:
+    """Send queued work, and return the device's counters.
+
+    `dispatches`, `submits`, `bridge_calls`, `readbacks` and `pipelines` count from its opening.
+    `live_bytes` is the size of all tensors. `reserved_bytes` is the GPU memory held, which includes
+    buffers kept for reuse, and `peak_bytes` is its maximum.
+    """
+    device = _backend.device
+    if not device.lost:
+        _backend.flush()
+    return {
+        **device.counters,
+        "pipelines": device.programs.compiled,
+        "live_bytes": _backend.live_bytes(),
+        "reserved_bytes": device.pool.reserved_bytes,
+        "peak_bytes": device.pool.peak_bytes,
+    }
+
+
+def reset_peak_stats() -> None:
+    """Start `peak_bytes` again from the memory that is held now."""
+    _backend.flush()
+    pool = _backend.device.pool
+    pool.peak_bytes = pool.reserved_bytes
+
+
+def empty_cache() -> None:
+    """Give the buffers that are kept for reuse back to the system."""
+    if _backend.is_open and not _backend.device.lost:
+        _backend.flush()
+        _backend.device.empty_cache()
+        _backend.flush()
