@@ -486,6 +486,7 @@ __all__ = [
     "less",
     "less_equal",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -569,6 +570,7 @@ __all__ = [
     "round",
     "rsqrt",
     "rsub",
+    "save",
     "scatter",
     "scatter_add",
     "searchsorted",
@@ -653,10 +655,11 @@ _LAZY: dict[str, tuple[str, str | None]] = {
 }
 
 if TYPE_CHECKING:
-    from webml import webgpu
+    from webml import nn, webgpu
     from webml._capture import CaptureError, capture
     from webml._profiling import profile
     from webml.ops.custom import wgsl_op
+    from webml.serialization import load, save
 else:
 
     def __getattr__(name: str) -> Any:

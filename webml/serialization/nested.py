@@ -1,0 +1,214 @@
+"""`webml.save` and `webml.load`: nested data as a safetensors file with a JSON outline."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+
+import numpy as np
+
+import webml
+from webml.core.dtype import DType, from_name
+from webml.serialization.errors import FormatError, check_version, parse_json
+from webml.serialization.files import FileSource, Source, create_file, writer
+from webml.serialization.tensor_file import Array, Entry, read_header, write_tensors
+from webml.serialization.waiting import block
+from webml.tensor import Tensor
+
+File = str | os.PathLike[str] | IO[bytes]
+Place = Callable[[str], Any]
+"""Gives the device for a tensor, from the name of the one it was saved on."""
+
+_VERSION = 1
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+def save(obj: object, f: File) -> None:
+    """Save tensors and plain data, nested in dicts, lists, tuples and sets, to a path or a file.
+
+    Plain data are None, numbers, strings, bytes, dtypes, devices and NumPy arrays. Nothing is
+    pickled, so save a module's `state_dict()` and not the module. A file at the path is replaced
+    only once the new one is whole.
+    """
+    block(save_async(obj, f), "await webml.serialization.save_async(...)")
+
+
+async def save_async(obj: object, f: File) -> None:
+    """`save` for browsers without JSPI."""
+    outliner = _Outliner()
+    outline = json.dumps({"root": outliner.outline(obj, "obj")})
+    metadata = {"format": "webml", "version": str(_VERSION), "outline": outline}
+    if isinstance(f, str | os.PathLike):
+        async with create_file(f) as write:
+            await write_tensors(write, outliner.tensors, metadata)
+    else:
+        await write_tensors(writer(f), outliner.tensors, metadata)
+
+
+def load(
+    f: File, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None
+) -> Any:
+    """Load what `webml.save` or `torch.save` wrote, or a safetensors file.
+
+    Tensors return to the device they were saved on, and PyTorch's GPUs count as "webgpu".
+    `map_location` is another device for all of them, a dict from saved names to devices, or the
+    idiom `lambda storage, location: storage` for the CPU.
+
+    Code in a file is never run, whatever `weights_only` says: a PyTorch file that holds anything
+    but tensors and plain data is refused. `mmap` is a hint that changes nothing.
+    """
+    return block(load_async(f, map_location), "await webml.serialization.load_async(...)")
+
+
+async def load_async(f: File, map_location: Any = None) -> Any:
+    """`load` for browsers without JSPI."""
+    source: Source
+    if isinstance(f, str | os.PathLike):
+        source = FileSource.open(f)
+    else:
+        source = FileSource(f, str(getattr(f, "name", "the file")))
+    place = _placement(map_location)
+    start = await source.read(0, min(source.size, 9))
+    if start.startswith((b"PK\x03\x04", b"\x80")) and start[7:] != b"\0{":
+        from webml.serialization.torch_file import load_torch_file
+
+        return await load_torch_file(source, place)
+
+    header = await read_header(source)
+    if header.metadata.get("format") != "webml":
+        return {name: await entry.tensor(place("cpu")) for name, entry in header.entries.items()}
+    check_version(source.name, header.metadata.get("version"), _VERSION)
+    outline = parse_json(f"the outline of {source.name}", header.metadata.get("outline", ""))
+    try:
+        return await _Builder(header.entries, place).build(outline["root"])
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise FormatError(f"{source.name} is damaged: {error!r} in its outline") from None
+
+
+def _placement(map_location: Any) -> Place:
+    if isinstance(map_location, Mapping):
+        mapped = {saved: webml.device(device) for saved, device in map_location.items()}
+        return lambda saved: mapped.get(saved) or _same_kind(saved)
+    if callable(map_location):
+        return lambda saved: _ask(map_location, saved)
+    if map_location is None:
+        return _same_kind
+    device = webml.device(map_location)
+    return lambda saved: device
+
+
+def _same_kind(saved: str) -> str:
+    return "cpu" if saved == "cpu" else "webgpu"
+
+
+def _ask(map_location: Callable[[Tensor, str], Tensor | None], saved: str) -> Any:
+    # webml has no storage objects, so the function is shown an empty tensor to move.
+    moved = map_location(webml.empty(0, device="cpu"), saved)
+    return _same_kind(saved) if moved is None else moved.device
+
+
+class _Outliner:
+    """Splits nested data into JSON and the tensors that it names."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, Tensor | Array] = {}
+        self._names: dict[object, str] = {}
+        self._ancestors: set[int] = set()
+
+    def outline(self, value: Any, path: str) -> Any:
+        if isinstance(value, Tensor):
+            # Tied weights are stored once, and are tied again when they are loaded.
+            view = (value.device.type, value.data_ptr(), value.dtype, value.shape, value.stride())
+            name = self._names.get(view) or self._names.setdefault(view, self._add(value, path))
+            kind = "parameter" if isinstance(value, webml.nn.Parameter) else "tensor"
+            return [kind, name, value.device.type, value.requires_grad]
+        if isinstance(value, np.ndarray | np.generic):
+            kind = "array" if isinstance(value, np.ndarray) else "scalar"
+            return [kind, self._add(np.asarray(value), path)]
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, bytes):
+            return ["bytes", self._add(np.frombuffer(value, np.uint8), path)]
+        if isinstance(value, DType):
+            return ["dtype", value.name]
+        if isinstance(value, webml.device):
+            return ["device", value.type]
+        if isinstance(value, webml.Size):
+            return ["Size", *value]
+        if id(value) in self._ancestors:
+            raise ValueError(f"save: {path} contains itself")
+        self._ancestors.add(id(value))
+        outline = self._container(value, path)
+        self._ancestors.remove(id(value))
+        return outline
+
+    def _container(self, value: Any, path: str) -> list[Any]:
+        if isinstance(value, dict):
+            kind = type(value).__name__ if type(value) in _MAPPINGS.values() else "dict"
+            pairs = (
+                [self.outline(key, path), self.outline(item, f"{path}[{key!r}]")]
+                for key, item in value.items()
+            )
+            return [kind, *pairs]
+        for kind, container in _SEQUENCES.items():
+            if isinstance(value, container):
+                return [kind, *(self.outline(item, f"{path}[{i}]") for i, item in enumerate(value))]
+        advice = "save its state_dict()" if hasattr(value, "state_dict") else "convert it to a dict"
+        raise TypeError(
+            f"save: {path} is a {type(value).__name__}, and only tensors and plain data can be "
+            f"saved; {advice}"
+        )
+
+    def _add(self, value: Tensor | Array, path: str) -> str:
+        name = path if path not in self.tensors else f"{path}#{len(self.tensors)}"
+        self.tensors[name] = value
+        return name
+
+
+class _Builder:
+    """The inverse of `_Outliner`."""
+
+    def __init__(self, entries: dict[str, Entry], place: Place) -> None:
+        self._entries = entries
+        self._place = place
+        self._tensors: dict[str, Tensor] = {}
+
+    async def build(self, outline: Any) -> Any:
+        match outline:
+            case None | bool() | int() | float() | str():
+                return outline
+            case ["tensor" | "parameter" as kind, str(name), str(device), bool(requires_grad)]:
+                if name not in self._tensors:
+                    self._tensors[name] = await self._entries[name].tensor(self._place(device))
+                return finish_tensor(self._tensors[name], requires_grad, kind == "parameter")
+            case ["array", str(name)]:
+                return (await self._entries[name].array()).copy()
+            case ["scalar", str(name)]:
+                return (await self._entries[name].array())[()]
+            case ["bytes", str(name)]:
+                return (await self._entries[name].array()).tobytes()
+            case ["dtype", str(name)]:
+                return from_name(name)
+            case ["device", "cpu" | "webgpu" as name]:
+                return webml.device(name)
+            case ["Size", *sizes]:
+                return webml.Size(sizes)
+            case [str(kind), *pairs] if kind in _MAPPINGS:
+                items = {await self.build(key): await self.build(item) for key, item in pairs}
+                return _MAPPINGS[kind](items)
+            case [str(kind), *items]:
+                return _SEQUENCES[kind]([await self.build(item) for item in items])
+        raise ValueError(f"unknown item {outline!r:.40}")
+
+
+def finish_tensor(data: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
+    """Return a new leaf that shares the memory of `data`."""
+    if requires_grad and not data.dtype.is_floating_point:
+        raise ValueError(f"a tensor of {data.dtype} that requires gradients")
+    if is_parameter:
+        return webml.nn.Parameter(data.detach(), requires_grad)
+    return data.detach().requires_grad_(requires_grad)

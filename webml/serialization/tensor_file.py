@@ -1,0 +1,235 @@
+"""The safetensors format: a JSON header and raw bytes, moved a piece at a time."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import webml
+from webml.core.dtype import DType, from_name
+from webml.serialization.errors import FormatError, is_count, parse_json, refuse_impostor
+from webml.serialization.files import PIECE_BYTES, SMALL_FILE_BYTES, Progress, Source, Write
+from webml.tensor import Tensor
+
+Array = NDArray[Any]
+
+# How each type is stored, and the dtype that holds it without loss.
+_TYPES = {
+    "BOOL": ("u1", "bool"),
+    "U8": ("u1", "uint8"),
+    "I8": ("i1", "int32"),
+    "U16": ("<u2", "int32"),
+    "I16": ("<i2", "int32"),
+    "I32": ("<i4", "int32"),
+    "U32": ("<u4", "int64"),
+    "I64": ("<i8", "int64"),
+    "F16": ("<f2", "float16"),
+    "BF16": ("<u2", "float32"),
+    "F32": ("<f4", "float32"),
+    "F64": ("<f8", "float64"),
+}
+_CODES = {np.dtype(stored).name: code for code, (stored, _) in _TYPES.items() if code != "BF16"}
+_CODES.update(bool="BOOL", uint8="U8")
+_MAX_DIMENSIONS = 32
+
+
+def item_size(code: str) -> int:
+    return np.dtype(_TYPES[code][0]).itemsize
+
+
+def dtype_of(code: str) -> DType:
+    return from_name(_TYPES[code][1])
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row-major tensor in a file, which has not been read yet."""
+
+    source: Source
+    code: str
+    shape: tuple[int, ...]
+    start: int
+
+    @property
+    def size(self) -> int:
+        """Its length in bytes."""
+        return math.prod(self.shape) * item_size(self.code)
+
+    async def _values(self, first: int, count: int) -> Array:
+        stored = np.dtype(_TYPES[self.code][0])
+        data = await self.source.read(self.start + first * stored.itemsize, count * stored.itemsize)
+        values = np.frombuffer(data, stored)
+        if self.code == "BF16":
+            return (values.astype(np.uint32) << 16).view(np.float32)
+        return values != 0 if self.code == "BOOL" else values
+
+    async def array(self) -> Array:
+        """Return the values as they are stored; the array may be read-only."""
+        return (await self._values(0, math.prod(self.shape))).reshape(self.shape)
+
+    async def tensor(self, device: Any) -> Tensor:
+        target = webml.empty(self.shape, dtype=dtype_of(self.code), device=device)
+        await self.read_into(target)
+        return target
+
+    async def read_into(self, target: Tensor) -> None:
+        """Fill `target`, which has this shape and may have any strides, dtype and device."""
+        target = target.detach()
+        if not self.shape:
+            target = target.view(1)
+        row = math.prod(target.shape[1:])
+        for rows in _row_ranges(tuple(target.shape), item_size(self.code)):
+            values = await self._values(rows.start * row, (rows.stop - rows.start) * row)
+            piece = target[rows]
+            values = values.astype(target.dtype.numpy).reshape(tuple(piece.shape))
+            piece.copy_(webml.from_numpy(values).to(target.device))
+            if target.device.type != "cpu" and values.nbytes > PIECE_BYTES // 4:
+                await webml.webgpu.wait()  # Or the whole file would pile up in the queue.
+
+
+def _row_ranges(shape: tuple[int, ...], itemsize: int) -> Iterator[slice]:
+    if math.prod(shape):
+        rows = max(1, PIECE_BYTES // (math.prod(shape[1:]) * itemsize))
+        for start in range(0, shape[0], rows):
+            yield slice(start, min(start + rows, shape[0]))
+
+
+@dataclass(frozen=True)
+class Header:
+    entries: dict[str, Entry]
+    metadata: dict[str, str]
+
+
+async def read_header(source: Source) -> Header:
+    """Read and check a header. Afterwards every entry is known to lie inside the file."""
+    name = source.name
+    start = await source.read(0, min(source.size, 64))
+    refuse_impostor(name, start)
+    if start.startswith((b"PK\x03\x04", b"\x80\x02\x8a")):
+        raise FormatError(f"{name} is a zip or PyTorch file, not safetensors; use webml.load")
+    if len(start) < 10 or not start[8:].lstrip().startswith(b"{"):
+        raise FormatError(f"{name} is not a safetensors file")
+    length = int.from_bytes(start[:8], "little")
+    if length > SMALL_FILE_BYTES:
+        raise FormatError(f"{name} is damaged: it claims a header of {length:,} bytes")
+    fields = parse_json(f"the header of {name}", await source.read(8, length))
+
+    metadata = fields.pop("__metadata__", None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
+        raise FormatError(f"{name} is damaged: its metadata are not strings")
+    entries = {key: _entry(source, key, field, 8 + length) for key, field in fields.items()}
+
+    end = 8 + length
+    for key, entry in sorted(entries.items(), key=lambda item: (item[1].start, item[1].size)):
+        if entry.start != end:
+            fault = "overlaps" if entry.start < end else "leaves a gap after"
+            raise FormatError(f"{name} is damaged: tensor {key!r} {fault} the one before it")
+        end += entry.size
+    if end != source.size:
+        fault = "truncated" if end > source.size else "damaged"
+        raise FormatError(
+            f"{name} is {fault}: it has {source.size:,} bytes, and its header describes {end:,}"
+        )
+    return Header(entries, metadata)
+
+
+def _entry(source: Source, key: str, field: Any, data_start: int) -> Entry:
+    match field:
+        case {"dtype": str(code), "shape": list(shape), "data_offsets": [begin, end]} if len(
+            shape
+        ) <= _MAX_DIMENSIONS and all(map(is_count, [*shape, begin, end])):
+            if code not in _TYPES:
+                raise FormatError(f"{source.name}: tensor {key!r} has the unsupported type {code}")
+            entry = Entry(source, code, tuple(shape), data_start + begin)
+            # An empty tensor takes no bytes, so nothing else bounds its other sizes.
+            if entry.size == end - begin and (entry.size or math.prod(filter(None, shape)) < 2**28):
+                return entry
+            raise FormatError(
+                f"{source.name} is damaged: tensor {key!r} of shape {tuple(shape)} and type {code} "
+                f"does not fit its range of {end - begin:,} bytes"
+            )
+    raise FormatError(f"{source.name} is damaged: its header does not describe tensor {key!r}")
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A tensor to write that is computed only when its turn comes."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    compute: Callable[[], Tensor]
+
+
+async def write_tensors(
+    write: Write,
+    tensors: Mapping[str, Tensor | Array | Computed],
+    metadata: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Write a whole safetensors file, holding only a few pieces in the heap at a time."""
+    fields: dict[str, Any] = {"__metadata__": dict(metadata)} if metadata else {}
+    described = {key: _describe(key, value) for key, value in tensors.items()}
+    # Wide types first keeps every tensor aligned, which readers that map the file rely on.
+    order = sorted(described, key=lambda key: -item_size(described[key][0]))
+    total = 0
+    for key in order:
+        code, shape = described[key]
+        size = math.prod(shape) * item_size(code)
+        fields[key] = {"dtype": code, "shape": shape, "data_offsets": [total, total + size]}
+        total += size
+    header = json.dumps(fields, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > SMALL_FILE_BYTES:
+        raise ValueError(
+            f"names and plain data take {len(header):,} bytes, and a file holds at most "
+            f"{SMALL_FILE_BYTES:,} of them; store long lists of numbers as tensors"
+        )
+    await write(len(header).to_bytes(8, "little") + header)
+
+    # Several reads are under way at once, so that small tensors share one round trip to the GPU.
+    pending: deque[Awaitable[Array] | Array] = deque()
+    started = written = 0
+
+    async def write_oldest() -> None:
+        nonlocal written
+        oldest = pending.popleft()
+        values = oldest if isinstance(oldest, np.ndarray) else await oldest
+        values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        await write(values.reshape(-1).view(np.uint8).data)
+        written += values.nbytes
+        if progress is not None:
+            progress("Saving", written, total)
+
+    for key in order:
+        code, shape = described[key]
+        value = tensors[key]
+        whole = value.compute() if isinstance(value, Computed) else value
+        if isinstance(whole, Tensor):
+            whole = whole.detach()
+        if not shape:
+            whole = whole.reshape(1)
+        for rows in _row_ranges(tuple(whole.shape), item_size(code)):
+            piece = whole[rows]
+            pending.append(piece.read() if isinstance(piece, Tensor) else piece)
+            started += math.prod(piece.shape) * item_size(code)
+            while started - written > PIECE_BYTES:
+                await write_oldest()
+    while pending:
+        await write_oldest()
+
+
+def _describe(key: str, value: object) -> tuple[str, tuple[int, ...]]:
+    if not isinstance(key, str) or key == "__metadata__":
+        raise ValueError(f"{key!r} cannot be the name of a tensor")
+    if not isinstance(value, Tensor | np.ndarray | Computed):
+        raise TypeError(f"{key!r} should be a tensor, not {type(value).__name__}")
+    if value.dtype.name not in _CODES:
+        raise TypeError(f"{key!r} has dtype {value.dtype.name}, which cannot be saved")
+    return _CODES[value.dtype.name], tuple(value.shape)
