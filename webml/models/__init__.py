@@ -1,0 +1,32 @@
+"""GPT-2, its tokenizers, and what goes with them: generation, LoRA and the Hugging Face hub."""
+
+from webml.models.bpe import GPT2Tokenizer
+from webml.models.config import GPT2Config
+from webml.models.generation import TokenStream
+from webml.models.gpt2 import GPT2
+from webml.models.hub import HubError, cached_models, remove_cached_model
+from webml.models.insight import attention_maps, token_probabilities
+from webml.models.lora import LoRALinear, add_lora
+from webml.models.text_stream import TextStream, stream_text
+from webml.models.tokenizer import CharTokenizer, Tokenizer
+from webml.models.tokenizer_files import load_tokenizer, load_tokenizer_async
+
+__all__ = [
+    "GPT2",
+    "CharTokenizer",
+    "GPT2Config",
+    "GPT2Tokenizer",
+    "HubError",
+    "LoRALinear",
+    "TextStream",
+    "TokenStream",
+    "Tokenizer",
+    "add_lora",
+    "attention_maps",
+    "cached_models",
+    "load_tokenizer",
+    "load_tokenizer_async",
+    "remove_cached_model",
+    "stream_text",
+    "token_probabilities",
+]

@@ -1,0 +1,252 @@
+"""Downloads in a tab, kept in the browser's private file system.
+
+A file is stored as numbered parts, each written whole or not at all, so a download resumes after a
+closed tab. `download.json` says which version of the file they belong to, and whether it is whole.
+The bytes stay in JavaScript blobs and never enter Python's heap.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import warnings
+from collections.abc import Awaitable
+from typing import Any
+from urllib.parse import quote, unquote
+
+import js
+from pyodide.ffi import JsException
+
+from webml.models.hub import HubError, check_download, explain_status
+from webml.serialization.browser_files import BlobSource, PrivateFolder, join_blobs
+from webml.serialization.errors import FormatError, StorageUnavailableError
+from webml.serialization.files import PIECE_BYTES, Progress, Readable, Source
+
+_CACHE = PrivateFolder("webml", "models")
+_RECORD = "download.json"
+_VERSION = 1
+_PART_BYTES = PIECE_BYTES
+_RETRY_SECONDS = (0.5, 2.0, 5.0)
+_SILENCE_SECONDS = 30.0
+_MIRROR_SECONDS = 1800.0  # The local server answers only when it has the whole file itself.
+
+
+class _TransientError(Exception):
+    """A failure that another try may get past."""
+
+
+class BrowserRepository(Readable):
+    """A hub repository. A file that was downloaded once is never requested again."""
+
+    def __init__(self, name: str, progress: Progress) -> None:
+        self.name = name
+        self._progress = progress
+
+    def _download(self, name: str) -> _Download:
+        return _Download(self.name, name, self._progress)
+
+    async def open(self, name: str) -> Source | None:
+        return await self._download(name).get()
+
+    async def first(self, *names: str) -> tuple[str, Source]:
+        for name in names:
+            if (source := await self._download(name).cached()) is not None:
+                return name, source
+        return await super().first(*names)
+
+
+class _Download:
+    def __init__(self, repository: str, name: str, progress: Progress) -> None:
+        self._mirror = os.environ.get("HF_ENDPOINT", "").rstrip("/")
+        host = self._mirror or "https://huggingface.co"
+        self._url = f"{host}/{repository}/resolve/main/{quote(name)}"
+        self._label = f"{repository}/{name}"
+        self._name = name
+        self._progress = progress
+        self._folder = _CACHE.child(quote(repository, safe="")).child(name)
+        self._storing = True
+        self._parts: list[Any] = []
+        self._etag: str | None = None
+
+    def _source(self) -> BlobSource:
+        return BlobSource(join_blobs(self._parts), self._label)
+
+    def _size(self) -> int:
+        return sum(int(part.size) for part in self._parts)
+
+    async def cached(self) -> Source | None:
+        """Take up the stored parts, and return the file if they are all of it."""
+        self._parts = []
+        try:
+            stored = await self._folder.open(_RECORD)
+            record = {} if stored is None else await stored.read_json()
+        except StorageUnavailableError:
+            self._storing = False
+            return None
+        except FormatError:
+            return None
+        if record.get("version") != _VERSION:
+            return None
+        self._etag = record.get("etag")
+        while (part := await self._folder.open(str(len(self._parts)))) is not None:
+            self._parts.append(part.blob)
+        return self._source() if record.get("size") == self._size() else None
+
+    async def get(self) -> Source | None:
+        if (source := await self.cached()) is not None:
+            return source
+        if not self._storing:
+            return await self._get_checked()
+        release = await self._folder.lock(patience=None)
+        try:
+            # Another tab may have held the lock to download the same file.
+            return await self.cached() or await self._get_checked()
+        finally:
+            release()
+
+    async def _get_checked(self) -> Source | None:
+        if not await self._fetch_with_retries():
+            return None
+        source = self._source()
+        try:
+            await check_download(source)
+        except FormatError:
+            await self._discard()
+            raise
+        await self._record(size=source.size)
+        return source
+
+    async def _fetch_with_retries(self) -> bool:
+        failures = 0
+        while True:
+            before = self._size()
+            try:
+                return await self._fetch()
+            except _TransientError as error:
+                if self._etag and self._size() > before:
+                    failures = 0
+                if failures == len(_RETRY_SECONDS):
+                    raise HubError(str(error)) from None
+                await asyncio.sleep(_RETRY_SECONDS[failures])
+                failures += 1
+
+    async def _fetch(self) -> bool:
+        """Request the missing bytes once, and return whether the file exists."""
+        abandon = js.AbortController.new()
+        options = js.Object.new()
+        options.signal = abandon.signal
+        options.cache = "no-store"  # The HTTP cache would hold a second copy, or a bad one.
+        options.headers = js.Headers.new()
+        resuming = bool(self._parts and self._etag)
+        if resuming:
+            options.headers.set("Range", f"bytes={self._size()}-")
+        try:
+            patience = _MIRROR_SECONDS if self._mirror else _SILENCE_SECONDS
+            response = await self._within(patience, js.fetch(self._url, options), abandon)
+            status = int(response.status)
+            etag = response.headers.get("ETag") or None
+            if resuming and (status == 416 or (status == 206 and etag != self._etag)):
+                await self._discard()  # The file has changed on the hub.
+                raise _TransientError(f"{self._label} changed during its download; try again")
+            if status == 404 and self._name != "config.json":
+                return False
+            if status in (408, 429) or status >= 500:
+                raise _TransientError(explain_status(self._label, status))
+            if not response.ok:
+                raise HubError(explain_status(self._label, status))
+            if status != 206:
+                await self._discard()
+                self._etag = etag
+                await self._record(size=None)
+            await self._receive(response, abandon)
+            return True
+        finally:
+            abandon.abort()
+
+    async def _receive(self, response: Any, abandon: Any) -> None:
+        done = self._size()
+        length = int(response.headers.get("Content-Length") or 0)
+        total = done + length if length else 0
+        reader = response.body.getReader()
+        chunks: list[Any] = []
+        kept = done
+        try:
+            while not (chunk := await self._within(_SILENCE_SECONDS, reader.read(), abandon)).done:
+                chunks.append(chunk.value)
+                done += chunk.value.length
+                # A compressed response is longer than its Content-Length.
+                self._progress(f"Downloading {self._name}", done, total and max(total, done))
+                if done - kept >= _PART_BYTES:
+                    await self._keep(chunks)
+                    chunks, kept = [], done
+        except _TransientError:
+            await self._keep(chunks)
+            raise
+        await self._keep(chunks)
+        if done < total:
+            raise _TransientError(f"{self._label} ended after {done:,} of {total:,} bytes")
+
+    async def _within(self, seconds: float, promise: Awaitable[Any], abandon: Any) -> Any:
+        timer = asyncio.get_event_loop().call_later(seconds, abandon.abort)
+        try:
+            return await promise
+        except JsException as error:
+            reason = f"no answer for {seconds:g} s" if abandon.signal.aborted else error.message
+            raise _TransientError(
+                f"could not download {self._label} ({reason}); check the connection and try again"
+            ) from None
+        finally:
+            timer.cancel()
+
+    async def _keep(self, chunks: list[Any]) -> None:
+        if not chunks:
+            return
+        part = join_blobs(chunks)
+        name = str(len(self._parts))
+        if self._storing:
+            try:
+                await self._folder.write_blob(name, part)
+            except OSError as error:
+                self._stop_storing(error)
+            else:
+                stored = await self._folder.open(name)
+                part = part if stored is None else stored.blob  # The copy in memory can go.
+        self._parts.append(part)
+
+    async def _record(self, size: int | None) -> None:
+        if self._storing:
+            record = {"version": _VERSION, "etag": self._etag, "size": size}
+            try:
+                await self._folder.write(_RECORD, json.dumps(record).encode())
+            except OSError as error:
+                self._stop_storing(error)
+
+    def _stop_storing(self, error: OSError) -> None:
+        self._storing = False
+        warnings.warn(f"{self._label} will not be kept for the next visit: {error}", stacklevel=1)
+
+    async def _discard(self) -> None:
+        self._parts = []
+        self._etag = None
+        try:
+            for name in await self._folder.file_sizes():
+                await self._folder.remove(name)
+        except StorageUnavailableError:
+            pass
+
+
+async def cached_models() -> list[dict[str, Any]]:
+    models = []
+    for name in await _CACHE.children():
+        repository = _CACHE.child(name)
+        size = 0
+        for file in await repository.children():
+            size += sum((await repository.child(file).file_sizes()).values())
+        if size:
+            models.append({"name": unquote(name), "size": size})
+    return models
+
+
+async def remove_cached_model(name: str) -> None:
+    await _CACHE.remove(quote(name, safe=""))

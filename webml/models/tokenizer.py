@@ -1,0 +1,160 @@
+"""What every tokenizer does, and the one that gives each character a token."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from webml.serialization.archive import Location
+from webml.serialization.errors import FormatError
+from webml.serialization.files import LocalFolder, Progress
+from webml.serialization.waiting import block
+
+BLOCK_CHARACTERS = 2**17
+"""Long texts are encoded about this much at a time, which bounds memory and pauses."""
+
+
+class Tokenizer(ABC):
+    """Turns text into token ids and back."""
+
+    start_id: int
+    """The token that a model is given when there is no prompt."""
+
+    eos_token_id: int | None = None
+    """The token between documents, if there is one."""
+
+    _bytes: list[bytes]
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of tokens."""
+        return len(self._bytes)
+
+    def encode(self, text: str) -> list[int]:
+        """Return the ids of `text`."""
+        if not isinstance(text, str):
+            raise TypeError(f"encode: expected a str, got {type(text).__name__}")
+        return [token for ids in self.encode_blocks(text) for token in ids.tolist()]
+
+    @abstractmethod
+    def encode_blocks(self, text: str) -> Iterator[NDArray[Any]]:
+        """Yield the ids of a long text as arrays, a block at a time."""
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text of a list, array or 1-d tensor of ids. A cut character becomes U+FFFD."""
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        return b"".join(map(self.token_bytes, ids)).decode("utf-8", "replace")
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        """Return one string for each id. A split character belongs to the token that ends it."""
+        ids = list(ids)
+        utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        return [
+            utf8.decode(self.token_bytes(token), final=index == len(ids) - 1)
+            for index, token in enumerate(ids)
+        ]
+
+    def token_bytes(self, token: int) -> bytes:
+        """Return one token as UTF-8, which may be part of a character."""
+        if not 0 <= token < len(self._bytes):
+            raise IndexError(f"token {token} is outside the vocabulary of {len(self._bytes)}")
+        return self._bytes[token]
+
+    def unknown_characters(self, text: str) -> list[str]:
+        """Return the characters of `text` that cannot be encoded, in order of code point."""
+        return []
+
+    @abstractmethod
+    def _files(self) -> dict[str, bytes]:
+        """Return the files that transformers' AutoTokenizer reads, by name."""
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the tokenizer in Hugging Face's layout."""
+        for name, data in self._files().items():
+            block(LocalFolder(folder).write(name, data), "a folder on a disk")
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: Location, *, progress: Progress | bool = True) -> Self:
+        """Load a tokenizer of this kind from the hub or a folder. See also `load_tokenizer`."""
+        from webml.models.tokenizer_files import load_tokenizer
+
+        tokenizer = load_tokenizer(name_or_folder, progress=progress)
+        if not isinstance(tokenizer, cls):
+            raise FormatError(
+                f"{name_or_folder} holds a {type(tokenizer).__name__}, not a {cls.__name__}; "
+                "webml.models.load_tokenizer opens either"
+            )
+        return tokenizer
+
+
+class CharTokenizer(Tokenizer):
+    """One token for each distinct character of `text`, in order of code point."""
+
+    def __init__(self, text: str) -> None:
+        self._set_alphabet(sorted(set(text)))
+
+    @classmethod
+    def _from_alphabet(cls, alphabet: list[str]) -> CharTokenizer:
+        tokenizer = cls.__new__(cls)
+        tokenizer._set_alphabet(alphabet)
+        return tokenizer
+
+    def _set_alphabet(self, alphabet: list[str]) -> None:
+        if not alphabet:
+            raise ValueError("CharTokenizer: the text is empty")
+        self.alphabet = "".join(alphabet)
+        self.start_id = next((alphabet.index(gap) for gap in "\n " if gap in alphabet), 0)
+        self._bytes = [character.encode("utf-8") for character in alphabet]
+        # The last entry stands for every code point above the alphabet.
+        self._ids = np.full(ord(max(alphabet)) + 2, -1, np.int32)
+        self._ids[list(map(ord, alphabet))] = np.arange(len(alphabet))
+
+    def encode_blocks(self, text: str) -> Iterator[NDArray[Any]]:
+        for start in range(0, len(text), BLOCK_CHARACTERS):
+            encoded = text[start : start + BLOCK_CHARACTERS].encode("utf-32-le", "surrogatepass")
+            ids = self._ids.take(np.frombuffer(encoded, "<i4"), mode="clip")
+            if ids.min() < 0:
+                unknown = name_characters(self.unknown_characters(text))
+                raise ValueError(f"the model's alphabet does not have {unknown}")
+            yield ids
+
+    def unknown_characters(self, text: str) -> list[str]:
+        return sorted(set(text).difference(self.alphabet))
+
+    def _files(self) -> dict[str, bytes]:
+        # A BPE without merges splits a text into characters.
+        vocabulary = {character: token for token, character in enumerate(self.alphabet)}
+        return tokenizer_files(
+            {
+                "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+                "decoder": {"type": "Fuse"},
+            },
+            {"tokenizer_class": "PreTrainedTokenizerFast"},
+        )
+
+
+def tokenizer_files(pipeline: dict[str, Any], options: dict[str, Any]) -> dict[str, bytes]:
+    """Return tokenizer.json and tokenizer_config.json, given what differs from the plainest."""
+    pipeline = {"version": "1.0", "added_tokens": [], "pre_tokenizer": None, **pipeline}
+    options = {
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+        **options,
+    }
+    return {
+        "tokenizer.json": json.dumps(pipeline, ensure_ascii=False).encode(),
+        "tokenizer_config.json": json.dumps(options, indent=2).encode(),
+    }
+
+
+def name_characters(characters: list[str]) -> str:
+    """List the first few characters for a message."""
+    named = ", ".join(map(repr, characters[:8]))
+    return named if len(characters) <= 8 else f"{named} and {len(characters) - 8} more"
