@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from webml._version import __version__
 from webml.cli.errors import CommandError
 
-_COMMANDS = ("serve", "build", "run", "train", "sample", "info")
+_COMMANDS = ("serve", "build", "run", "train", "sample", "runs", "info")
 INTERRUPTED = 130
 
 

@@ -1,0 +1,178 @@
+"""Downloads from a hub that misbehaves, on the desktop and in a tab."""
+
+import hashlib
+import os
+import threading
+import uuid
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
+
+import numpy as np
+import pytest
+import small_gpt
+
+from webml.models import GPT2, HubError, cached_models, load_tokenizer_async, remove_cached_model
+from webml.serialization import FormatError
+from webml.serialization.waiting import in_browser
+
+WEIGHTS = "model.safetensors"
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves a folder. Each of the server's `faults` spoils one GET of the weights."""
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        name = self.path.rpartition("/")[2]
+        path = self.server.folder / name
+        if not path.exists():
+            return self.answer(404, b"")
+        is_get = self.command == "GET"
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        faults = self.server.faults if name == WEIGHTS else []
+        fault = faults[0] if faults else None
+        if is_get:
+            self.server.requests.append((name, start))
+            del faults[:1]
+        data = path.read_bytes()
+        data = {"html": b"<html>Log in</html>", "half": data[: len(data) // 2]}.get(fault, data)
+        if is_get and isinstance(fault, int):
+            return self.answer(fault, b"")
+        if is_get and fault == "silence":
+            return self.server.closing.wait()
+        etag = hashlib.sha256(data).hexdigest()
+        return self.answer(206 if start else 200, data[start:], etag, cut=fault == "cut")
+
+    def answer(self, status, body, etag="", cut=False):
+        self.send_response(status)
+        for header, value in {
+            "Access-Control-Allow-Origin": "*",
+            "Access-Control-Expose-Headers": "*",
+            "Content-Length": len(body),
+            "ETag": f'"{etag}"',
+            "X-Repo-Commit": "0" * 40,
+        }.items():
+            self.send_header(header, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[: len(body) // 2] if cut else body)
+        if cut and self.command == "GET":
+            self.server.closing.wait(0.3)  # A browser drops unread bytes when a connection fails.
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.folder = small_gpt.write_model(tmp_path / "model")
+        server.faults, server.requests, server.closing = [], [], threading.Event()
+        server.model = f"tests/{uuid.uuid4().hex}"
+        server.environment = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+        }
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+async def download(environment, name, overrides):
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, environment))
+        if in_browser():
+            overrides = {"_PART_BYTES": 10_000, "_RETRY_SECONDS": (0, 0)} | overrides
+            stack.enter_context(mock.patch.multiple("webml.models.browser_hub", **overrides))
+        labels = set()
+        model = await GPT2.from_pretrained_async(name, progress=lambda text, *_: labels.add(text))
+        await load_tokenizer_async(name)
+    return model.wte.weight.detach().numpy(), labels
+
+
+def loader(hub, call):
+    def load(**overrides):
+        weights, labels = call(download, hub.environment, hub.model, overrides)
+        np.testing.assert_array_equal(weights, small_gpt.random_weights()["wte.weight"])
+        return labels
+
+    return load
+
+
+@pytest.fixture(params=["desktop", "chromium"])
+def load(request, hub):
+    import asyncio
+
+    if request.param == "chromium":
+        return loader(hub, request.getfixturevalue("tab").call)
+    return loader(hub, lambda function, *arguments: asyncio.run(function(*arguments)))
+
+
+def test_a_second_load_downloads_nothing(hub, load):
+    assert load() >= {"Downloading model.safetensors", "Loading weights"}
+    hub.requests.clear()
+    assert load() == {"Loading weights"}
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(("fault", "message"), [("html", "HTML page"), ("half", "truncated")])
+def test_a_bad_download_is_refused_and_not_cached(hub, load, fault, message):
+    hub.faults.append(fault)
+    with pytest.raises(FormatError, match=message):
+        load()
+    load()
+    assert hub.requests.count((WEIGHTS, 0)) == 2
+
+
+@pytest.mark.parametrize("fault", ["cut", 429])
+def test_passing_faults_are_retried(hub, load, fault):
+    hub.faults.append(fault)
+    load()
+    assert [name for name, _ in hub.requests].count(WEIGHTS) == 2
+
+
+def test_a_failing_hub_and_a_missing_model_are_explained(hub, load):
+    hub.faults += [503] * 9
+    with pytest.raises(HubError, match=r"try again later \(HTTP 503\)"):
+        load()
+    hub.model += "-misspelt"
+    (hub.folder / "config.json").unlink()
+    with pytest.raises(HubError, match="no such model"):
+        load()
+
+
+def test_a_wrong_architecture_downloads_no_weights(hub, load):
+    small_gpt.write_model(hub.folder, model_type="llama")
+    with pytest.raises(FormatError, match="llama"):
+        load()
+    assert hub.requests == [("config.json", 0)]
+
+
+def test_a_later_visit_in_chromium_resumes_a_download(hub, tab):
+    load = loader(hub, tab.call)
+    hub.faults += ["cut", "silence", 500]
+    with pytest.raises(HubError, match="500"):
+        load(_MIRROR_SECONDS=1)
+    hub.requests.clear()
+    load()
+    size = (hub.folder / WEIGHTS).stat().st_size
+    assert hub.requests[0] == (WEIGHTS, size // 2)
+
+    sizes = {model["name"]: model["size"] for model in tab.call(cached_models)}
+    assert size < sizes[hub.model] < 1.2 * size
+    tab.call(remove_cached_model, hub.model)
+    assert hub.model not in [model["name"] for model in tab.call(cached_models)]
+
+
+def test_chromium_never_joins_parts_of_two_versions(hub, tab):
+    load = loader(hub, tab.call)
+    small_gpt.write_model(hub.folder, {k: -v for k, v in small_gpt.random_weights().items()})
+    hub.faults += ["cut", 500, 500]
+    with pytest.raises(HubError):
+        load()
+    small_gpt.write_model(hub.folder)
+    load()

@@ -1,0 +1,133 @@
+"""`webml train`, `webml sample` and `webml runs`."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import small_gpt
+
+from webml.cli import train
+from webml.cli.main import main
+from webml.training import PRESETS, Settings
+
+QUICK = ["--preset", "micro", "--sample-every", "0", "--device", "cpu"]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a text.txt").write_text(small_gpt.TEXT, "utf-8")
+
+
+def weights(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+def test_every_preset_and_setting_has_a_flag():
+    assert set(train._PRESETS) == set(PRESETS)
+    assert {"init", *train._SETTINGS} == set(Settings().to_dict())
+
+
+def test_the_default_text_is_learned_and_sampled(capsys):
+    assert main(["train", *QUICK, "--steps", "50"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    first, last = (float(line.split()[4]) for line in lines if "validation loss" in line)
+    assert last < first - 1
+    assert main(["sample", "out", "--prompt", "The ☃", "--tokens", "40", "--device", "cpu"]) == 0
+    output = capsys.readouterr()
+    assert len(output.out) == len("The ☃") + 40 + 1
+    assert "never seen '☃'" in output.err
+
+
+def test_the_same_text_and_seed_give_the_same_model(capsys):
+    Path("notepad.txt").write_bytes(small_gpt.TEXT.replace("\n", "\r\n").encode("cp1252"))
+    for out, words in {
+        "a": ["a text.txt"],
+        "b": ["notepad.txt"],
+        "c": ["notepad.txt", "--seed=1"],
+    }.items():
+        assert main(["train", *words, *QUICK, "--steps", "3", "--out", out]) == 0
+    assert weights("a") == weights("b") != weights("c")
+    assert "notepad.txt is not UTF-8, and was read as Windows-1252" in capsys.readouterr().err
+
+
+def test_fine_tuning_gives_a_folder_for_transformers(tmp_path):
+    from transformers import AutoTokenizer
+
+    small_gpt.write_model(tmp_path / "base")
+    assert main(["train", "a text.txt", "--init=base", "--lora", "--steps=2", "--device=cpu"]) == 0
+    text = "## the café<|endoftext|> 😀"
+    expected = small_gpt.trained_tokenizer().encode(text).ids
+    assert AutoTokenizer.from_pretrained("out")(text).input_ids == expected
+    assert small_gpt.reference_logits("out", [expected[:9]]).shape == (1, 9, 301)
+
+
+def test_ctrl_c_saves_and_an_imported_run_ends_with_the_same_weights(capsys):
+    words = ["train", "a text.txt", *QUICK, "--steps", "150", "--batch-size", "2"]
+    command = [sys.executable, "-m", "webml", *words, "--out", "stopped"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if "validation" in line)
+        process.send_signal(signal.SIGINT)
+        assert "go on with --resume" in process.stdout.read()
+    assert process.returncode == 130
+    assert main(["runs", "export", "stopped", "run.zip"]) == 0
+    assert main(["runs", "import", "run.zip", "moved"]) == 0
+    assert main(["runs", "delete", "stopped"]) == 0
+    assert main([*words, "--resume", "--out", "moved"]) == 0
+    assert main([*words, "--out", "straight"]) == 0
+    assert weights("moved") == weights("straight") != weights("stopped")
+    capsys.readouterr()
+    assert main(["runs", "list"]) == 0
+    names = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()]
+    assert names == ["straight", "moved"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train", "absent.txt", "--out", "new"], "there is no file absent.txt"),
+        (["train", "short.txt", "--out", "new"], "too short"),
+        (["train", "short.txt", "--overwrite"], "too short"),
+        (["train", "--init", "absent", "--out", "new"], "there is no folder absent"),
+        (["train", "--lora", "--out", "new"], "LoRA adapts a pretrained model"),
+        (["train", "--steps", "0", "--out", "new"], "steps must be a positive integer"),
+        (["train", "--resume", "--out", "new"], "there is no run in new"),
+        (["train"], "already holds a run"),
+        (["train", "short.txt", "--resume"], "another text"),
+        (["train", "--resume", "--seed", "4"], "the run has --seed 0"),
+        (["sample", "absent"], "there is no folder absent"),
+        (["sample", "out", "--top-p", "2"], "top_p"),
+    ],
+)
+def test_mistakes_get_one_line_and_change_nothing(capsys, words, message):
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("[!.]*")}
+
+    Path("short.txt").write_text("The café", "utf-8")
+    assert main(["train", "a text.txt", *QUICK, "--steps", "1"]) == 0
+    before = files()
+    capsys.readouterr()
+    assert main([*words, "--device", "cpu"]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert files() == before
+
+
+def test_training_and_sampling_in_chromium(capsys):
+    words = ["train", "a text.txt", "--preset=micro", "--steps=3", "--sample-every=0"]
+    assert main([*words, "--browser", "--out", "tab"]) == 0
+    in_tab = capsys.readouterr().out
+    assert main([*words, "--device=cpu"]) == 0
+    assert "on webgpu" in in_tab
+    losses = [
+        [float(line.split()[4]) for line in output.splitlines() if "validation loss" in line]
+        for output in (in_tab, capsys.readouterr().out)
+    ]
+    assert losses[0] == pytest.approx(losses[1], abs=2e-4)
+    texts = []
+    for place in ("--browser", "--device=cpu"):
+        assert main(["sample", "tab", "--prompt=The", "--tokens=8", place]) == 0
+        texts.append(capsys.readouterr().out)
+    assert texts[0] == texts[1]

@@ -1,0 +1,245 @@
+"""The trainer: events, stopping, resuming, and losses that are not finite."""
+
+import asyncio
+import contextlib
+import io
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import small_gpt
+from small_gpt import SETTINGS, TEXT
+
+import webml
+from webml.models import GPT2, load_tokenizer_async, stream_text
+from webml.training import (
+    PRESETS,
+    NonFiniteLossError,
+    Run,
+    RunStore,
+    Settings,
+    Trainer,
+    estimate_memory,
+    read_text,
+)
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+async def straight_and_resumed(device, folder, changes):
+    settings = SETTINGS.replace(dropout=0.2, validate_every=5, sample_every=5, **changes)
+    straight = await Trainer.create(TEXT, settings, device=device)
+    await straight.train()
+
+    first = await Trainer.create(TEXT, settings, device=device, run=Run(folder))
+    reason = await first.train(lambda event: event["step"] == 5 and first.stop())
+    first.close()
+    webml.rand(3, device=device)
+    second = await Trainer.resume(Run(folder), device=device)
+    assert (reason, second.step) == ("stopped", 5)
+    assert await second.train() == "finished"
+    second.close()
+    return [
+        (trainer.history, await small_gpt.weights_of(trainer.model))
+        for trainer in (straight, second)
+    ]
+
+
+def test_a_resumed_run_ends_as_an_uninterrupted_one(run, tmp_path):
+    (history, weights), (resumed_history, resumed) = run(straight_and_resumed, tmp_path, {})
+    small_gpt.assert_same_weights(weights, resumed)
+    assert history == resumed_history
+    assert [step for step, _ in history["samples"]] == [0, 5, 10]
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_a_lora_run_resumes_too(tmp_path, precision):
+    base = str(small_gpt.write_model(tmp_path / "base"))
+    changes = {"init": base, "lora_rank": 2, "precision": precision}
+    (_, weights), (_, resumed) = asyncio.run(straight_and_resumed("cpu", tmp_path / "run", changes))
+    small_gpt.assert_same_weights(weights, resumed)
+
+
+async def losses(device, **changes):
+    trainer = await Trainer.create(TEXT, SETTINGS.replace(**changes), device=device)
+    await trainer.train()
+    return trainer.history["train"]
+
+
+async def losses_with_dropout(device):
+    return await losses(device, dropout=0.2, activation_checkpointing=device != "cpu")
+
+
+def test_captured_and_recomputed_steps_draw_the_dropout_of_the_cpu(run_gpu):
+    expected = asyncio.run(losses_with_dropout("cpu"))
+    assert abs(np.subtract(expected, asyncio.run(losses("cpu")))).max() > 1e-2
+    np.testing.assert_allclose(run_gpu(losses_with_dropout), expected, atol=1e-4)
+
+
+async def mixed_precision(device, folder):
+    (history, weights), (_, resumed) = await straight_and_resumed(
+        device, folder, {"precision": "float16"}
+    )
+    small_gpt.assert_same_weights(weights, resumed)
+    return history["train"]
+
+
+def test_mixed_precision_follows_float32_and_resumes(run, tmp_path):
+    difference = np.subtract(
+        run(mixed_precision, tmp_path), asyncio.run(losses("cpu", dropout=0.2))
+    )
+    assert 1e-6 < abs(difference).max() < 0.02
+
+
+async def stop_from_another_task(device):
+    trainer = await Trainer.create(TEXT, SETTINGS.replace(steps=10**6), device=device)
+    events = []
+    training = asyncio.ensure_future(trainer.train(events.append))
+    while trainer.step < 4 and not training.done():
+        await asyncio.sleep(0)
+    asked = trainer.step
+    trainer.stop()
+    return await training, trainer.step - asked, events, trainer.history["train"]
+
+
+def test_other_tasks_run_and_can_stop_it(run):
+    reason, extra_steps, events, history = run(stop_from_another_task)
+    assert reason == "stopped"
+    assert extra_steps <= 33
+    assert [loss for event in events for loss in event["losses"]] == history
+    assert events[-1]["tokens_per_second"] > 0
+
+
+async def diverge(device, folder):
+    settings = SETTINGS.replace(checkpoint_seconds=0.0)
+    trainer = await Trainer.create(TEXT, settings, device=device, run=Run(folder))
+
+    def ruin_the_next_update(event):
+        if event == {"kind": "checkpoint", "step": 3}:
+            trainer._optimization.optimizer.state[trainer.model.ln_f.bias]["exp_avg"].fill_(
+                math.nan
+            )
+
+    with pytest.raises(NonFiniteLossError, match="nan at step 4"):
+        await trainer.train(ruin_the_next_update)
+    with pytest.raises(RuntimeError, match="resume from the last checkpoint"):
+        await trainer.train()
+    trainer.close()
+    resumed = await Trainer.resume(Run(folder), device=device)
+    with contextlib.closing(resumed):
+        return resumed.step, await resumed.evaluate(64)
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(run, tmp_path):
+    step, loss = run(diverge, tmp_path)
+    assert step == 3
+    assert math.isfinite(loss)
+
+
+def test_the_best_checkpoint_outlives_worse_ones(tmp_path):
+    async def overfit():
+        text = "abcabd" * 30 + "abdcba" * 3 + "dd"
+        settings = SETTINGS.replace(steps=40, validate_every=4)
+        trainer = await Trainer.create(text, settings, device="cpu", run=Run(tmp_path))
+        await trainer.train(lambda event: event["step"] == 28 and trainer.stop())
+        trainer.close()
+        trainer = await Trainer.resume(Run(tmp_path), device="cpu")
+        await trainer.train()
+        trainer.close()
+        trainer.model, _ = await Run(tmp_path).load_model("best")
+        return (
+            trainer.history["validation"],
+            await trainer.evaluate(),
+            await Run(tmp_path).summary(),
+        )
+
+    curve, loss, summary = asyncio.run(overfit())
+    step, least = min(curve[1:], key=lambda point: point[1])
+    assert step < 28
+    assert (summary["best_step"], summary["best_loss"], summary["step"]) == (step, least, 40)
+    assert loss == pytest.approx(least)
+
+
+def test_a_run_of_version_1_still_resumes(tmp_path):
+    async def resume():
+        shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
+        with contextlib.closing(await Trainer.resume(Run(tmp_path / "run"), device="cpu")) as old:
+            assert old.step == 3
+            await old.train()
+        text = old.tokenizer.decode(old.data.tokens)
+        new = await Trainer.create(text, old.settings, device="cpu")
+        await new.train()
+        return old.history["train"], new.history["train"]
+
+    np.testing.assert_allclose(*asyncio.run(resume()), atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_script_takes_the_same_steps(tmp_path, monkeypatch, lora, precision):
+    monkeypatch.chdir(tmp_path)
+    name = 'it\'s "a" text.txt'
+    Path(name).write_text(TEXT, "utf-8")
+    settings = SETTINGS.replace(dropout=0.1, seed=3, precision=precision, sample_prompt="The '")
+    if lora:
+        base = str(small_gpt.write_model(tmp_path / "base"))
+        settings = settings.replace(
+            init=base, lora_rank=2, micro_batch_size=3, activation_checkpointing=True
+        )
+    trainer = asyncio.run(Trainer.create(read_text(name), settings))
+    asyncio.run(trainer.train())
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(trainer.script(), {})
+    printed = [float(line.split()[-1]) for line in output.getvalue().split("\n")[:10]]
+    np.testing.assert_allclose(printed, trainer.history["train"], atol=1e-4)
+    assert GPT2.from_pretrained("model").config.n_layer == 2
+
+
+def test_the_estimate_counts_parameters_without_the_weights(tmp_path):
+    assert asyncio.run(estimate_memory(PRESETS["gpt2"]))["parameters"] == 124_439_808
+    (small_gpt.write_model(tmp_path) / "model.safetensors").unlink()
+    full, lora = (
+        asyncio.run(estimate_memory(PRESETS[name].replace(init=str(tmp_path))))
+        for name in ("finetune", "lora")
+    )
+    assert full["parameters"] == sum(weight.size for weight in small_gpt.random_weights().values())
+    assert lora["trainable_parameters"] == 2 * 8 * 16 * 24
+    assert lora["total"] < full["total"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"steps": 0}, {"learning_rate": math.nan}, {"dropout": 1}, {"batch_size": 2.5}, {"lr": 1}],
+)
+def test_bad_settings_are_named(change):
+    with pytest.raises(ValueError, match=next(iter(change))):
+        Settings().replace(**change)
+
+
+async def whole_session(folder):
+    await webml.webgpu.init()
+    store = await RunStore.open()
+    run = await store.create("without JSPI")
+    settings = SETTINGS.replace(init=str(folder), steps=2, validate_every=2, sample_every=2)
+    trainer = await Trainer.create(TEXT, settings, device="webgpu", run=run)
+    await trainer.train()
+    trainer.close()
+    trainer = await Trainer.resume(run, device="webgpu", steps=3)
+    await trainer.train()
+
+    import js
+
+    files = [js.File.new(js.Array.of(await trainer.export_model()), "model.zip")]
+    model = await GPT2.from_pretrained_async(files, "webgpu")
+    stream = stream_text(model, await load_tokenizer_async(files), "", 6, 0.8, seed=0)
+    with pytest.raises(RuntimeError, match="async for"):
+        list(stream)
+    return "".join([piece async for piece in stream]), trainer.history["samples"][-1]
+
+
+def test_everything_works_in_chromium_without_jspi(new_tab, tmp_path):
+    with new_tab(prelude="delete WebAssembly.Suspending; delete WebAssembly.promising") as tab:
+        text, sample = tab.call(whole_session, small_gpt.write_model(tmp_path))
+    assert [3, text] == sample

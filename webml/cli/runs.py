@@ -1,0 +1,79 @@
+"""List, export, import and delete training runs.
+
+A run is a folder that `webml train --out` wrote. An exported run is a zip that the page imports,
+and the other way round.
+
+    webml runs list
+    webml runs export out model.zip --model best
+    webml runs import run.zip out && webml train --resume --out out
+"""
+
+from __future__ import annotations
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from webml.cli.model_commands import TransferBars, execute
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    add = actions.add_parser("list", help="list the runs in a folder, with sizes").add_argument
+    add("folder", nargs="?", type=Path, default=Path(), metavar="FOLDER")
+
+    add = actions.add_parser("export", help="write a whole run, or its model").add_argument
+    add("run", type=Path, metavar="DIR")
+    add("destination", type=Path, metavar="TO", help="a new folder, or a file that ends in .zip")
+    add("--model", choices=("last", "best"), help="only this checkpoint's model, for transformers")
+
+    add = actions.add_parser("import", help="make a run from an exported one").add_argument
+    add("source", type=Path, metavar="FROM")
+    add("run", type=Path, metavar="DIR")
+
+    add = actions.add_parser(
+        "delete", help="delete a run's checkpoints, not its model"
+    ).add_argument
+    add("run", type=Path, metavar="DIR")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    with closing(TransferBars()) as bars:
+        execute(_act, arguments, bars)
+    return 0
+
+
+async def _act(arguments: argparse.Namespace, bars: TransferBars) -> None:
+    from webml.training import Run, RunStore
+
+    if arguments.action == "list":
+        if not arguments.folder.is_dir():
+            raise FileNotFoundError(f"there is no folder {arguments.folder}")
+        summaries = await (await RunStore.open(arguments.folder)).list()
+        print("\n".join(map(_describe, summaries)) or f"There is no run in {arguments.folder}")
+        return
+    run = Run(arguments.run)
+    if arguments.action == "import":
+        await run.import_from(arguments.source, bars)
+    elif not await run.exists():
+        raise FileNotFoundError(f"there is no run in {arguments.run}")
+    elif arguments.action == "delete":
+        await run.delete()
+    elif arguments.destination.exists():
+        raise FileExistsError(f"{arguments.destination} already exists")
+    elif arguments.model is None:
+        await run.export_run(arguments.destination, bars)
+    else:
+        await run.export_model(arguments.destination, arguments.model, bars)
+
+
+def _describe(run: dict[str, Any]) -> str:
+    parts = [f"{run['size'] / 1e6:,.1f} MB"]
+    parts.append(run["error"] or f"step {run['step']:,} of {run['steps']:,}")
+    if run["best_loss"] is not None:
+        parts.append(f"best validation loss {run['best_loss']:.4f} at step {run['best_step']:,}")
+    if run["in_use"]:
+        parts.append("in use")
+    return f"{run['name']}: {', '.join(parts)}"

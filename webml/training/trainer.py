@@ -1,0 +1,434 @@
+"""The one trainer that the page and the command line both call."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import math
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+import webml
+from webml.models import (
+    GPT2,
+    CharTokenizer,
+    Tokenizer,
+    add_lora,
+    load_tokenizer_async,
+    stream_text,
+)
+from webml.models.hub import open_model
+from webml.models.insight import evaluating
+from webml.models.progress import resolve_progress
+from webml.models.tokenizer_files import read_tokenizer
+from webml.models.weights import read_config
+from webml.serialization.archive import Location
+from webml.serialization.files import Progress, Release
+from webml.training.checkpoint import History
+from webml.training.data import TextData, tokenize
+from webml.training.run import Destination, Run, export_model
+from webml.training.script import script
+from webml.training.settings import Settings, default_device
+from webml.training.step import Optimization, compute_loss
+from webml.training.text import Text
+
+Listener = Callable[[dict[str, Any]], object]
+
+# About this much work is queued ahead of the last loss read: enough to keep the GPU busy while a
+# loss travels back, and little enough for Stop to be quick.
+_AHEAD_SECONDS = 0.2
+_MOST_STEPS_AHEAD = 32
+_REPORT_SECONDS = 0.1
+_SAMPLE_TEMPERATURE = 0.8
+
+
+class NonFiniteLossError(RuntimeError):
+    """The loss became NaN or infinite. The last checkpoint is from before that."""
+
+
+class Trainer:
+    """Trains a GPT-2 on a text. Make one with `create` or `resume`, then await `train`.
+
+    Nothing here needs JSPI, and other tasks run between steps. `history` holds `train`, the loss of
+    each step, and `validation` and `samples`, which are lists of [step, value]. `notices` explains
+    whatever was guessed or adjusted at the start.
+    """
+
+    def __init__(
+        self, model: GPT2, tokenizer: Tokenizer, data: TextData, settings: Settings
+    ) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.data = data
+        self.settings = settings
+        self.device = model.device
+        self.history: History = {"train": [], "validation": [], "samples": []}
+        self.notices: list[str] = []
+        self.run: Run | None = None
+        model.activation_checkpointing = settings.activation_checkpointing
+        self._optimization = Optimization(model, settings)
+        self._text_names: tuple[str, ...] = ()
+        self._release: Release | None = None
+        self._emit: Listener = lambda event: None
+        self._pending: deque[Awaitable[Any]] = deque()
+        self._best_loss = math.inf
+        self._training = False
+        self._stopping = False
+        self._refusal: str | None = None
+        self._step_seconds = _AHEAD_SECONDS
+        self._reported_step = 0
+        self._saved_state: object = None
+
+    @classmethod
+    async def create(
+        cls,
+        text: Text | str,
+        settings: Settings,
+        *,
+        device: Any = None,
+        run: Run | None = None,
+        overwrite: bool = False,
+        files: Location | None = None,
+        progress: Progress | None = None,
+    ) -> Trainer:
+        """Prepare a new run. Without `run`, nothing is stored; `overwrite` replaces what it holds.
+
+        `files` are a model's files to use in place of `settings.init`, which is then only a label.
+        """
+        text = Text(text) if isinstance(text, str) else text
+        if settings.lora_rank and settings.init is None and files is None:
+            raise ValueError("LoRA adapts a pretrained model; name one to start from")
+        if run is not None and not overwrite:
+            await run._require_new()
+        report = resolve_progress(progress)
+        trainer = await cls._build(text, settings, device or default_device(), files, report)
+        release = None
+        if run is not None:
+            release = await run._lock()
+            try:
+                report("Saving the start", 0, 0)
+                if overwrite:
+                    await run._clear()
+                parts = trainer.model, trainer.tokenizer, trainer.data.tokens, trainer.history
+                await run._start(trainer.settings, text.names, *parts)
+            except BaseException:
+                release()
+                raise
+        trainer._attach(run, release, text.names)
+        return trainer
+
+    @classmethod
+    async def _build(
+        cls, text: Text, settings: Settings, device: Any, files: Location | None, progress: Progress
+    ) -> Trainer:
+        notices = list(text.notices)
+        origin: Any = settings.init if files is None else files
+        tokenizer: Tokenizer
+        if origin is not None:
+            origin = await open_model(origin, progress)
+            config = await read_config(origin)
+            tokenizer = await read_tokenizer(origin)
+            if tokenizer.vocab_size > config.vocab_size:
+                raise ValueError(
+                    f"the tokenizer of {origin.name} has {tokenizer.vocab_size:,} tokens, but the "
+                    f"model only {config.vocab_size:,}"
+                )
+            if settings.context > config.n_positions:
+                notices.append(f"The context is {config.n_positions}, the most this model takes.")
+            kind = "char" if isinstance(tokenizer, CharTokenizer) else "bpe"
+            settings = settings.fitted_to(config).replace(tokenizer=kind)
+        elif settings.tokenizer == "bpe":
+            tokenizer = await load_tokenizer_async("gpt2", progress=progress)
+        else:
+            tokenizer = CharTokenizer(text.content)
+        # A text that will not do is refused before the weights are downloaded.
+        tokens = await tokenize(text.content, tokenizer, progress)
+        data = TextData(tokens, settings.context, settings.seed)
+
+        webml.manual_seed(settings.seed)
+        if origin is None:
+            config = settings.model_config(tokenizer.vocab_size)
+            config = dataclasses.replace(config, eos_token_id=tokenizer.eos_token_id)
+            model = GPT2(config, device=device)
+        else:
+            model = await GPT2.from_pretrained_async(
+                origin,
+                device,
+                dtype=settings.weight_dtype,
+                dropout=settings.dropout,
+                progress=progress,
+            )
+        if settings.lora_rank:
+            webml.manual_seed(settings.seed)
+            add_lora(model, settings.lora_rank)
+        trainer = cls(model, tokenizer, data, settings)
+        if settings.sample_prompt:
+            notices += stream_text(model, tokenizer, settings.sample_prompt, seed=0).notices
+        trainer.notices = notices
+        return trainer
+
+    @classmethod
+    async def resume(
+        cls,
+        run: Run,
+        *,
+        device: Any = None,
+        steps: int | None = None,
+        progress: Progress | None = None,
+    ) -> Trainer:
+        """Take up a run at its last checkpoint, on any device. `steps` changes where it ends."""
+        await run._manifest()  # Locking would create the folder of a run that is not there.
+        release = await run._lock()
+        try:
+            manifest = await run._manifest()
+            checkpoint = await run._checkpoint("last")
+            settings = (
+                manifest.settings if steps is None else manifest.settings.replace(steps=steps)
+            )
+            if settings.steps < checkpoint.step:
+                raise ValueError(f"the run is at step {checkpoint.step:,}, past {settings.steps:,}")
+            tokenizer, tokens = await run._data(manifest)
+            data = TextData(tokens, settings.context, settings.seed)
+            device = device or default_device()
+            model = await run._model(manifest, checkpoint, device, resolve_progress(progress))
+            trainer = cls(model, tokenizer, data, settings)
+            await checkpoint.restore(trainer._optimization)
+            trainer.history = await checkpoint.history()
+            if (best := await run._best()) is not None and best.validation_loss is not None:
+                trainer._best_loss = best.validation_loss
+            if settings != manifest.settings:
+                await run._change_settings(manifest, settings)
+        except BaseException:
+            release()
+            raise
+        trainer._attach(run, release, manifest.text_names)
+        return trainer
+
+    def _attach(self, run: Run | None, release: Release | None, names: tuple[str, ...]) -> None:
+        self.run = run
+        self._release = release
+        self._text_names = names
+        self._reported_step = self.step
+        self._saved_state = self._state()
+
+    @property
+    def step(self) -> int:
+        """The number of steps whose loss is known."""
+        return len(self.history["train"])
+
+    async def train(self, on_event: Listener | None = None) -> str:
+        """Train until the last step or until `stop`, save, and return "finished" or "stopped".
+
+        `on_event` is called with plain dicts, which docs/training.md lists.
+        """
+        if self._training or self._refusal is not None:
+            raise RuntimeError(self._refusal or "this trainer is already training")
+        self._training = True
+        self._emit = on_event or (lambda event: None)
+        self._stopping = False
+        try:
+            await self._train()
+        except BaseException:
+            # The weights may be half updated, or not finite.
+            self._refusal = "training failed or was interrupted; resume from the last checkpoint"
+            raise
+        finally:
+            self._training = False
+        return "finished" if self.step == self.settings.steps else "stopped"
+
+    def stop(self) -> None:
+        """Make `train` save and return as soon as the queued steps are done."""
+        self._stopping = True
+
+    def close(self) -> None:
+        """Free the optimizer and let others use the run. The model and tokenizer stay usable."""
+        if self._training:
+            raise RuntimeError("stop the trainer and await the end of train() before closing it")
+        self._refusal = "this trainer is closed"
+        self.run = None
+        self._optimization = Optimization(self.model, self.settings)  # A new one holds nothing.
+        if self._release is not None:
+            self._release()
+            self._release = None
+
+    async def _train(self) -> None:
+        settings = self.settings
+        saved = time.monotonic()
+        while not self._stopping:
+            if self._is_due(settings.validate_every, "validation"):
+                await self._validate()
+            if self._is_due(settings.sample_every, "samples"):
+                await self._sample()
+            if self.step == settings.steps:
+                break
+            intervals = (settings.validate_every, settings.sample_every)
+            stops = [(self.step // every + 1) * every for every in intervals if every]
+            deadline = math.inf if self.run is None else saved + settings.checkpoint_seconds
+            await self._advance(min([settings.steps, *stops]), deadline)
+            if time.monotonic() >= deadline:
+                await self._save()
+                saved = time.monotonic()
+        await self._save()
+
+    def _is_due(self, every: int, kind: str) -> bool:
+        if not every or (self.history[kind] and self.history[kind][-1][0] == self.step):
+            return False
+        return self.step % every == 0 or self.step == self.settings.steps
+
+    async def _advance(self, target: int, deadline: float) -> None:
+        """Take steps up to `target`, or until the deadline or a stop, and read all their losses."""
+        reported = time.monotonic()
+        while not self._stopping and (step := self.step + len(self._pending)) < target:
+            self._queue(step)
+            ahead = min(max(1, round(_AHEAD_SECONDS / self._step_seconds)), _MOST_STEPS_AHEAD)
+            while len(self._pending) > (0 if self.device.type == "cpu" else ahead):
+                await self._take_loss()
+            now = time.monotonic()
+            if now - reported >= _REPORT_SECONDS and self.step > self._reported_step:
+                self._report(now - reported)
+                reported = now
+            await asyncio.sleep(0)
+            if now >= deadline:
+                break
+        while self._pending:
+            await self._take_loss()
+        if self.step > self._reported_step:
+            self._report(time.monotonic() - reported, partial=True)
+
+    def _queue(self, step: int) -> None:
+        if not self.model.training:
+            self.model.train()
+        webml.manual_seed(self.settings.seed_at(step))
+        ids, targets = self.data.batch(step, self.settings.batch_size, self.device)
+        loss = self._optimization.step(ids, targets, self.settings.learning_rate_at(step))
+        self._pending.append(loss.read())
+
+    async def _take_loss(self) -> None:
+        loss = float(await self._pending.popleft())
+        self._require_finite(loss, self.step + 1)
+        self.history["train"].append(loss)
+
+    def _require_finite(self, loss: float, step: int) -> None:
+        if not math.isfinite(loss):
+            self._pending.clear()
+            kept = "" if self.run is None else "; the last checkpoint is from before that"
+            raise NonFiniteLossError(
+                f"the loss became {loss} at step {step:,}{kept}. Try a lower learning rate."
+            )
+
+    def _report(self, seconds: float, partial: bool = False) -> None:
+        settings = self.settings
+        losses = self.history["train"][self._reported_step :]
+        # Emptying the queue finishes steps faster than they are made, which says nothing of speed.
+        if not partial or self._step_seconds == _AHEAD_SECONDS:
+            self._step_seconds = max(seconds, 1e-6) / len(losses)
+        self._reported_step = self.step
+        on_gpu = self.device.type == "webgpu"
+        self._emit(
+            {
+                "kind": "progress",
+                "step": self.step,
+                "steps": settings.steps,
+                "losses": losses,
+                "learning_rate": settings.learning_rate_at(self.step - 1),
+                "tokens_per_second": settings.batch_size * settings.context / self._step_seconds,
+                "seconds_remaining": (settings.steps - self.step) * self._step_seconds,
+                "gpu_bytes": webml.webgpu.stats()["reserved_bytes"] if on_gpu else 0,
+            }
+        )
+
+    async def evaluate(self, max_tokens: int | None = None) -> float:
+        """Return the mean loss on all the validation tokens, or on about `max_tokens` of them."""
+        loss = await self._evaluate(max_tokens or len(self.data.tokens), lambda: False)
+        assert loss is not None
+        return loss
+
+    async def _evaluate(self, max_tokens: int, abandoned: Callable[[], bool]) -> float | None:
+        size = self.settings.micro_batch_size or self.settings.batch_size
+        sums: list[Awaitable[Any]] = []
+        total = 0.0
+        count = 0
+        for ids, targets in self.data.validation_batches(size, max_tokens, self.device):
+            if abandoned():
+                return None
+            with evaluating(self.model):
+                loss = compute_loss(self.model, self.settings, ids, targets)
+            sums.append((loss * len(ids)).read())
+            count += len(ids)
+            if len(sums) > 1:
+                total += float(await sums.pop(0))
+            await asyncio.sleep(0)
+        return (total + float(await sums.pop())) / count
+
+    async def _validate(self) -> None:
+        loss = await self._evaluate(self.settings.validation_tokens, lambda: self._stopping)
+        if loss is None:
+            return
+        self._require_finite(loss, self.step)
+        self.history["validation"].append([self.step, loss])
+        best = self.step > 0 and loss < self._best_loss
+        self._emit({"kind": "validation", "step": self.step, "loss": loss, "best": best})
+        if best and (self.run is None or await self._write("best")):
+            self._best_loss = loss
+
+    async def _sample(self) -> None:
+        settings = self.settings
+        prompt = settings.sample_prompt
+        stream = stream_text(
+            self.model,
+            self.tokenizer,
+            prompt,
+            settings.sample_tokens,
+            _SAMPLE_TEMPERATURE,
+            seed=settings.seed,
+        )
+        text = ""
+        async with aclosing(stream.__aiter__()) as pieces:
+            async for piece in pieces:
+                if self._stopping:
+                    return
+                text += piece
+        self.history["samples"].append([self.step, text])
+        self._emit({"kind": "sample", "step": self.step, "prompt": prompt, "text": text})
+
+    def _state(self) -> object:
+        return [len(values) for values in self.history.values()]
+
+    async def _save(self) -> None:
+        if self._state() == self._saved_state:
+            return
+        # A step's loss is from before its update, which may itself have ruined the weights.
+        self._require_finite(await self.evaluate(1), self.step)
+        if await self._write("last"):
+            self._saved_state = self._state()
+            self._emit({"kind": "checkpoint", "step": self.step})
+
+    async def _write(self, which: str) -> bool:
+        if self.run is None:
+            return False
+        optimization = self._optimization if which == "last" else None
+        try:
+            await self.run._save(which, self.model, self.history, optimization)
+        except OSError as error:
+            message = f"Step {self.step:,} was not saved: {error}. The earlier checkpoint is whole."
+            self._emit({"kind": "notice", "message": message})
+            return False
+        return True
+
+    async def export_model(
+        self, destination: Destination = None, progress: Progress | None = None
+    ) -> Any:
+        """Write the present weights and the tokenizer for transformers, with LoRA merged in.
+
+        `destination` is a folder or a path that ends in .zip. In a tab, None returns a zip Blob.
+        """
+        if self._training:
+            raise RuntimeError("the weights are changing; stop training, or export a checkpoint")
+        return await export_model(self.model, self.tokenizer, destination, progress)
+
+    def script(self) -> str:
+        """Return a short program on the public API that takes the same steps."""
+        return script(self.settings, self._text_names)
