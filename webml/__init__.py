@@ -655,7 +655,8 @@ _LAZY: dict[str, tuple[str, str | None]] = {
 }
 
 if TYPE_CHECKING:
-    from webml import nn, webgpu
+    from webml import nn as nn
+    from webml import webgpu
     from webml._capture import CaptureError, capture
     from webml._profiling import profile
     from webml.ops.custom import wgsl_op
