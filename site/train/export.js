@@ -1,0 +1,67 @@
+// The dialog that takes a model, or a whole run, out of the browser.
+import { byId, element } from "../cell/dom.js";
+import { call } from "./backend.js";
+import { download } from "./controls.js";
+import * as format from "./format.js";
+import { Notices } from "./notices.js";
+
+const FOR_TRANSFORMERS =
+  "A zip that transformers opens, with the tokenizer and any LoRA merged in.";
+const notices = new Notices(byId("export-notices"));
+let isExporting = false;
+
+/**
+ * @param {string} name
+ * @param {import("./storage.js").Summary | undefined} saved
+ * @param {import("./session.js").Run | undefined} open if it is loaded, and so may be further on
+ */
+export function showExports(name, saved, open) {
+  /** @param {string} what @param {string} suffix @param {string} title @param {string} detail */
+  const choice = (what, suffix, title, detail) =>
+    element(
+      "button",
+      { onclick: () => exportFile(name, what, `${name}-${suffix}.zip`) },
+      element("strong", {}, title),
+      element("span", { className: "hint" }, detail),
+    );
+  const step = format.count((open ?? saved)?.step ?? 0);
+  const choices = [
+    choice(open ? "open" : "last", "model", `Latest model, from step ${step}`, FOR_TRANSFORMERS),
+  ];
+  if (saved?.best_step != null && saved.best_loss !== null) {
+    const title = `Best model, from step ${format.count(saved.best_step)}`;
+    const detail = `The same, at the lowest validation loss: ${format.loss(saved.best_loss)}.`;
+    choices.push(choice("best", "best", title, detail));
+  }
+  if (saved) {
+    const detail = "To resume in another browser or on the desktop. It contains your text.";
+    choices.push(choice("run", "run", `Whole run, ${format.size(saved.size)}`, detail));
+  }
+  byId("export-title").textContent = `Export ${name}`;
+  byId("export-choices").replaceChildren(...choices);
+  if (!isExporting) byId("export-status").textContent = "";
+  notices.clear();
+  byId("export-dialog").showModal();
+}
+
+/** @param {string} name @param {string} what @param {string} fileName */
+async function exportFile(name, what, fileName) {
+  if (isExporting) return;
+  isExporting = true;
+  const status = byId("export-status");
+  /** @type {import("./backend.js").Progress} */
+  const show = (...report) => (status.textContent = format.progress(...report));
+  show("Reading", 0, 0);
+  notices.clear();
+  byId("export-choices").ariaBusy = "true";
+  try {
+    download(await call("export", name, what, show), fileName);
+    status.textContent = `${fileName} is in your downloads.`;
+  } catch (error) {
+    status.textContent = "Nothing was exported.";
+    notices.fail(error);
+    byId("export-dialog").showModal();
+  }
+  byId("export-choices").ariaBusy = "false";
+  isExporting = false;
+}

@@ -1,0 +1,54 @@
+// The dialog that shows a run as a Python program.
+import { byId, element } from "../cell/dom.js";
+import { download } from "./controls.js";
+
+/** @type {Record<string, string>} */
+const CLASSES = {
+  Comment: "comment",
+  String: "string",
+  FormatString: "string",
+  Number: "number",
+  Boolean: "number",
+  None: "number",
+};
+
+/** @param {string} source */
+export async function showScript(source) {
+  const copy = byId("copy-script");
+  copy.textContent = "Copy";
+  copy.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(source);
+      copy.textContent = "Copied";
+    } catch {
+      getSelection()?.selectAllChildren(byId("script"));
+      copy.textContent = "Selected: press Ctrl+C";
+    }
+  };
+  byId("save-script").onclick = () =>
+    download(URL.createObjectURL(new Blob([source], { type: "text/x-python" })), "train.py");
+  byId("script").textContent = source;
+  byId("script-dialog").showModal();
+  // The parser is large, and the text can do without it.
+  const editor = await import("../vendor/codemirror.js").catch(() => undefined);
+  if (editor) byId("script").replaceChildren(...highlight(source, editor.pythonLanguage.parser));
+}
+
+/** @param {string} source @param {import("@lezer/common").Parser} parser */
+function highlight(source, parser) {
+  /** @type {(Node | string)[]} */
+  const parts = [];
+  let done = 0;
+  parser.parse(source).iterate({
+    enter({ name, from, to }) {
+      const text = source.slice(from, to);
+      // The grammar names each keyword after itself.
+      const className = CLASSES[name] ?? (/^[a-z]+$/.test(name) && "keyword");
+      if (!className) return true;
+      parts.push(source.slice(done, from), element("span", { className }, text));
+      done = to;
+      return false;
+    },
+  });
+  return [...parts, source.slice(done)];
+}

@@ -1,0 +1,160 @@
+// The form that plans a new run.
+import { byId } from "../cell/dom.js";
+import { link } from "./backend.js";
+import { onFiles } from "./controls.js";
+import { clearEstimate, showEstimate } from "./estimate.js";
+import { Fields } from "./fields.js";
+import { TextPicker } from "./text.js";
+
+/**
+ * @typedef {import("./backend.js").FileLink} FileLink
+ * @typedef {{ name: string, files: FileLink[] | null }} Origin a pretrained model
+ * @typedef {object} Plan
+ * @property {string} name
+ * @property {import("./backend.js").Settings} settings
+ * @property {string[]} text_names
+ * @property {FileLink[] | null} files
+ * @property {string} device
+ * @property {boolean} keep whether to store checkpoints
+ */
+
+const ESTIMATE_DELAY_MILLISECONDS = 200;
+/** @type {Record<string, string>} */
+const HINTS = {
+  micro: "Quick even without a GPU.",
+  tiny: "Learns words and layout. Suits any GPU.",
+  baby: "Learns a style from about a megabyte of text. Needs a good GPU.",
+  gpt2: "GPT-2's own shape and tokenizer. Needs a large GPU and much text.",
+  lora: "Trains small adapters beside frozen weights, in far less memory.",
+  full: "Trains every weight.",
+};
+
+/** Fires "change" when its plan does. */
+export class Setup extends EventTarget {
+  text = new TextPicker();
+
+  #form = byId("setup");
+  #fields = new Fields();
+  /** @type {import("./backend.js").Capabilities | undefined} */
+  #capabilities;
+  /** @type {Origin | undefined} */
+  #localModel;
+  #shownRecipe = "";
+  /** @type {number | undefined} */
+  #timer;
+
+  constructor() {
+    super();
+    // Half a hub name is not worth a request, so that one waits for "change".
+    this.#form.oninput = (/** @type {any} */ { target }) => {
+      if (target.id !== "hub-name" && target.type !== "file") this.#update();
+    };
+    byId("hub-name").onchange = () => this.#update();
+    // The browser cannot point at an invalid input that is folded away.
+    byId("advanced").addEventListener("invalid", () => (byId("advanced").open = true), true);
+    byId("reset-settings").onclick = () => {
+      this.#fields.reset();
+      this.#update();
+    };
+    onFiles("choose-model-files", "model-files", (files) => {
+      const isArchive = files.length === 1 && /\.zip$/i.test(files[0].name);
+      this.#chooseModel(isArchive ? files[0].name : "local-model", files);
+    });
+    onFiles("choose-model-folder", "model-folder", (files) => {
+      const path = (/** @type {File} */ file) => file.webkitRelativePath.split("/");
+      const atTheTop = files.filter((file) => path(file).length === 2);
+      this.#chooseModel(path(files[0])[0], atTheTop);
+    });
+    this.#update();
+  }
+
+  /** @param {import("./backend.js").Capabilities} capabilities */
+  async connect(capabilities) {
+    this.#capabilities = capabilities;
+    this.#form.elements.size.value ||= capabilities.preset;
+    byId("compute").options[0].disabled = !capabilities.adapter;
+    if (!capabilities.adapter) byId("compute").value = "cpu";
+    byId("keep").disabled = Boolean(capabilities.storage_error);
+    if (capabilities.storage_error) byId("keep").checked = false;
+    this.#update();
+    await this.text.connect(capabilities.text_limit);
+  }
+
+  /** @returns {string} */
+  get device() {
+    return byId("compute").value;
+  }
+
+  /** @returns {Origin | undefined} The pretrained model that is chosen. */
+  get origin() {
+    const choice = byId("origin").value;
+    if (choice === "files") return this.#localModel;
+    const name = choice === "hub" ? byId("hub-name").value.trim() : choice;
+    return name && choice !== "scratch" ? { name, files: null } : undefined;
+  }
+
+  /** Whether there is a plan. If not, the form shows what it lacks. */
+  check() {
+    if (!this.#form.reportValidity()) return false;
+    if (this.#isFromScratch || this.origin) return true;
+    clearEstimate("Choose the files of the model to start from.");
+    byId("choose-model-folder").focus();
+    return false;
+  }
+
+  /** @returns {Plan} */
+  get plan() {
+    const { origin } = this;
+    const { names } = this.text;
+    const text = names[0]?.replace(/(?<=.)\.\w+$/, "") ?? "reference";
+    const model = origin?.name.replace(/^.*\/|\.zip$/gi, "") ?? this.#recipe;
+    return {
+      name: `${text}-${model}${this.#recipe === "lora" ? "-lora" : ""}`,
+      settings: { ...this.#fields.read(), init: origin?.name ?? null },
+      text_names: names,
+      files: origin?.files ?? null,
+      device: this.device,
+      keep: byId("keep").checked,
+    };
+  }
+
+  get #isFromScratch() {
+    return byId("origin").value === "scratch";
+  }
+
+  /** @returns {string} */
+  get #recipe() {
+    return this.#form.elements[this.#isFromScratch ? "size" : "method"].value;
+  }
+
+  /** @param {string} name @param {File[]} files */
+  #chooseModel(name, files) {
+    this.#localModel = { name, files: link(files) };
+    byId("model-files-name").textContent =
+      files.length === 1 ? files[0].name : `${name}: ${files.length} files`;
+    this.#update();
+  }
+
+  #update() {
+    const choice = byId("origin").value;
+    byId("hub-field").hidden = byId("hub-name").disabled = choice !== "hub";
+    byId("files-field").hidden = choice !== "files";
+    byId("size-field").hidden = !this.#isFromScratch;
+    byId("method-field").hidden = this.#isFromScratch;
+    byId("recipe-hint").textContent = HINTS[this.#recipe] ?? "";
+    if (this.#shownRecipe && this.#recipe !== this.#shownRecipe) this.#fields.reset();
+    this.#shownRecipe = this.#recipe;
+    if (!this.#capabilities) return;
+
+    this.#fields.fill(this.#capabilities.recipes[this.device][this.#recipe]);
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#estimate(), ESTIMATE_DELAY_MILLISECONDS);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  #estimate() {
+    const { problem } = this.#fields;
+    if (problem || !(this.#isFromScratch || this.origin)) clearEstimate(problem);
+    else showEstimate(this.plan);
+  }
+}

@@ -1,0 +1,102 @@
+// The training text: picked, dropped, or the example.
+import { byId } from "../cell/dom.js";
+import { call } from "./backend.js";
+import { onFiles } from "./controls.js";
+import * as format from "./format.js";
+import { Notices } from "./notices.js";
+
+const EXAMPLE = "Python reference";
+
+export class TextPicker {
+  /** @type {[string, Uint8Array][]} Kept here too, since Python may have to be restarted. */
+  #files = [];
+  #notices = new Notices(byId("text-notices"));
+  /** @type {(limit: number) => void} */
+  #setLimit = () => {};
+  /** @type {Promise<number>} */
+  #limit = new Promise((resolve) => (this.#setLimit = resolve));
+  /** @type {Promise<unknown>} Settles when Python has the text that the page shows. */
+  settled = this.#limit;
+
+  constructor() {
+    onFiles("choose-text", "text-files", (files) => this.#choose(files));
+    byId("default-text").onclick = () => {
+      byId("choose-text").focus();
+      this.#choose([]);
+    };
+    /** @param {boolean} isOver */
+    const mark = (isOver) => (/** @type {DragEvent} */ event) => {
+      if (!event.dataTransfer?.types.includes("Files")) return;
+      event.preventDefault();
+      document.body.classList.toggle("dropping", isOver);
+      const files = [...event.dataTransfer.files];
+      if (event.type === "drop" && files.length) this.#choose(files);
+    };
+    addEventListener("dragover", mark(true));
+    addEventListener("dragleave", mark(false));
+    addEventListener("drop", mark(false));
+  }
+
+  get names() {
+    return this.#files.map(([name]) => name);
+  }
+
+  /** Gives a new interpreter the text. @param {number} limit the most bytes that it takes */
+  async connect(limit) {
+    await this.#send(this.#files).catch((error) => this.#notices.fail(error));
+    this.#setLimit(limit);
+  }
+
+  /** @param {File[]} files */
+  #choose(files) {
+    this.settled = this.settled.then(async () => {
+      byId("text-size").textContent = "Reading…";
+      try {
+        await this.#send(await read(files, await this.#limit));
+      } catch (error) {
+        this.#notices.fail(error);
+        byId("text-size").textContent = this.#size;
+      }
+    });
+  }
+
+  #size = "";
+
+  /** @param {[string, Uint8Array][]} files */
+  async #send(files) {
+    const { characters, preview, notices } = await call("choose_text", files);
+    this.#files = files;
+    this.#size = `${format.compact(characters)} characters`;
+    byId("text-name").textContent = byId("text-name").title = this.names.join(", ") || EXAMPLE;
+    byId("text-size").textContent = this.#size;
+    byId("text-preview").textContent = preview.trim().replace(/\n\s*\n/g, "\n");
+    byId("default-text").hidden = files.length === 0;
+    byId("drop-hint").hidden = files.length > 0;
+    this.#notices.clear();
+    for (const notice of notices) this.#notices.show(notice, { kind: "warning" });
+  }
+}
+
+/**
+ * @param {File[]} files
+ * @param {number} limit checked here as well, since far more would not even fit Python's heap
+ * @returns {Promise<[string, Uint8Array][]>}
+ */
+async function read(files, limit) {
+  const total = files.reduce((sum, file) => sum + file.size, 0);
+  if (total > limit) {
+    throw new Error(
+      `The text has ${format.size(total)}, and the limit is ${format.size(limit)}; ` +
+        "train on a part of it",
+    );
+  }
+  return Promise.all(
+    files.map(async (file) => {
+      try {
+        return [file.name, new Uint8Array(await file.arrayBuffer())];
+      } catch {
+        throw new Error(`${file.name} cannot be read; if it is a folder, choose the files in it`);
+      }
+    }),
+  );
+}
