@@ -5,8 +5,8 @@ const SIGINT = 2;
 // Chromium's own stack overflows once Python's C stack has grown by about 360 KiB.
 const C_STACK_BYTES = 256 << 10;
 const CANCEL_AFTER_MILLISECONDS = 200;
-const OUTPUT_WINDOW_MILLISECONDS = 50;
-const OUTPUT_MESSAGES_A_WINDOW = 50;
+const OUTPUT_BURST = 10_000;
+const OUTPUT_MESSAGES_A_MILLISECOND = 1;
 
 /** @type {any} */
 let pyodide;
@@ -179,8 +179,9 @@ function withBytes(proxy, use) {
 
 /** @type {{ name: string, value: string }[]} */
 const heldOutput = [];
-let windowStart = 0;
-let messagesInWindow = 0;
+let outputAllowance = OUTPUT_BURST;
+let lastWriteTime = 0;
+let isFlushScheduled = false;
 
 /**
  * Output is sent at once, since a busy worker has no timers; only a flood is joined up.
@@ -196,13 +197,19 @@ function writer(stream) {
     if (last?.name === name) last.value += value;
     else heldOutput.push({ name, value });
 
-    if (performance.now() - windowStart > OUTPUT_WINDOW_MILLISECONDS) {
-      windowStart = performance.now();
-      messagesInWindow = 0;
+    const earned = (performance.now() - lastWriteTime) * OUTPUT_MESSAGES_A_MILLISECOND;
+    lastWriteTime = performance.now();
+    outputAllowance = Math.min(outputAllowance + earned, OUTPUT_BURST);
+    if (outputAllowance >= 1) {
+      outputAllowance -= 1;
+      flushOutput();
+    } else if (!isFlushScheduled) {
+      isFlushScheduled = true;
+      setTimeout(() => {
+        isFlushScheduled = false;
+        flushOutput();
+      });
     }
-    messagesInWindow += 1;
-    if (messagesInWindow < OUTPUT_MESSAGES_A_WINDOW) flushOutput();
-    else if (messagesInWindow === OUTPUT_MESSAGES_A_WINDOW) setTimeout(flushOutput);
     return bytes.length;
   };
 }

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import re
 import runpy
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +16,7 @@ import pytest
 
 from webml.cli import browser as browsers
 from webml.cli import cache, site
+from webml.cli.main import main
 from webml.cli.server import Server
 from webml.cli.tab import Tab
 
@@ -97,15 +101,54 @@ def run_gpu(request):
 
 
 @pytest.fixture(scope="session")
-def site_files():
-    return site.all_files()
+def site_url():
+    """The address of the whole site, served as ``webml serve`` does."""
+    live = site.LiveSite()
+    with Server(live.refresh(), refresh=live.refresh) as server:
+        yield server.url
+
+
+class PlainHandler(SimpleHTTPRequestHandler):
+    """Like GitHub Pages: open to other origins, with no isolation headers and no model files."""
+
+    def end_headers(self):
+        self.send_header("Access-Control-Allow-Origin", "*")
+        super().end_headers()
+
+    def log_message(self, *arguments):
+        pass
 
 
 @pytest.fixture(scope="session")
-def site_url(site_files):
-    """The address of the whole site, served as ``webml serve`` does."""
-    with Server(site_files) as server:
-        yield server.url
+def plain_host():
+    """``with plain_host(folder) as url`` serves a folder as a static host would."""
+
+    @contextlib.contextmanager
+    def serve(folder):
+        handler = functools.partial(PlainHandler, directory=folder)
+        with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+            try:
+                yield f"http://127.0.0.1:{server.server_port}/"
+            finally:
+                server.shutdown()
+
+    return serve
+
+
+@pytest.fixture(scope="session")
+def built_site(tmp_path_factory):
+    """The folder that ``webml build`` wrote, two levels below the root of its host."""
+    folder = tmp_path_factory.mktemp("host") / "some" / "path"
+    assert main(["build", str(folder)]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def static_url(built_site, plain_host):
+    """The address of the built site, on a static host and under a sub-path."""
+    with plain_host(built_site.parents[1]) as url:
+        yield url + "some/path/"
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     directory: Path = arguments.directory
     earlier = _earlier_files(directory)
-    files = site.all_files()
+    files = site.deployed_files()
     try:
         size = write(files, directory, earlier)
     except OSError as error:

@@ -81,7 +81,12 @@ def wheels(pins: Mapping[str, str]) -> list[Path]:
 
 def bundles() -> Path:
     """Return the folder of npm libraries, bundled as ``site/vendor/package.json`` says."""
-    sources = sorted(path for path in (folder("site") / "vendor").iterdir() if path.is_file())
+    return npm_bundles(folder("site") / "vendor", "bundles", "the pages' JavaScript libraries")
+
+
+def npm_bundles(package: Path, kind: str, title: str) -> Path:
+    """Return what the ``bundle`` script of an npm package writes to ``dist``."""
+    sources = sorted(path for path in package.iterdir() if path.is_file())
 
     def fill(target: Path) -> None:
         with tempfile.TemporaryDirectory() as work:
@@ -92,7 +97,7 @@ def bundles() -> Path:
             shutil.copytree(Path(work) / "dist", target, dirs_exist_ok=True)
 
     inputs = [source.read_text("utf-8") for source in sources]
-    return _entry("bundles", inputs, "the pages' JavaScript libraries", fill)
+    return _entry(kind, inputs, title, fill)
 
 
 def _entry(kind: str, inputs: Sequence[str], title: str, fill: Callable[[Path], None]) -> Path:

@@ -6,7 +6,6 @@ Hugging Face cache. Reloading a page picks up changes to the sources.
 
 import argparse
 import contextlib
-import threading
 import time
 
 from webml.cli import site
@@ -21,29 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    current = _CurrentSite()
-    with Server({}, port=arguments.port, refresh=current.files) as server:
-        server.files = current.files()
+    live = site.LiveSite()
+    with Server({}, port=arguments.port, refresh=live.refresh) as server:
+        server.files = live.refresh()
         print(f"webml is at {server.url} (Ctrl-C stops it)", flush=True)
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 time.sleep(3600)
     return 0
-
-
-class _CurrentSite:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._fingerprint: object = None
-        self._files: site.Files = {}
-
-    def files(self) -> site.Files:
-        with self._lock:
-            fingerprint = site.fingerprint()
-            if fingerprint != self._fingerprint:
-                self._files = site.all_files()
-                self._fingerprint = fingerprint
-            return self._files
 
 
 def _port(text: str) -> int:

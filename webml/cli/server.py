@@ -38,7 +38,7 @@ _MANIFEST = "runtime/manifest.json"
 class Server(socketserver.ThreadingTCPServer):
     """Serves in a background thread for the length of a ``with`` block.
 
-    ``files`` is replaced by what ``refresh`` returns whenever a page is opened.
+    ``refresh(name)`` replaces ``files`` whenever a page, or an unknown name, is asked for.
     """
 
     daemon_threads = True
@@ -52,7 +52,7 @@ class Server(socketserver.ThreadingTCPServer):
         *,
         port: int = 0,
         shares: Shares | None = None,
-        refresh: Callable[[], site.Files] | None = None,
+        refresh: Callable[[str], site.Files] | None = None,
     ) -> None:
         self.files = files
         self.shares = shares
@@ -128,9 +128,11 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, data, {"Content-Type": "application/octet-stream"})
 
     def _send_site_file(self, name: str) -> None:
-        if self.server.refresh is not None and name.endswith(".html"):
+        if self.server.refresh is not None and (
+            name.endswith(".html") or name not in self.server.files
+        ):
             try:
-                self.server.files = self.server.refresh()
+                self.server.files = self.server.refresh(name)
             except CommandError as error:
                 self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
                 return

@@ -4,13 +4,22 @@ The server answers from the table and ``webml build`` writes it out, so both giv
 and no URL can name a file that is not in it.
 """
 
+import hashlib
 import json
+import re
+import subprocess
+import sys
+import tempfile
+import threading
 from pathlib import Path
 
 from webml._resources import folder
 from webml.cli import cache, wheel
+from webml.cli.errors import CommandError
 
 Files = dict[str, Path | bytes]
+
+_BUILD_INPUTS = ("offline/", "theme/", "vendor/")
 
 
 def read(content: Path | bytes) -> bytes:
@@ -36,18 +45,83 @@ def runtime_files() -> Files:
     }
 
 
-def all_files() -> Files:
-    """Return the whole site."""
+def page_files() -> Files:
+    """Return the site without its docs."""
     pages = _files_under(folder("site"), "")
     return {
-        **{name: path for name, path in pages.items() if not name.startswith("vendor/")},
+        **{name: path for name, path in pages.items() if not name.startswith(_BUILD_INPUTS)},
         **runtime_files(),
         **_files_under(cache.bundles(), "vendor/"),
+        **_gallery(),
     }
 
 
-def fingerprint() -> list[tuple[Path, int]]:
-    """Return a value that changes whenever a source of the site does."""
+def docs_files() -> Files:
+    """Return the rendered docs."""
+    # A new process reads the docstrings as they are now, not as this one imported them.
+    package_parent = str(Path(__file__).parents[2])
+    with tempfile.TemporaryDirectory() as output:
+        command = [sys.executable, "-m", "webml.cli.docs", output]
+        result = subprocess.run(command, cwd=package_parent, capture_output=True, errors="replace")
+        if result.returncode != 0:
+            raise CommandError(f"the docs do not build:\n{result.stderr.strip()}")
+        return {name: read(path) for name, path in _files_under(Path(output), "docs/").items()}
+
+
+def deployed_files() -> Files:
+    """Return the whole site, with the service worker that keeps it for offline use.
+
+    ``webml serve`` has none: it would stay behind, and answer for whatever next uses the port.
+    """
+    files = {**page_files(), **docs_files()}
+    offline = folder("site") / "offline"
+    files["shared/site.js"] = read(files["shared/site.js"]) + read(offline / "register.js")
+    digests = {name: hashlib.sha256(read(data)).hexdigest()[:16] for name, data in files.items()}
+    listing = f"self.FILES = {json.dumps(digests, indent=2)};\n"
+    files["service-worker.js"] = listing.encode() + read(offline / "service-worker.js")
+    return files
+
+
+class LiveSite:
+    """The site as its sources are now. The docs, which take seconds, are built when first read."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._fingerprint: object = None
+        self._files: Files = {}
+
+    def refresh(self, wanted: str = "") -> Files:
+        """Return a table that is current, and that holds ``wanted`` if the site does."""
+        with self._lock:
+            if (fingerprint := _fingerprint()) != self._fingerprint:
+                self._files = page_files()
+                self._fingerprint = fingerprint
+            if wanted.partition("/")[0] == "docs" and "docs/index.html" not in self._files:
+                self._files = {**self._files, **docs_files()}
+            return self._files
+
+
+def _gallery() -> Files:
+    """Return the examples, and the list of them that the playground reads."""
+    files = _files_under(folder("examples"), "examples/")
+    scripts = sorted(folder("examples").glob("*.py"))
+    index = {
+        "entries": [
+            {"file": path.name, "title": _title(path)}
+            for path in scripts
+            if not path.name.startswith("_")
+        ],
+        "helpers": [path.name for path in scripts if path.name.startswith("_")],
+    }
+    return {**files, "examples/index.json": json.dumps(index).encode()}
+
+
+def _title(script: Path) -> str:
+    summary = re.match(r'"""\s*(.+?)\.?(?:"""|\n)', script.read_text("utf-8"))
+    return summary[1] if summary else script.stem
+
+
+def _fingerprint() -> list[tuple[Path, int]]:
     paths = list(wheel.sources().values())
     for name in ("site", "js_bridge", "docs", "examples"):
         paths += _sources(folder(name))

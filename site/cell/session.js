@@ -1,0 +1,129 @@
+// One interpreter that runs cells in turn, and that comes back when it has been stopped or has died.
+import { Python, TerminatedError } from "../js_bridge/host.js";
+
+const CELLS = "webml._host.cells";
+
+/** @typedef {{ stopped?: boolean, traceback?: string, line?: number | null }} Failure */
+/** @typedef {import("./output.js").Output} Output */
+
+/** Fires "change" when its `status` or `notice` does, and "reset" when its variables are lost. */
+export class Session extends EventTarget {
+  /** What Python is doing while it starts, and then what it computes on. */
+  status = "";
+  /** What this browser lacks, if anything. */
+  notice = "";
+  isReady = false;
+
+  /** @type {Python | undefined} */
+  #python;
+  /** @type {Promise<Python> | undefined} */
+  #started;
+  /** @type {Output | undefined} */
+  #output;
+  #isStopping = false;
+
+  /** Starts Python unless it has been started, and resolves when it can run a cell. */
+  start() {
+    return (this.#started ??= this.#start());
+  }
+
+  /**
+   * Calls a function of webml._host.cells.
+   * @param {string} name
+   * @param {...unknown} values
+   */
+  async call(name, ...values) {
+    return (await this.start()).call(`${CELLS}:${name}`, ...values);
+  }
+
+  /**
+   * Carries out `work` with its prints and its failure going to `output`.
+   * @param {Output} output
+   * @param {() => Promise<Failure | null>} work
+   * @returns {Promise<Failure | null>}
+   */
+  async run(output, work) {
+    this.#output = output;
+    this.#isStopping = false;
+    output.clear();
+    try {
+      const failure = await work();
+      if (failure?.stopped) output.note("Stopped.");
+      if (failure?.traceback) output.write(failure.traceback, "error");
+      return failure;
+    } catch (error) {
+      const { message, traceback } = /** @type {any} */ (error);
+      if (error instanceof TerminatedError) {
+        const cause = this.#isStopping ? "Stopped by restarting Python." : `${message}.`;
+        output.note(`${cause} Its variables are gone; your code is as you left it.`);
+      } else if (this.#isStopping) output.note("Stopped.");
+      else output.write(traceback ?? message, "error");
+      return { stopped: true };
+    }
+  }
+
+  /** Ends the running cell, if need be by replacing the interpreter. */
+  async stop() {
+    this.#isStopping = true;
+    if (!this.isReady) this.#python?.restart();
+    else await this.#python?.stop();
+  }
+
+  /**
+   * Lists the attributes of a dotted name. Completion alone never starts Python.
+   * @param {string} source
+   * @param {string} owner
+   * @returns {Promise<{ label: string, type: string, info: string }[]>}
+   */
+  async complete(source, owner) {
+    return this.isReady ? this.call("complete", source, owner).catch(() => []) : [];
+  }
+
+  async #start() {
+    this.#setStatus("Loading Python…");
+    const python = (this.#python ??= this.#create());
+    const { jspi } = await python.ready;
+    const { adapter, isSoftware } = await python.call(`${CELLS}:prepare`);
+    if (!adapter) {
+      this.notice = "This browser offers no WebGPU, so the code runs on the CPU, with NumPy.";
+    } else if (!jspi) {
+      this.notice =
+        "This browser cannot pause Python, so print, .item() and .numpy() fail on a GPU tensor. " +
+        "Use await tensor.read() instead.";
+    }
+    this.isReady = true;
+    this.#setStatus(adapter ? `${adapter}${isSoftware ? " (software)" : ""}` : "NumPy");
+    return python;
+  }
+
+  #create() {
+    const python = new Python();
+    python.on("progress", ({ stage }) => this.#setStatus(`${stage}…`));
+    python.on("stdout", (text) => this.#output?.write(text));
+    python.on("stderr", (text) => this.#output?.write(text, "stderr"));
+    python.on("restart", () => this.#forget("Restarting Python…", true));
+    python.on("fatal", () => {
+      // A start that failed is tried again at the next run, not in an endless loop.
+      if (this.isReady) return void python.restart();
+      this.#python = undefined;
+      this.#forget("Python could not start", false);
+    });
+    return python;
+  }
+
+  /** @param {string} status @param {boolean} startsAgain */
+  #forget(status, startsAgain) {
+    this.#started = undefined;
+    this.isReady = false;
+    this.#setStatus(status);
+    this.dispatchEvent(new Event("reset"));
+    // A failure here is reported by the next run.
+    if (startsAgain) this.start().catch(() => {});
+  }
+
+  /** @param {string} status */
+  #setStatus(status) {
+    this.status = status;
+    this.dispatchEvent(new Event("change"));
+  }
+}

@@ -1,0 +1,94 @@
+"""Every example of the docs and of the playground's gallery runs in Chromium."""
+
+import dataclasses
+
+import pytest
+
+from webml._resources import folder
+
+EXAMPLES = folder("examples")
+
+
+def pytest_generate_tests(metafunc):
+    if "examples" in metafunc.fixturenames:
+        from webml.cli import docs
+
+        pages = {
+            path.relative_to(folder("docs")).as_posix(): examples
+            for path in sorted(folder("docs").rglob("*.md"))
+            if (examples := list(docs.examples(path.read_text("utf-8"))))
+        }
+        metafunc.parametrize("examples", pages.values(), ids=pages.keys())
+
+
+@pytest.fixture(scope="module")
+def small_model(tmp_path_factory):
+    """Make every name on the hub a random GPT-2 that a software adapter can run."""
+    from small_gpt import CONFIG, random_weights, write_model
+
+    from webml.cli import hub_mirror
+
+    weights = random_weights(dataclasses.replace(CONFIG, n_positions=128, n_layer=1))
+    path = write_model(tmp_path_factory.mktemp("model"), weights, n_positions=128, n_layer=1)
+
+    def fetch(route):
+        file = path / route.rpartition("/")[2]
+        if not file.exists():
+            raise hub_mirror.HubError(404, "no such file")
+        return file
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hub_mirror, "fetch", fetch)
+        yield
+
+
+@pytest.fixture(scope="module")
+def cells(new_tab, small_model):
+    """A tab of their own, since examples change global state."""
+    with new_tab() as tab:
+        yield tab
+
+
+async def run_page(examples):
+    from webml._host import cells
+
+    assert (await cells.prepare())["adapter"]
+    cells.clear()
+    for number, source in enumerate(examples, 1):
+        if failure := await cells.run(source, f"<example {number}>", lambda figure: None):
+            return failure["traceback"]
+    return None
+
+
+async def run_entry(source, helpers):
+    from webml._host import cells
+
+    assert (await cells.prepare())["adapter"]
+    for name, text in helpers.items():
+        (cells.FILES / name).write_text(text)
+    if "--steps" in source:
+        source = "import sys; sys.argv += ['--steps', '1']; " + source
+    outcome = await cells.run_script(source, "main.py", lambda figure: None, profile=True)
+    return outcome["error"], len(outcome["kernels"])
+
+
+def test_a_pages_examples_run_in_order(cells, examples):
+    traceback = cells.call(run_page, examples)
+    assert traceback is None, traceback
+
+
+def test_a_broken_example_is_noticed(cells):
+    assert "NameError: name 'y'" in cells.call(run_page, ["x = 1", "x + y"])
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("[!_]*.py")))
+def test_a_gallery_entry_runs_on_the_gpu(cells, name):
+    helpers = {path.name: path.read_text("utf-8") for path in EXAMPLES.glob("_*.py")}
+    error, kernels = cells.call(run_entry, (EXAMPLES / name).read_text("utf-8"), helpers)
+    assert error is None, error["traceback"]
+    assert kernels > 0
+
+
+def test_the_playgrounds_starter_runs(cells):
+    source = (folder("site") / "playground/starter.py").read_text("utf-8")
+    assert cells.call(run_page, [source]) is None

@@ -1,0 +1,122 @@
+"""webml on other people's pages: the cell, the JavaScript API and stock Pyodide."""
+
+import hashlib
+import json
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from webml._resources import folder
+from webml.cli import cache, wheel
+
+DOCUMENTED_SITE = "https://example.org/webml/"
+
+
+def documented(label, site_url):
+    """Return the snippet of docs/embedding.md that has this label."""
+    text = (folder("docs") / "embedding.md").read_text("utf-8")
+    return re.search(f"```{label}\n(.*?)```", text, re.DOTALL)[1].replace(DOCUMENTED_SITE, site_url)
+
+
+def test_cells_run_on_a_foreign_page(page, plain_host, static_url, tmp_path):
+    second = "<webml-cell><pre>webml.ones(1).item() &lt; 2</pre></webml-cell>"
+    (tmp_path / "index.html").write_text(
+        "<!doctype html>" + documented("html", static_url) + second
+    )
+    with plain_host(tmp_path) as foreign_url:
+        page.goto(foreign_url)
+        cells = page.locator("webml-cell")
+        cells.first.get_by_role("button", name="Run").click()
+        expect(cells.first.get_by_role("log")).to_contain_text("[0., 1., 4., 9.], device='webgpu")
+        assert cells.last.evaluate("(cell) => cell.run()")
+        expect(cells.last.get_by_role("log")).to_have_text("True")
+
+
+def test_the_javascript_api_works_without_jspi(page, site_url):
+    page.context.route(
+        "**/js_bridge/worker.js",
+        lambda route: route.fulfill(
+            response=(response := route.fetch()),
+            body="delete WebAssembly.Suspending; delete WebAssembly.promising;" + response.text(),
+        ),
+    )
+    page.goto(site_url + "default-text.txt")
+    snippet = documented("js", site_url) + "export { python, probabilities };"
+    page.evaluate(
+        """async (source) => {
+            const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+            Object.assign(globalThis, await import(url));
+        }""",
+        snippet,
+    )
+    assert page.evaluate("probabilities") == pytest.approx([0.14024, 0.23122, 0.62853], abs=1e-5)
+    environment = page.evaluate("python.ready")
+    assert (environment["jspi"], environment["isolated"]) == (False, True)
+
+    outcome = page.evaluate(
+        """async () => {
+            await python.run("def echo(value, report): report(repr(value)); return value");
+            const seen = [];
+            const value = { a: [null, -Infinity, "é😀"], b: new Uint8Array([0, 255]) };
+            const back = await python.call("__main__:echo", value, (text) => seen.push(text));
+            const error = await python.run("1 / 0").catch((error) => error);
+            const unsendable = await python.run("object()").catch((error) => error.message);
+            return [seen, back.a, [...back.b], error.name, error.type, unsendable.slice(0, 11)];
+        }"""
+    )
+    assert outcome == [
+        ["{'a': [None, -inf, 'é😀'], 'b': b'\\x00\\xff'}"],
+        [None, float("-inf"), "é😀"],
+        [0, 255],
+        "PythonError",
+        "ZeroDivisionError",
+        "cannot send",
+    ]
+
+    # On an isolated page, Stop reaches a busy loop and the variables survive.
+    stopped = page.evaluate(
+        """async () => {
+            const started = new Promise((resolve) => python.on("stdout", resolve));
+            const loop = python.run("kept = 7; print()\\nwhile True: pass").catch((e) => e.type);
+            await started;
+            return [await python.stop(60_000), await loop, await python.run("kept")];
+        }"""
+    )
+    assert stopped == [False, "KeyboardInterrupt", 7]
+
+
+@pytest.mark.parametrize("place", ["main thread", pytest.param("worker", marks=pytest.mark.slow)])
+def test_stock_pyodide_needs_only_micropip(page, plain_host, static_url, tmp_path, place):
+    shutil.copytree(cache.stock_runtime(), tmp_path, dirs_exist_ok=True)
+    # Pyodide's own builds of these two are not on npm, so its lock file gets their makers' wheels.
+    lock = json.loads((tmp_path / "pyodide-lock.json").read_bytes())
+    for path in tmp_path.glob("*.whl"):
+        name, version = path.name.split("-")[:2]
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        lock["packages"][name].update(file_name=path.name, version=version, sha256=digest)
+    (tmp_path / "pyodide-lock.json").write_text(json.dumps(lock))
+    (tmp_path / "index.html").write_text("<!doctype html>")
+    (tmp_path / "main.js").write_text(
+        f"""import {{ loadPyodide }} from "./pyodide.mjs";
+        const pyodide = await loadPyodide({{ packages: ["micropip"] }});
+        const source = {json.dumps(documented("python no-run", static_url))};
+        export const result = await pyodide.runPythonAsync(source).catch(String);
+        if (!globalThis.document) postMessage(result);"""
+    )
+    expressions = {
+        "main thread": "import('./main.js').then(({ result }) => result)",
+        "worker": """new Promise((resolve, reject) => Object.assign(
+            new Worker("main.js", { type: "module" }),
+            { onmessage: ({ data }) => resolve(data), onerror: reject }))""",
+    }
+    with plain_host(tmp_path) as url:
+        page.goto(url)
+        assert page.evaluate(expressions[place]) == 3
+
+
+def test_the_tabs_wheel_is_small_and_repeatable():
+    built = wheel.build()
+    assert len(built) < 500_000
+    assert built == wheel.build()

@@ -1,0 +1,62 @@
+"""An installed package, away from the checkout, can serve the site and train in the browser."""
+
+import io
+import subprocess
+import sys
+import urllib.request
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from webml.cli import wheel
+
+ROOT = Path(__file__).parent.parent
+
+
+def build_wheel(folder):
+    command = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory"]
+    subprocess.run([*command, folder], cwd=ROOT, check=True, capture_output=True)
+    return next(folder.glob("*.whl"))
+
+
+def fetch_from_serve(command, directory, paths):
+    with subprocess.Popen(
+        [*command, "serve", "--port", "0"], cwd=directory, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url = server.stdout.readline().split()[3]
+            return [urllib.request.urlopen(url + path).read() for path in paths]
+        finally:
+            server.terminate()
+
+
+def test_the_wheel_holds_all_that_the_site_is_made_of(tmp_path):
+    zipfile.ZipFile(build_wheel(tmp_path)).extractall(tmp_path / "installed")
+    paths = ["", "examples/index.json", f"runtime/{wheel.NAME}"]
+    # `python -m` takes the package in the working directory before any other.
+    home, gallery, tab_wheel = fetch_from_serve(
+        [sys.executable, "-m", "webml"], tmp_path / "installed", paths
+    )
+    assert home == (ROOT / "site/index.html").read_bytes()
+    assert b".py" in gallery
+    assert set(wheel.sources()) < set(zipfile.ZipFile(io.BytesIO(tab_wheel)).namelist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_clean_environment_serves_and_trains(tmp_path, monkeypatch, source):
+    monkeypatch.setenv("WEBML_CACHE", str(tmp_path / "cache"))
+    venv.create(tmp_path / "environment", with_pip=True)
+    programs = tmp_path / "environment" / "bin"
+    requirement = build_wheel(tmp_path) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    subprocess.run([programs / "pip", "install", "--quiet", requirement], check=True)
+
+    home, docs = fetch_from_serve([programs / "webml"], tmp_path, ["", "docs/"])
+    assert b"webml-header" in home
+    assert b"webml-cell" in docs
+
+    train = ["train", "--browser", "--preset", "micro", "--steps", "3", "--out", "model"]
+    subprocess.run([programs / "webml", *train], cwd=tmp_path, check=True)
+    assert (tmp_path / "model" / "model.safetensors").stat().st_size > 1000

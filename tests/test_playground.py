@@ -1,0 +1,138 @@
+"""The playground, on a static host that sets no isolation headers."""
+
+import pytest
+from playwright.sync_api import expect
+
+
+class Playground:
+    def __init__(self, page, url):
+        self.page = page
+        self.editor = page.get_by_role("textbox", name="Python code")
+        self.output = page.get_by_role("log", name="Output")
+        self.button = page.locator("#run")
+        page.goto(url)
+
+    def write(self, code):
+        self.editor.press("ControlOrMeta+a")
+        self.page.keyboard.insert_text(code)
+
+    def start(self, code):
+        self.write(code)
+        self.button.click()
+
+    def run(self, code):
+        self.start(code)
+        expect(self.button).to_have_text("Run")
+
+
+@pytest.fixture
+def playground(page, static_url):
+    return Playground(page, static_url + "playground/")
+
+
+def test_editing_running_errors_figures_kernels_and_files(playground):
+    page, output = playground.page, playground.output
+
+    playground.run(
+        "import asyncio, torch\n"
+        "await asyncio.sleep(0)\n"
+        "print('<b>text</b>', 'old\\rnew', sep='\\n')\n"
+        "(torch.ones(3, device='cuda') * 2).sum().item()"
+    )
+    expect(output).to_have_text("<b>text</b>\nnew\n6.0\n")
+    page.locator("#kernels-panel > summary").click()
+    page.locator(".kernel summary").first.click()
+    expect(page.locator(".kernel pre").first).to_contain_text("@compute")
+
+    playground.run("import webml\n\ndef product():\n  webml.ones(2) @ webml.ones(3)\nproduct()")
+    expect(output).to_contain_text('last):\n  File "main.py", line 5, in <module>')
+    expect(page.locator(".error-line")).to_have_text("  webml.ones(2) @ webml.ones(3)")
+    playground.run("x = 1\ny = = 2")
+    expect(page.locator(".error-line")).to_have_text("y = = 2")
+    playground.run("product")
+    expect(output).to_contain_text("NameError")
+
+    playground.write("import torch.nn.functional as F\nF.cross_e")
+    playground.editor.press("Control+Space")
+    expect(page.get_by_role("option", name="cross_entropy", exact=True)).to_be_visible()
+
+    playground.run(
+        "import numpy\n"
+        "from webml import display\n"
+        "display.image(numpy.eye(5), '<i>eye</i>')\n"
+        "display.plot('Curve').add([1, 2], up=[3, 4]).add(3, up=5.5, gap=float('nan'))"
+    )
+    expect(output.locator(".u-series", has_text="up")).to_contain_text("5.5")
+    expect(output.locator("img")).to_have_js_property("naturalWidth", 5)
+    expect(output.locator("figcaption").first).to_have_text("<i>eye</i>")
+
+    for word in ("first", "second"):
+        source = f"WORD = '{word}'".encode()
+        page.set_input_files("#upload", {"name": "mine.py", "mimeType": "", "buffer": source})
+        playground.run("import mine, pathlib\npathlib.Path('é out.txt').write_text(mine.WORD)")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download é out.txt").click()
+    assert download.value.path().read_text() == "second"
+
+
+def test_stop_and_a_fatal_error_keep_the_code_and_the_files(playground):
+    page, output = playground.page, playground.output
+    assert not page.evaluate("crossOriginIsolated")
+    playground.run("with open('kept', 'w') as file: file.write('still here')")
+
+    waiting = "await asyncio.sleep(1000)"
+    reading = "while True: webml.ones(1, device='webgpu').item()"
+    for loop in (waiting, reading):
+        playground.start(f"import asyncio, webml\nprint('started')\n{loop}")
+        expect(output).to_contain_text("started")
+        playground.button.click()
+        expect(output.locator(".note")).to_have_text("Stopped.")
+        expect(playground.button).to_have_text("Run")
+
+    playground.run("for i in range(100_000): print(i)")
+    expect(output).to_contain_text("99999")
+    assert len(output.text_content()) < 110_000
+
+    playground.start("for i in range(1000): print(i)\nprint('started')\nwhile True: pass")
+    expect(output).to_contain_text("started")
+    playground.button.click()
+    expect(output).to_contain_text("Stopped by restarting Python")
+
+    playground.run("import os\nos.abort()")
+    expect(output).to_contain_text("Python died")
+    expect(playground.editor).to_contain_text("os.abort()")
+
+    playground.run("open('kept').read()")
+    expect(output).to_have_text("'still here'")
+
+
+def test_drafts_and_links_carry_code_and_never_run_it(new_page, static_url):
+    page = new_page(permissions=["clipboard-read", "clipboard-write"])
+    playground = Playground(page, static_url + "playground/")
+    code = "print('shared é😀 & #')"
+    playground.write(code)
+    page.get_by_role("button", name="Share").click()
+    expect(page.locator("#message")).to_contain_text("clipboard")
+    link = page.evaluate("navigator.clipboard.readText()")
+    playground.write("my_draft = 1")
+    page.reload()
+    expect(playground.editor).to_have_text("my_draft = 1")
+
+    page.goto(link[:-6])
+    expect(page.locator("#message")).to_contain_text("damaged")
+    page.goto(link)
+    page.reload()
+    expect(playground.editor).to_have_text(code)
+    expect(page.locator("#message")).to_contain_text("has not been run")
+    expect(page.locator("#status")).not_to_contain_text("…")
+    expect(playground.button).to_have_text("Run")
+    expect(playground.output).to_be_empty()
+    playground.button.click()
+    expect(playground.output).to_have_text("shared é😀 & #")
+
+    page.select_option("#gallery", index=2)
+    expect(playground.editor).to_contain_text("import")
+    page.select_option("#gallery", label="Scratch pad")
+    expect(playground.editor).to_have_text("my_draft = 1")
+    page.get_by_role("button", name="Reset").click()
+    expect(playground.editor).to_contain_text("import webml")
