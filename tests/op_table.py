@@ -134,7 +134,9 @@ class Sample:
             values = values.astype(np.float16)
         if self.variant == "strided":
             # One element ahead, with a gap after each row of the transpose.
-            values = np.pad(values.T, (1, 0), mode="edge") if values.ndim else np.stack([values] * 2)
+            values = (
+                np.pad(values.T, (1, 0), mode="edge") if values.ndim else np.stack([values] * 2)
+            )
             values = np.ascontiguousarray(values)
         tensor = self.library.tensor(values, device=self.device)
         self.watched[name] = tensor.requires_grad_(values.dtype.kind == "f" and not spec.constant)
@@ -169,7 +171,9 @@ class Sample:
         if outputs and variables:
             seeds = [x.new_tensor(weights(tuple(x.shape), n)) for n, x in outputs.items()]
             grad = self.library.autograd.grad
-            found = grad([*outputs.values()], [*variables.values()], seeds, allow_unused=True, **options)
+            found = grad(
+                [*outputs.values()], [*variables.values()], seeds, allow_unused=True, **options
+            )
         return dict(zip(variables, found, strict=True))
 
     def run(self, snippet, inputs):
@@ -260,7 +264,9 @@ def difference(actual, expected, tolerance):
     if not wrong.any():
         return None
     first = tuple(int(each) for each in np.argwhere(wrong)[0])
-    return f"{wrong.sum()} of {wrong.size} differ; at {first}, {actual[first]} for {expected[first]}"
+    return (
+        f"{wrong.sum()} of {wrong.size} differ; at {first}, {actual[first]} for {expected[first]}"
+    )
 
 
 def mismatches(actual, expected, tolerance):

@@ -58,6 +58,7 @@ from webml.ops.conversion import (
     memory_format,
     preserve_format,
 )
+from webml.ops.counting import bincount, histc, mode, unique
 from webml.ops.creation import (
     arange,
     as_tensor,
@@ -140,6 +141,7 @@ from webml.ops.logic import (
     ne,
 )
 from webml.ops.matmul import addmm, baddbmm, bmm, dot, inner, matmul, mm, mv, outer
+from webml.ops.parts import as_strided, diagonal, narrow, select
 from webml.ops.printing import set_printoptions
 from webml.ops.promotion import can_cast, promote_types, result_type
 from webml.ops.protocols import LegacyType as _LegacyType
@@ -158,6 +160,7 @@ from webml.ops.random import (
     randperm,
 )
 from webml.ops.rearranging import (
+    block_diag,
     cartesian_prod,
     diag,
     diag_embed,
@@ -172,7 +175,9 @@ from webml.ops.rearranging import (
     tile,
     trace,
     tril,
+    tril_indices,
     triu,
+    triu_indices,
 )
 from webml.ops.reductions import (
     all,
@@ -181,18 +186,16 @@ from webml.ops.reductions import (
     any,
     argmax,
     argmin,
-    cumprod,
-    cumsum,
     max,
     mean,
     min,
     prod,
     sum,
 )
+from webml.ops.scans import cummax, cummin, cumprod, cumsum
 from webml.ops.softmax import log_softmax, softmax
 from webml.ops.sorting import (
     argsort,
-    bincount,
     bucketize,
     kthvalue,
     median,
@@ -200,12 +203,13 @@ from webml.ops.sorting import (
     searchsorted,
     sort,
     topk,
-    unique,
 )
 from webml.ops.statistics import (
     aminmax,
     cdist,
+    corrcoef,
     count_nonzero,
+    cov,
     dist,
     logsumexp,
     nanmean,
@@ -256,17 +260,13 @@ from webml.ops.unary import (
     trunc,
 )
 from webml.ops.views import (
-    as_strided,
     broadcast_shapes,
     broadcast_tensors,
-    diagonal,
     flatten,
     movedim,
-    narrow,
     permute,
     ravel,
     reshape,
-    select,
     squeeze,
     t,
     transpose,
@@ -280,6 +280,7 @@ subtract = sub
 multiply = mul
 divide = true_divide = div
 negative = neg
+sgn = sign
 absolute = abs
 clip = clamp
 arcsin = asin
@@ -333,6 +334,7 @@ __all__ = [
     "addcdiv",
     "addcmul",
     "addmm",
+    "alias_torch",
     "all",
     "allclose",
     "amax",
@@ -370,6 +372,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "block_diag",
     "bmm",
     "bool",
     "broadcast_shapes",
@@ -393,10 +396,14 @@ __all__ = [
     "concat",
     "concatenate",
     "contiguous_format",
+    "corrcoef",
     "cos",
     "cosh",
     "count_nonzero",
+    "cov",
     "cross",
+    "cummax",
+    "cummin",
     "cumprod",
     "cumsum",
     "default_generator",
@@ -452,6 +459,7 @@ __all__ = [
     "greater_equal",
     "gt",
     "half",
+    "histc",
     "hstack",
     "hypot",
     "iinfo",
@@ -516,6 +524,7 @@ __all__ = [
     "min",
     "minimum",
     "mm",
+    "mode",
     "moveaxis",
     "movedim",
     "mul",
@@ -581,6 +590,7 @@ __all__ = [
     "set_grad_enabled",
     "set_printoptions",
     "set_rng_state",
+    "sgn",
     "sigmoid",
     "sign",
     "sin",
@@ -612,7 +622,9 @@ __all__ = [
     "trace",
     "transpose",
     "tril",
+    "tril_indices",
     "triu",
+    "triu_indices",
     "true_divide",
     "trunc",
     "uint8",
@@ -635,6 +647,7 @@ __all__ = [
 _LAZY: dict[str, tuple[str, str | None]] = {
     "alias_torch": ("webml._alias", "alias_torch"),
     "amp": ("webml.amp", None),
+    "display": ("webml.display", None),
     "distributions": ("webml.distributions", None),
     "linalg": ("webml.linalg", None),
     "models": ("webml.models", None),
@@ -657,6 +670,7 @@ _LAZY: dict[str, tuple[str, str | None]] = {
 if TYPE_CHECKING:
     from webml import nn as nn
     from webml import webgpu
+    from webml._alias import alias_torch
     from webml._capture import CaptureError, capture
     from webml._profiling import profile
     from webml.ops.custom import wgsl_op

@@ -20,7 +20,9 @@ class device:
     type: str
     index = None
 
-    def __init__(self, type: str | device, index: int | None = None) -> None:
+    def __init__(self, type: str | device | int, index: int | None = None) -> None:
+        if isinstance(type, int):
+            type, index = "webgpu", type
         if not isinstance(type, (str, device)):
             raise TypeError(f"a device is 'cpu' or 'webgpu', not {type!r}")
         name, _, number = str(type).partition(":")
@@ -43,6 +45,15 @@ class device:
     def __repr__(self) -> str:
         return f"device(type={self.type!r})"
 
+    def __enter__(self) -> device:
+        """Be the default device within a `with` block."""
+        _outer_devices.append(defaults.device)
+        defaults.device = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        defaults.device = _outer_devices.pop()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (self.type,)
 
@@ -59,6 +70,7 @@ class _Defaults:
 
 
 defaults = _Defaults()
+_outer_devices: list[device] = []
 _backends: dict[str, Backend] = {"cpu": cpu}
 
 

@@ -11,6 +11,7 @@ from webml._device import CPU, WEBGPU, DeviceLike
 from webml._device import device as Device
 from webml.autograd import engine
 from webml.autograd.aliasing import edge_of
+from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Edge, Leaf, Node, RemovableHandle
 from webml.backends.cpu import backend as cpu
 from webml.core import recording
@@ -106,7 +107,7 @@ class Tensor(Methods):
     def _alias(self) -> Tensor:
         """Return another object with the same data and the same history."""
         alias = wrap(self._storage, self._layout)
-        if engine.enabled.get():
+        if enabled.get():
             alias._edge = edge_of(self)
         return alias
 

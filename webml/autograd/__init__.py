@@ -8,14 +8,17 @@ from webml.autograd.engine import backward, grad
 from webml.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
 if TYPE_CHECKING:
+    from webml.autograd import functional
     from webml.autograd.checking import GradcheckError, gradcheck, gradgradcheck
-    from webml.autograd.function import Function
+    from webml.autograd.function import Function, Variable
 
 __all__ = [
     "Function",
     "GradcheckError",
+    "Variable",
     "backward",
     "enable_grad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
@@ -29,6 +32,7 @@ __all__ = [
 _LAZY = {
     "Function": "function",
     "GradcheckError": "checking",
+    "Variable": "function",
     "gradcheck": "checking",
     "gradgradcheck": "checking",
 }
@@ -37,6 +41,6 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-    if name == "function":
+    if name in ("function", "functional"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

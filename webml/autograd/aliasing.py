@@ -37,7 +37,7 @@ def edge_of(tensor: Tensor) -> Edge | None:
 
 
 def move_history(tensor: Tensor, edge: Edge | None) -> None:
-    """Give a tensor a new edge. `retain_grad` follows it, and other hooks stay with the old value."""
+    """Give a tensor a new edge. `retain_grad` follows it; other hooks stay with the old one."""
     old = tensor._edge
     if tensor._leaf is not None and old and edge and old[0].hooks:
         hook = old[0].hooks_of(old[1]).pop(tensor._leaf.sequence, None)
@@ -67,6 +67,12 @@ def rewrite(tensor: Tensor, edge: Edge | None) -> None:
     base = tensor._base
     if base is None or base._storage is not tensor._storage:
         move_history(tensor, edge)
+    elif edge is not None and tensor._layout.size == base._layout.size == base._storage.count:
+        # The view is the whole base in another shape, so nothing of the old value is left.
+        move_history(tensor, edge)
+        backward = partial(view_backward, base=tensor._layout, view=base._layout)
+        move_history(base, (Node("as_strided", (edge,), backward), 0, base._layout))
+        tensor._base_edge = base._edge
     elif edge is not None or base._edge is not None:
         backward = partial(_write_backward, base=base._layout, view=tensor._layout)
         move_history(base, (Node("copy_slices", (base._edge, edge), backward), 0, base._layout))

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from webml.autograd.aliasing import edge_of, rewrite
+from webml.autograd.aliasing import UNTRACKED, edge_of, rewrite
 from webml.autograd.grad_mode import enabled, no_grad
 from webml.autograd.graph import Gradients, Leaf, Needs
 from webml.autograd.record import needs_grad, record
@@ -17,7 +17,7 @@ __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
 class FunctionCtx:
-    """Carries values from `forward` to `backward`. Set any attribute; save tensors by the method."""
+    """Carries values from `forward` to `backward`. Set any attribute, but save tensors."""
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -74,8 +74,7 @@ class _Backward:
             gradient = None if model is None else next(arriving)
             if model is not None and gradient is None and self.context._materialize:
                 gradient = some.new_zeros(model[0], dtype=model[1], device=model[2])
-            # Users write to their gradients, which may be shared or expanded here.
-            arguments.append(None if gradient is None else gradient._contiguous_copy())
+            arguments.append(gradient)
         context = copy.copy(self.context)
         context.saved_tensors = saved
         returned = self.function.backward(context, *arguments)
@@ -152,6 +151,12 @@ def _connect(
         if _among(output, context._dirty):
             rewrite(output, results[position]._edge)
             results[position] = output
+        elif isinstance(output, Tensor):
+            # A write to an alias of an input would change that input behind its history's back.
+            for each in inputs:
+                if needs_grad(each) and each._storage is output._storage:
+                    results[position]._base = each if each._base is None else each._base
+                    results[position]._base_edge = UNTRACKED
     # The node holds the context, which must not hold the node through a tensor.
     context.saved_tensors = context._dirty = context._constant = ()
     return results
@@ -169,3 +174,8 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
         return backward(*arguments)
 
     return checked
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """Return `data` without history, as older PyTorch programs expect."""
+    return data.detach().requires_grad_(requires_grad)

@@ -71,8 +71,9 @@ def decorate(function: Decorated, context: Callable[[], AbstractContextManager[A
 
 class _GradMode:
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # A decorator without parentheses.
         if args and inspect.isroutine(args[0]):
-            return cls()(args[0])  # A decorator without parentheses.
+            return cls()(args[0])  # type: ignore[call-arg]
         return super().__new__(cls)
 
     def __init__(self, mode: bool) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["Node", "saved_tensors_hooks"]
 
 Edge = tuple["Node", int, Layout]
-"""Where a tensor's gradient goes: a node, which of its outputs, and the shape and dtype it takes."""
+"""Where a tensor's gradient goes: a node, which of its outputs, and the shape and dtype."""
 
 Needs = Sequence[object]
 """For each input of an op, a true value if its gradient is wanted."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Backward
+from webml.ops.autocast import is_autocast
 from webml.ops.base import Gradients, Needs, Value, needs_grad, record
 from webml.ops.maps import compute, try_compute, unified
 from webml.ops.promotion import result_type
@@ -62,9 +64,8 @@ def mul(input: Value, other: Value) -> Tensor:
     if result is None:
         return mul(*unified("mul", inputs))
     # Each factor is saved only for the gradient of the other.
-    first, second = needs_grad(input), needs_grad(other)
-    if first or second:
-        saved = (input if second else None, other if first else None)
+    if enabled.get():
+        saved = (input if needs_grad(other) else None, other if needs_grad(input) else None)
         record("mul", result, inputs, _mul_backward, *saved)
     return result
 
@@ -131,6 +132,8 @@ def _pow_backward(needs: Needs, gradient: Tensor, base: Any, exponent: Any) -> G
 
 def pow(input: Value, exponent: Value) -> Tensor:
     """Return `input ** exponent`."""
+    if isinstance(input, Tensor) and is_autocast(input):
+        input = input.float()  # Powers easily leave the range of float16.
     if isinstance(input, Tensor) and type(exponent) in (int, float):
         # Products and roots are exact where a GPU's power function is not.
         if not input.is_floating_point():
@@ -268,8 +271,9 @@ def lerp(input: Tensor, end: Tensor, weight: Value) -> Tensor:
 def hypot(input: Tensor, other: Tensor) -> Tensor:
     """Return `sqrt(input ** 2 + other ** 2)`, without overflow in the squares."""
     scale = maximum(input.detach().abs(), other.detach().abs())
-    scale = where((scale == 0) | scale.isinf(), 1.0, scale)
-    return ((input / scale) ** 2 + (other / scale) ** 2).sqrt() * scale
+    scale = where(scale == 0, 1.0, scale)
+    length = ((input / scale) ** 2 + (other / scale) ** 2).sqrt() * scale
+    return where(input.isinf() | other.isinf(), math.inf, length)
 
 
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:

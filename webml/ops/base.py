@@ -53,7 +53,7 @@ def checked_dtype(dtype: object) -> DType:
         return dtype
     if dtype in (bool, int, float):
         names = {bool: "bool", int: "int64", float: "float64"}
-        return from_name(names[dtype])  # type: ignore[index]
+        return from_name(names[dtype])
     if "bfloat16" in str(dtype):
         raise TypeError("WebGPU has no bfloat16; use webml.float16")
     raise TypeError(f"dtype must be one of webml's, such as webml.float32, not {dtype!r}")
@@ -111,7 +111,8 @@ def emit(
             raise mixed_devices(kind)
         targets.append(output._operand)
     if 0 not in outputs[0]._layout.shape:
-        backend.submit(Instruction(kind, options, tuple(operands), tuple(targets)))
+        # This skips the Python-level constructor, which would be a tenth of an op's time.
+        backend.submit(tuple.__new__(Instruction, (kind, options, tuple(operands), tuple(targets))))
 
 
 def written(*tensors: Tensor) -> None:

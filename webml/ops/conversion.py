@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import weakref
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from webml.core.dtype import DType, from_name
 from webml.core.layout import Layout
 from webml.core.storage import Storage
 from webml.ops.base import Gradients, Needs, allocate, checked_dtype, needs_grad, record
-from webml.ops.maps import compute_into
+from webml.ops.maps import copy_into
 from webml.ops.writes import contiguous_copy, identity_backward
 from webml.tensor import Tensor, wrap
 
@@ -67,7 +66,7 @@ def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) 
 
 def _copy(op: str, input: Tensor, layout: Layout) -> Tensor:
     result = allocate(input._storage.backend, layout)
-    compute_into(result, "copy", input)
+    copy_into(result, input)
     record(op, result, (input,), identity_backward)
     return result
 
@@ -107,13 +106,15 @@ def _values(input: Tensor) -> Array:
 
 def _watch_values(input: Tensor) -> None:
     """A captured step holds the values that were uploaded, so it must notice new ones."""
-    reference = weakref.ref(input if input._base is None else input._base)
+    owner = input if input._base is None else input._base
+    values = cpu.view(input._operand)
 
     def state() -> object:
-        alive = reference()
-        return None if alive is None else (alive._storage.id, alive._storage.version)
+        # A write through NumPy leaves the version alone, so small tensors are compared whole.
+        content = values.tobytes() if values.nbytes <= 1 << 16 else None
+        return owner._storage.id, owner._storage.version, content
 
-    recording.watch(("values", input._storage.id), state)
+    recording.watch(("values", input._operand), state)
 
 
 def _move_backward(needs: Needs, gradient: Tensor, place: Device, dtype: DType) -> Gradients:
@@ -130,7 +131,7 @@ def _moved(input: Tensor, backend: Backend, dtype: DType) -> Tensor:
 
 def to(
     input: Tensor,
-    *targets: DeviceLike | DType | Tensor | bool,
+    *targets: DeviceLike | DType | Tensor | int,
     device: DeviceLike = None,
     dtype: DType | None = None,
     non_blocking: bool = False,
@@ -153,6 +154,8 @@ def to(
         elif isinstance(target, bool):
             flags += 1
             copy = target if flags == 2 else copy
+        elif isinstance(target, int):
+            device = Device(target)
         elif target is not None:
             dtype = checked_dtype(target)
     layout = input._layout

@@ -21,7 +21,7 @@ from webml.ops.conversion import (
     preserve_format,
     upload,
 )
-from webml.ops.maps import as_value, compute_into
+from webml.ops.maps import as_value, compute_into, copy_into
 from webml.ops.writes import checked_number
 from webml.tensor import Size, Tensor
 
@@ -78,7 +78,7 @@ def _number_dtype(number: Number) -> DType:
 
 def _filled(op: str, shape: Shape, value: Number, default: DType, options: Options) -> Tensor:
     result = blank(op, shape, default, options)
-    compute_into(result, "copy", checked_number(op, value, result))
+    copy_into(result, checked_number(op, value, result))
     return finished(result, options)
 
 
@@ -101,7 +101,7 @@ def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Opt
 
 def _number(op: str, value: Value) -> Number:
     number = as_value(op, value)
-    return number.item() if isinstance(number, Tensor) else number  # type: ignore[no-any-return]
+    return number.item() if isinstance(number, Tensor) else number
 
 
 def full(size: Sequence[int], fill_value: Value, **options: Unpack[Options]) -> Tensor:

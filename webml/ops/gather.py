@@ -12,7 +12,7 @@ from webml.core.instructions import GATHER, SCATTER
 from webml.core.layout import Layout, Shape
 from webml.ops.base import Gradients, Needs, Value, emit, new, record, wrap_dim, written
 from webml.ops.maps import compute
-from webml.ops.views import dimension
+from webml.ops.parts import dimension
 from webml.ops.writes import begin_write, record_write
 from webml.tensor import Tensor, wrap
 

@@ -17,7 +17,8 @@ from webml.ops.base import Value, mixed_devices, needs_grad
 from webml.ops.creation import tensor
 from webml.ops.gather import along_rows, put_along, take_along
 from webml.ops.maps import as_value
-from webml.ops.views import broadcast_tensors, make_view, part_backward
+from webml.ops.parts import part_backward
+from webml.ops.views import broadcast_tensors, make_view
 from webml.tensor import Tensor
 
 Indices = dict[int, Tensor]

@@ -22,9 +22,10 @@ from webml.ops.base import (
     sizes,
     wrap_dim,
 )
-from webml.ops.maps import compute_into
+from webml.ops.maps import copy_into
+from webml.ops.parts import dimension
 from webml.ops.promotion import promote_types
-from webml.ops.views import dimension, make_view
+from webml.ops.views import make_view
 from webml.tensor import Tensor, wrap
 
 Tensors = Sequence[Tensor]
@@ -43,7 +44,7 @@ def _joined(pieces: Sequence[Tensor | None], dim: int, lengths: Shape) -> Tensor
     dtype = functools.reduce(promote_types, {piece._layout.dtype for piece in present})
     result = new(present[0], (*shape[:dim], sum(lengths), *shape[dim + 1 :]), dtype)
     for piece, layout in zip(pieces, _pieces(result._layout, dim, lengths), strict=True):
-        compute_into(wrap(result._storage, layout), "copy", 0 if piece is None else piece)
+        copy_into(wrap(result._storage, layout), 0 if piece is None else piece)
     record("cat", result, pieces, _cat_backward, dim, lengths)
     return result
 
@@ -168,7 +169,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 def tensor_split(
     input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """Cut into a number of views whose lengths differ by at most 1, or before the listed indices."""
+    """Cut into a number of views whose lengths differ by at most 1, or before listed indices."""
     dim, size = dimension("tensor_split", input, dim)
     cuts = indices_or_sections
     if isinstance(cuts, Tensor):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,12 +63,40 @@ def _plan(
     return (function, float32 if common is float16 else common), layout, layout.size
 
 
+@cache
+def _copying(dtype: DType) -> tuple[str, DType]:
+    """Return the options of a MAP that stores its input as `dtype`."""
+    return "copy", float32 if dtype is float16 else dtype
+
+
+def copy_into(target: Tensor, source: Value) -> None:
+    """Store a number, or a tensor that fits `target`, is on its device and does not overlap it."""
+    if 0 in target._layout.shape:
+        return
+    operand: Input
+    if isinstance(source, Tensor):
+        options, operand = _copying(source._layout.dtype), source._operand
+    else:
+        dtype = target._layout.dtype
+        options = _copying(dtype)
+        operand = (
+            float(source)
+            if dtype.is_floating_point
+            else bool(source)
+            if dtype is bool_
+            else int(source)
+        )
+    target._storage.backend.submit(
+        _pack(Instruction, (MAP, options, (operand,), (target._operand,)))
+    )
+
+
 def as_value(op: str, value: Any) -> Value:
     """Return a tensor or a plain Python number."""
     if isinstance(value, Tensor) or type(value) in _NUMBERS:
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.ndarray):
-        return Tensor._from_array(value)
+        return Tensor._from_array(value, device="cpu")
     if isinstance(value, np.bool_):
         return bool(value)
     if isinstance(value, numbers.Real):
@@ -162,6 +190,9 @@ def compute_into(target: Tensor, function: str, *inputs: Value) -> None:
     if not inputs:
         emit(MAP, (function, int64), (), (target,))
         return
+    if function == "copy" and type(inputs[0]) in _NUMBERS:
+        copy_into(target, inputs[0])
+        return
     backend = target._storage.backend
     kinds: list[Kind] = []
     values: list[Value] = []
@@ -179,11 +210,6 @@ def compute_into(target: Tensor, function: str, *inputs: Value) -> None:
                 raise mixed_devices(function)
             compute_into(target, function, *rest)
             return
-    # A number that is only stored takes the target's precision, not the default one.
-    default = target._layout.dtype if target._layout.dtype is float64 else defaults.dtype
-    options, layout, _ = _plan(function, None, default, *kinds)
+    options, layout, _ = _plan(function, None, defaults.dtype, *kinds)
     check_fit(function, target, layout, casts=function == "copy")
-    if function == "copy" and type(values[0]) is int and target._layout.dtype.is_floating_point:
-        # The GPU could not hold a large integer on its way to a float.
-        options, values = (function, float64 if default is float64 else float32), [float(values[0])]
     emit(MAP, options, values, (target,))

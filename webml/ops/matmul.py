@@ -6,6 +6,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
+from webml.autograd.grad_mode import enabled
 from webml.core import views
 from webml.core.dtype import DType, float16
 from webml.core.instructions import MATMUL
@@ -13,7 +14,7 @@ from webml.core.layout import Layout, Shape, contiguous
 from webml.ops.autocast import half_weight, is_autocast, is_weight
 from webml.ops.base import Gradients, Needs, allocate, emit, needs_grad, new, record
 from webml.ops.reductions import sum_to
-from webml.ops.views import reshape, transpose, transposed
+from webml.ops.views import reshape_to, transpose, transposed
 from webml.tensor import Tensor, wrap
 
 
@@ -81,15 +82,15 @@ def product(
         return terms.sum(-2).to(dtype) if addend is None else terms.sum(-2).to(dtype) + addend
     result = new(a, shape, dtype)
     emit(MATMUL, (), (a, b, addend), (result,))
-    first, second = needs_grad(a), needs_grad(b)
-    saved = (a if second else None, b if first else None)
-    record("matmul", result, (a, b, addend), _product_backward, *saved)
+    if enabled.get():
+        saved = (a if needs_grad(b) else None, b if needs_grad(a) else None)
+        record("matmul", result, (a, b, addend), _product_backward, *saved)
     return result
 
 
 def _rows(input: Tensor) -> Tensor:
     shape = input._layout.shape
-    return input if len(shape) == 2 else reshape(input, (math.prod(shape[:-1]), shape[-1]))
+    return input if len(shape) == 2 else reshape_to(input, (math.prod(shape[:-1]), shape[-1]))
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
@@ -107,7 +108,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return matmul(input.unsqueeze(0), other).squeeze(-2)
     if len(a) > 2 and len(b) == 2:
         # One tall product is faster than a batch, and the gradient of `other` needs no sum.
-        return reshape(product(_rows(input), other), (*a[:-1], b[1]))
+        return reshape_to(product(_rows(input), other), (*a[:-1], b[1]))
     return product(input, other)
 
 
@@ -115,7 +116,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 def _linear_plan(
     input: Layout, weight: Shape, bias: Shape, dtype: DType
 ) -> tuple[Layout | None, Layout, Layout]:
-    """Return the input as a matrix if it can be seen as one, then the result, and it as a matrix."""
+    """Return the input as a matrix if a view allows that, the result, and that as a matrix."""
     shape = input.shape
     if not shape or shape[-1] != weight[1]:
         raise RuntimeError(f"linear: an input of shape {shape} does not fit a weight of {weight}")
@@ -130,7 +131,9 @@ def _linear_backward(needs: Any, gradient: Tensor, x: Tensor, weight: Tensor) ->
     rows = _rows(gradient)
     input_gradient = weight_gradient = bias_gradient = None
     if needs[0]:
-        input_gradient = reshape(product(rows, weight, None, _wanted(needs[0])), needs[0][2].shape)
+        input_gradient = reshape_to(
+            product(rows, weight, None, _wanted(needs[0])), needs[0][2].shape
+        )
     if needs[1]:
         weight_gradient = _product_like(transpose(rows, 0, 1), _rows(x), needs[1])
     if needs[2]:
@@ -143,7 +146,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     extra = () if bias is None else bias._layout.shape
     if len(weight._layout.shape) != 2 or len(extra) > 1 or not input.is_floating_point():
         result = matmul(input, weight.t())
-        return result if bias is None else result + bias
+        return result if bias is None else (result + bias).to(result.dtype)
     if is_autocast(input) and is_autocast(weight):
         weight, dtype = half_weight(weight), float16
     else:
@@ -155,8 +158,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     result = allocate(input._storage.backend, layout)
     columns = wrap(weight._storage, transposed(weight._layout, 0, 1))
     emit(MATMUL, (), (wrap(input._storage, rows), columns, bias), (wrap(result._storage, matrix),))
-    saved = (input if needs_grad(weight) else None, weight if needs_grad(input) else None)
-    record("linear", result, (input, weight, bias), _linear_backward, *saved)
+    if enabled.get():
+        saved = (input if needs_grad(weight) else None, weight if needs_grad(input) else None)
+        record("linear", result, (input, weight, bias), _linear_backward, *saved)
     return result
 
 

@@ -7,16 +7,19 @@ from webml.ops import (
     activations,
     arithmetic,
     conversion,
+    counting,
     creation,
     einsum,
     indexing,
     joining,
     logic,
+    parts,
     printing,
     protocols,
     random,
     rearranging,
     reductions,
+    scans,
     sorting,
     statistics,
     unary,
@@ -70,7 +73,7 @@ class Methods:
     neg = negative = unary.neg
     positive = unary.positive
     abs = absolute = unary.abs
-    sign = unary.sign
+    sign = sgn = unary.sign
     floor = unary.floor
     ceil = unary.ceil
     trunc = unary.trunc
@@ -141,8 +144,10 @@ class Methods:
     min = reductions.min
     all = reductions.all
     any = reductions.any
-    cumsum = reductions.cumsum
-    cumprod = reductions.cumprod
+    cumsum = scans.cumsum
+    cumprod = scans.cumprod
+    cummax = scans.cummax
+    cummin = scans.cummin
     sum_to_size = reductions.sum_to_size
 
     var = statistics.var
@@ -154,6 +159,8 @@ class Methods:
     aminmax = statistics.aminmax
     norm = statistics.norm
     dist = statistics.dist
+    cov = statistics.cov
+    corrcoef = statistics.corrcoef
 
     sort = sorting.sort
     argsort = sorting.argsort
@@ -161,8 +168,10 @@ class Methods:
     kthvalue = sorting.kthvalue
     median = sorting.median
     quantile = sorting.quantile
-    unique = sorting.unique
-    bincount = sorting.bincount
+    unique = counting.unique
+    bincount = counting.bincount
+    histc = counting.histc
+    mode = counting.mode
 
     matmul = matmul_ops.matmul
     mm = matmul_ops.mm
@@ -177,7 +186,7 @@ class Methods:
     kron = einsum.kron
     cross = einsum.cross
 
-    as_strided = views.as_strided
+    as_strided = parts.as_strided
     reshape = views.reshape
     flatten = views.flatten
     ravel = views.ravel
@@ -188,15 +197,15 @@ class Methods:
     transpose = swapdims = swapaxes = views.transpose
     t = views.t
     movedim = moveaxis = views.movedim
-    narrow = views.narrow
-    select = views.select
-    diagonal = views.diagonal
+    narrow = parts.narrow
+    select = parts.select
+    diagonal = parts.diagonal
     view = views.view
     view_as = views.view_as
     reshape_as = views.reshape_as
     expand = broadcast_to = views.expand
     expand_as = views.expand_as
-    unfold = views.unfold
+    unfold = parts.unfold
 
     split = joining.split
     chunk = joining.chunk
@@ -327,11 +336,15 @@ class Methods:
     bitwise_xor_ = in_place(logic.bitwise_xor)
     bitwise_left_shift_ = in_place(logic.bitwise_left_shift)
     bitwise_right_shift_ = in_place(logic.bitwise_right_shift)
-    cumsum_ = in_place(reductions.cumsum)
+    cumsum_ = in_place(scans.cumsum)
     addmm_ = in_place(matmul_ops.addmm)
     tril_ = in_place(rearranging.tril)
     triu_ = in_place(rearranging.triu)
     masked_scatter_ = in_place(indexing.masked_scatter)
+    squeeze_ = views.in_place_view(views.squeeze)
+    unsqueeze_ = views.in_place_view(views.unsqueeze)
+    transpose_ = views.in_place_view(views.transpose)
+    t_ = views.in_place_view(views.t)
 
     bool = converter(dtypes.bool_)
     byte = converter(dtypes.uint8)
@@ -395,24 +408,24 @@ class Methods:
     __ge__ = logic.ge
     __getitem__ = indexing.get
     __setitem__ = indexing.assign
-    __iter__ = views.iterate
+    __iter__ = parts.iterate
     __reversed__ = protocols.backwards
     __contains__ = protocols.contains
     __bool__ = protocols.truth
     __float__ = protocols.as_float
     __int__ = protocols.as_int
     __index__ = protocols.as_index
-    __repr__ = printing.describe  # type: ignore[assignment]
-    __format__ = protocols.formatted  # type: ignore[assignment]
+    __repr__ = printing.describe
+    __format__ = protocols.formatted
     __array__ = conversion.as_array
     __array_wrap__ = protocols.array_result
     __copy__ = protocols.shallow_copy
     __deepcopy__ = protocols.deep_copy
-    __reduce__ = protocols.reduce  # type: ignore[assignment]
+    __reduce__ = protocols.reduce
 
     # What the layers below the ops need of them.
     _contiguous_copy = writes.contiguous_copy
-    _spread = views.spread
+    _spread = parts.spread
     _stretches_from = reductions.stretches_from
     _sum_to = reductions.sum_to
     _from_array = staticmethod(creation.as_tensor)

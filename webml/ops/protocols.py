@@ -38,12 +38,12 @@ def reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Value], Ten
 
 def equals(self: Tensor, other: Any) -> Tensor:
     """Return `self == other`, or leave it to Python if `other` is no number."""
-    return logic.eq(self, other) if isinstance(other, _COMPARABLE) else NotImplemented  # type: ignore[arg-type,no-any-return]
+    return logic.eq(self, other) if isinstance(other, _COMPARABLE) else NotImplemented  # type: ignore[arg-type]
 
 
 def differs(self: Tensor, other: Any) -> Tensor:
     """Return `self != other`, or leave it to Python if `other` is no number."""
-    return logic.ne(self, other) if isinstance(other, _COMPARABLE) else NotImplemented  # type: ignore[arg-type,no-any-return]
+    return logic.ne(self, other) if isinstance(other, _COMPARABLE) else NotImplemented  # type: ignore[arg-type]
 
 
 def truth(self: Tensor) -> bool:
@@ -163,8 +163,7 @@ def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
         memo[key] = self.detach().as_strided((storage.count,), (1,), 0).clone()
     data = memo[key].as_strided(self.shape, self.stride(), self.storage_offset())
     result = memo[id(self)] = _adopted(type(self), data, self.requires_grad)
-    if type(self) is Tensor:
-        result.grad = copy.deepcopy(self.grad, memo)
+    result.grad = copy.deepcopy(self.grad, memo)
     vars(result).update(copy.deepcopy(vars(self), memo))
     return result
 

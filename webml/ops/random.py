@@ -56,7 +56,7 @@ def _integers(op: str, model: Tensor, low: int, high: int, generator: Generator 
         if not model.is_cpu:
             raise OverflowError(f"{op}: the GPU holds integers in 32 bits; draw these on the CPU")
         bits = (bits << 32) ^ (_bits(model, generator) << 1) ^ (_bits(model, generator) & 1)
-    elif 2**31 % span > 2**15:
+    elif span > 2**24 and span & (span - 1):
         # A remainder favours small numbers. Adding independent draws evens that out.
         for _ in range(3):
             step = _bits(model, generator) % span
@@ -195,8 +195,8 @@ def normal(
 
 
 def _waiting_times(op: str, model: Tensor, generator: Generator | None) -> Tensor:
-    # Half a step keeps the logarithm finite and not zero.
-    return -(_floats(op, "uniform", model, generator).clamp(min=2.0**-25)).log()
+    # Half a step keeps the time above zero, and log1p is accurate where the short times lie.
+    return -(-_floats(op, "uniform", model, generator).clamp(min=2.0**-25)).log1p()
 
 
 def exponential_(
@@ -255,7 +255,8 @@ def multinomial(
 ) -> Tensor:
     """Draw indices from each row of weights, which need not add up to 1.
 
-    Weights that are negative, not finite or all zero raise; on the GPU, IndexError at the next read.
+    Weights that are negative, not finite or all zero raise: on the GPU, as an IndexError at the
+    next read.
     """
     if input.ndim not in (1, 2) or not input.is_floating_point():
         raise RuntimeError("multinomial: the weights must be a vector or a matrix of floats")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
+
+import numpy as np
 
 from webml.ops.arithmetic import where
 from webml.ops.base import (
@@ -17,8 +19,9 @@ from webml.ops.base import (
     wrap_dim,
     wrap_dims,
 )
-from webml.ops.creation import arange
-from webml.ops.joining import cat
+from webml.ops.creation import Options, arange, tensor
+from webml.ops.joining import atleast_2d, cat
+from webml.ops.padding import pad
 from webml.ops.sorting import searchsorted
 from webml.ops.writes import contiguous_copy
 from webml.tensor import Tensor
@@ -220,5 +223,24 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     """Return a row for each way to choose one element from every vector."""
     if len(tensors) == 1:
         return tensors[0]
-    rows = math.prod(len(tensor) for tensor in tensors)
+    rows = math.prod(len(each) for each in tensors)
     return cat([grid.reshape(rows, 1) for grid in meshgrid(*tensors)], 1)
+
+
+def block_diag(*tensors: Tensor) -> Tensor:
+    """Return a matrix with the given ones along its diagonal."""
+    blocks = [atleast_2d(each) for each in tensors]
+    if not blocks or any(block.ndim > 2 for block in blocks):
+        raise RuntimeError("block_diag: needs tensors of at most 2 dimensions")
+    widths = [block.size(1) for block in blocks]
+    return cat([pad(x, (sum(widths[:n]), sum(widths[n + 1 :]))) for n, x in enumerate(blocks)])
+
+
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """Return the rows and the columns, stacked, of the elements that `tril` keeps."""
+    return tensor(np.array(np.tril_indices(row, offset, col), np.int64), **options)
+
+
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """Return the rows and the columns, stacked, of the elements that `triu` keeps."""
+    return tensor(np.array(np.triu_indices(row, offset, col), np.int64), **options)

@@ -1,4 +1,4 @@
-"""Reductions and scans. `dim` is one dimension or several, and None means all."""
+"""Reductions. `dim` is one dimension or several, and None means all."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple, overload
 
 from webml.core import views
 from webml.core.dtype import DType, bool_, float32, int64, uint8
-from webml.core.instructions import REDUCE, SCAN
+from webml.core.instructions import REDUCE
 from webml.core.layout import Layout, Shape, contiguous
 from webml.ops.autocast import is_autocast
 from webml.ops.base import (
@@ -23,7 +23,6 @@ from webml.ops.base import (
     numpy_names,
     record,
     shape_of,
-    wrap_dim,
     wrap_dims,
 )
 from webml.ops.maps import compute_into
@@ -94,11 +93,16 @@ def stretches_from(input: Tensor, shape: Shape) -> bool:
     return views.broadcast_shapes(shape, input._layout.shape) == input._layout.shape
 
 
+@lru_cache(maxsize=4096)
+def _stretched_dims(own: Shape, shape: Shape) -> tuple[Shape, Shape]:
+    padded = (1,) * (len(own) - len(shape)) + shape
+    return padded, tuple(dim for dim, size in enumerate(own) if size != padded[dim])
+
+
 def sum_to(input: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Undo a broadcast from `shape` by summing."""
     own = input._layout.shape
-    padded = (1,) * (len(own) - len(shape)) + shape
-    dims = tuple(dim for dim, size in enumerate(own) if size != padded[dim])
+    padded, dims = _stretched_dims(own, shape)
     if not dims:
         return input.reshape(shape)
     result = new(input, shape, dtype)
@@ -133,10 +137,11 @@ def mean(
     return result
 
 
-def _products_before(x: Tensor) -> Tensor:
+def products_before(x: Tensor) -> Tensor:
+    """Return, at each element, the product of those before it in the last dimension."""
     shifted = x.new_ones(x.shape)
     shifted[..., 1:] = x[..., :-1]
-    return cumprod(shifted, -1)
+    return shifted.cumprod(-1)
 
 
 def _prod_backward(needs: Needs, gradient: Tensor, x: Tensor, dims: Shape) -> Gradients:
@@ -145,7 +150,7 @@ def _prod_backward(needs: Needs, gradient: Tensor, x: Tensor, dims: Shape) -> Gr
         return (gradient,)
     rows = x if len(dims) > 1 else x.transpose(dims[0], -1)
     rows = rows.flatten() if len(dims) > 1 else rows
-    others = _products_before(rows) * _products_before(rows.flip(-1)).flip(-1)
+    others = products_before(rows) * products_before(rows.flip(-1)).flip(-1)
     others = others.reshape(x.shape) if len(dims) > 1 else others.transpose(dims[0], -1)
     return (restored(gradient, x._layout.shape, dims) * others,)
 
@@ -193,13 +198,13 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 @numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """Return the index of the first largest element. Without `dim` it counts in row-major order."""
+    """Return the index of the first largest element. Without `dim`, in row-major order."""
     return reduce("argmax", input, wrap_dims("argmax", dim, input.ndim), keepdim, int64)
 
 
 @numpy_names
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """Return the index of the first smallest element. Without `dim` it counts in row-major order."""
+    """Return the index of the first smallest element. Without `dim`, in row-major order."""
     return reduce("argmin", input, wrap_dims("argmin", dim, input.ndim), keepdim, int64)
 
 
@@ -235,7 +240,7 @@ def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 def min(
     input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False
 ) -> Tensor | ValuesAndIndices:
-    """Return the smallest element; or values and indices along `dim`; or `minimum` with a tensor."""
+    """Return the least element; or values and indices along `dim`; or `minimum` with a tensor."""
     if isinstance(dim, Tensor):
         return input.minimum(dim)
     if dim is None:
@@ -262,51 +267,3 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Return whether some element is not zero."""
     return _quantify("max", input, dim, keepdim)
-
-
-def _scan(function: str, input: Tensor, dim: int, dtype: DType) -> Tensor:
-    result = new(input, None, dtype)
-    if input.ndim:
-        emit(SCAN, (function, dim), (input.detach().to(dtype),), (result,))
-    else:
-        compute_into(result, "copy", input)
-    return result
-
-
-def _cumsum_backward(needs: Needs, gradient: Tensor, dim: int) -> Gradients:
-    return (cumsum(gradient.flip(dim), dim).flip(dim),)
-
-
-@numpy_names
-def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """Return the running sums along a dimension."""
-    input, dtype = accumulated(input, dtype)
-    dim = wrap_dim(dim, input.ndim)
-    result = _scan("sum", input, dim, dtype)
-    record("cumsum", result, (input,), _cumsum_backward, dim)
-    return result
-
-
-def _cumprod_backward(needs: Needs, gradient: Tensor, x: Tensor, dim: int) -> Gradients:
-    if not x.ndim:
-        return (gradient,)
-    # The slope at i is the product before i, times s[i] = gradient[i] + x[i + 1] * s[i + 1].
-    # That recurrence is solved by doubling, since dividing by x would fail at a zero.
-    x, total = x.transpose(dim, -1), gradient.transpose(dim, -1).clone()
-    factor = x.roll(-1, -1)
-    reach = 1
-    while reach < x.size(-1):
-        total[..., :-reach] += factor[..., :-reach] * total[..., reach:].clone()
-        factor = factor * factor.roll(-reach, -1)
-        reach *= 2
-    return ((_products_before(x) * total).transpose(dim, -1),)
-
-
-@numpy_names
-def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """Return the running products along a dimension."""
-    input, dtype = accumulated(input, dtype)
-    dim = wrap_dim(dim, input.ndim)
-    result = _scan("prod", input, dim, dtype)
-    record("cumprod", result, (input,), _cumprod_backward, input, dim)
-    return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
@@ -122,7 +122,7 @@ def searchsorted(
     right: bool = False,
     side: str | None = None,
 ) -> Tensor:
-    """Return where values belong in the last dimension: before equal ones, or after with `right`."""
+    """Return where values belong in the last dimension: before equals, or after with `right`."""
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(f"searchsorted: side={side!r} does not go with right={right}")
     values = input if isinstance(input, Tensor) else tensor(input, device=sorted_sequence.device)
@@ -148,36 +148,3 @@ def bucketize(
     if boundaries.ndim != 1:
         raise RuntimeError("bucketize: the boundaries must be a vector")
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
-
-
-def unique(
-    input: Tensor,
-    sorted: bool = True,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    dim: int | None = None,
-) -> Any:
-    """Return the distinct elements or slices in order, and on request their inverse and counts.
-
-    The result's shape depends on the values, so on the GPU this waits for them.
-    """
-    axis = None if dim is None else wrap_dim(dim, input.ndim)
-    found = np.unique(input.numpy(force=True), False, True, True, axis, equal_nan=False)
-    results = [input.new_tensor(found[0])]
-    if return_inverse:
-        inverse = found[1].reshape(input.shape if dim is None else -1)
-        results.append(input.new_tensor(inverse, dtype=int64))
-    if return_counts:
-        results.append(input.new_tensor(found[2], dtype=int64))
-    return tuple(results) if len(results) > 1 else results[0]
-
-
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """Count each integer, or add up its weights. On the GPU this waits for the largest."""
-    if input.ndim != 1 or input.is_floating_point() or (len(input) and input.min() < 0):
-        raise RuntimeError("bincount: needs a vector of integers that are not negative")
-    if weights is not None and weights.shape != input.shape:
-        raise RuntimeError("bincount: needs one weight for each element")
-    amounts = input.new_ones(len(input), dtype=int64) if weights is None else weights
-    size = max(int(input.max()) + 1 if len(input) else 0, minlength)
-    return amounts.new_zeros(size).scatter_add_(0, input.long(), amounts)

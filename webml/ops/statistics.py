@@ -206,3 +206,21 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     # As in PyTorch, large inputs trade a little accuracy for not storing every difference.
     squares = (x1**2).sum(-1).unsqueeze(-1) + (x2**2).sum(-1).unsqueeze(-2) - 2 * (x1 @ x2.mT)
     return _root(squares.clamp(min=0))
+
+
+def cov(input: Tensor, *, correction: int = 1) -> Tensor:
+    """Return the covariances of the rows, each of which holds one variable's observations."""
+    if input.ndim > 2:
+        raise RuntimeError(f"cov: needs a vector or a matrix, not shape {input._layout.shape}")
+    rows = real(input if input.ndim == 2 else input.reshape(1, -1))
+    centred = rows - rows.mean(1, keepdim=True)
+    return (centred @ centred.T / max(rows.size(1) - correction, 0)).squeeze()
+
+
+def corrcoef(input: Tensor) -> Tensor:
+    """Return the correlation coefficients of the rows."""
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviations = covariance.diagonal().sqrt()
+    return (covariance / deviations.unsqueeze(1) / deviations).clamp(-1, 1)

@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from webml.core.dtype import float32
+from webml.ops.autocast import is_autocast
 from webml.ops.base import Gradients, Needs, record
 from webml.ops.maps import compute
 from webml.ops.promotion import result_type
@@ -21,16 +23,25 @@ def _backward(slope: Slope, needs: Needs, gradient: Tensor, saved: Tensor) -> Gr
     return (slope(gradient, saved),)
 
 
+# Under autocast these give float32, since their results easily leave the range of float16.
+_WIDE = frozenset({"exp", "expm1", "log", "log1p", "rsqrt", "tan", "asin", "acos", "erfinv"})
+
+
+def _mapped(function: str, input: Tensor) -> Tensor:
+    widens = function in _WIDE and isinstance(input, Tensor) and is_autocast(input)
+    return compute(function, input, dtype=float32 if widens else None)
+
+
 def from_input(function: str, input: Tensor, slope: Slope) -> Tensor:
     """Apply a map whose gradient is `slope(gradient, input)`."""
-    result = compute(function, input)
+    result = _mapped(function, input)
     record(function, result, (input,), partial(_backward, slope), input)
     return result
 
 
 def from_result(function: str, input: Tensor, slope: Slope) -> Tensor:
     """Apply a map whose gradient is `slope(gradient, result)`."""
-    result = compute(function, input)
+    result = _mapped(function, input)
     record(function, result, (input,), partial(_backward, slope), result)
     return result
 
@@ -160,7 +171,7 @@ def square(input: Tensor) -> Tensor:
 
 def reciprocal(input: Tensor) -> Tensor:
     """Return `1 / input`."""
-    result = compute("div", 1, input)
+    result = compute("div", 1, input, dtype=float32 if is_autocast(input) else None)
     record("reciprocal", result, (input,), lambda _, g, y: (-g * y * y,), result)
     return result
 

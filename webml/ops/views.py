@@ -3,111 +3,46 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Concatenate
 
-from webml.autograd.aliasing import UNTRACKED, edge_of, view_backward
+from webml.autograd.aliasing import UNTRACKED, edge_of, move_history
 from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Backward, Node
 from webml.core import views
-from webml.core.dtype import DType, int64
-from webml.core.layout import Layout, Shape, broadcast, contiguous, is_contiguous
+from webml.core.dtype import DType
+from webml.core.layout import Layout, Shape, broadcast, contiguous
 from webml.ops.base import (
     Dims,
     Gradients,
     Needs,
-    needs_grad,
     numpy_names,
     sizes,
     wrap_dim,
     wrap_dims,
 )
-from webml.ops.maps import compute_into
-from webml.ops.writes import contiguous_copy, identity_backward
+from webml.ops.writes import Arguments, contiguous_copy, identity_backward
 from webml.tensor import Size, Tensor, wrap
 
 
 def make_view(
     op: str, input: Tensor, layout: Layout, backward: Backward | None, *saved: Any
 ) -> Tensor:
-    """Return a view with its history. `saved` holds no tensors. Without `backward`, record later."""
+    """Return a view with its history. `saved` holds no tensors; `backward` may come later."""
     result = wrap(input._storage, layout)
     edge = input._edge if input._base is None else edge_of(input)
-    base = input._base
-    if base is None:
-        base = input
-    elif input._base_edge is UNTRACKED:
-        result._base, result._base_edge = base, UNTRACKED
-        return result
-    result._base = base
+    base = result._base = input if input._base is None else input._base
     if not enabled.get():
-        result._base_edge = UNTRACKED
+        result._base_edge = base._edge and UNTRACKED
         return result
-    result._base_edge = base._edge
+    untracked = base is not input and input._base_edge is UNTRACKED
+    result._base_edge = UNTRACKED if untracked else base._edge
     if edge is not None and backward is not None:
         node = Node(op, (edge,), backward)
         node.saved = saved
         result._edge = (node, 0, layout)
     return result
-
-
-def spread(gradient: Tensor, view: Layout, base: Layout) -> Tensor:
-    """Turn the gradient of one view of a storage into that of another, which does not overlap."""
-    if 0 in view.shape:
-        return gradient.new_zeros(base.shape)
-    start = min(view.offset, base.offset)
-    count = max(view.end, base.end) - start
-    if views.is_expanded(view):
-        steps = zip(view.shape, view.strides, strict=True)
-        view = view._replace(shape=tuple(size if stride else 1 for size, stride in steps))
-        gradient = gradient.sum_to_size(view.shape)
-    if views.overlaps_itself(view):
-        flat = gradient.new_zeros(count)
-        positions = flat.new_empty(count, dtype=int64)
-        compute_into(positions, "index")
-        positions = as_strided(positions, view.shape, view.strides, view.offset - start)
-        flat.scatter_add_(0, reshape(positions, -1), reshape(gradient, -1))
-    else:
-        flat = gradient.new_empty(count) if view.size == count else gradient.new_zeros(count)
-        as_strided(flat, view.shape, view.strides, view.offset - start).copy_(gradient)
-    return as_strided(flat, base.shape, base.strides, base.offset - start)
-
-
-def part_backward(needs: Needs, gradient: Tensor, part: Layout, whole: Layout) -> Gradients:
-    """Return the gradient of a contiguous tensor from that of some of its elements."""
-    if part.size == whole.size and is_contiguous(part):
-        return (reshape(gradient, whole.shape),)
-    return view_backward(needs, gradient, base=whole, view=part)
-
-
-def _part(op: str, input: Tensor, cut: Callable[[Layout], Layout]) -> Tensor:
-    layout = input._layout
-    if not input.requires_grad:
-        return make_view(op, input, cut(layout), None)
-    whole = contiguous(layout.dtype, layout.shape)
-    return make_view(op, input, cut(layout), part_backward, cut(whole), whole)
-
-
-def as_strided(
-    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Tensor:
-    """Return a view of the storage with any shape, strides and offset."""
-    offset = input._layout.offset if storage_offset is None else storage_offset
-    layout = Layout(input.dtype, sizes((size,)), sizes((stride,)), offset)
-    if len(size) != len(stride) or min((*layout.shape, *layout.strides, offset)) < 0:
-        raise RuntimeError("as_strided: needs a stride for each size, and none may be negative")
-    if layout.size and layout.end > input._storage.count:
-        reach = f"{layout.end} elements, but the storage has {input._storage.count}"
-        raise RuntimeError(f"as_strided: the view needs {reach}")
-    if views.overlaps_itself(input._layout) and needs_grad(input):
-        raise NotImplementedError("as_strided has no gradient for an input that overlaps itself")
-    return make_view("as_strided", input, layout, _as_strided_backward, layout, input._layout)
-
-
-def _as_strided_backward(needs: Needs, gradient: Tensor, view: Layout, base: Layout) -> Gradients:
-    return (spread(gradient, view, base),)
 
 
 @lru_cache(maxsize=4096)
@@ -123,7 +58,7 @@ def _reshaped(layout: Layout, wanted: Shape) -> tuple[Shape, Layout | None]:
 
 
 def _reshape_backward(needs: Needs, gradient: Tensor, shape: Shape) -> Gradients:
-    return (reshape(gradient, shape),)
+    return (reshape_to(gradient, shape),)
 
 
 def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
@@ -142,8 +77,13 @@ def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tenso
 
 def reshape(input: Tensor, *sizes_: Any, shape: Sequence[int] | None = None) -> Tensor:
     """Return the elements in another shape: as a view if that is possible, or else as a copy."""
+    return reshape_to(input, sizes(sizes_ if shape is None else (*sizes_, shape)))
+
+
+def reshape_to(input: Tensor, shape: Shape) -> Tensor:
+    """Do `reshape` for a tuple of plain integers."""
     old = input._layout
-    wanted, layout = _reshaped(old, sizes(sizes_ if shape is None else (*sizes_, shape)))
+    wanted, layout = _reshaped(old, shape)
     if layout is None:
         input, layout = contiguous_copy(input), contiguous(old.dtype, wanted)
     return make_view("view", input, layout, _reshape_backward, old.shape)
@@ -295,72 +235,20 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(expand(tensor, shape) for tensor in tensors)
 
 
-def dimension(op: str, input: Tensor, dim: int) -> tuple[int, int]:
-    """Return a dimension counted from the start, and its size."""
-    shape = input._layout.shape
-    if not shape:
-        raise IndexError(f"{op}: a 0-d tensor has no dimension {dim}")
-    dim = wrap_dim(dim, len(shape))
-    return dim, shape[dim]
+def in_place_view(
+    op: Callable[Concatenate[Tensor, Arguments], Tensor],
+) -> Callable[Concatenate[Tensor, Arguments], Tensor]:
+    """Return the form of a view op, one that keeps every element, which changes its argument."""
 
+    def change(input: Tensor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Tensor:
+        result = op(input, *args, **kwargs)
+        if input.requires_grad and not (enabled.get() and input.grad_fn):
+            raise RuntimeError(
+                f"{op.__name__}_: cannot change a leaf or an unrecorded tensor that requires grad"
+            )
+        input._layout, input._operand = result._layout, result._operand
+        move_history(input, result._edge)
+        return input
 
-def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """Return `length` indices of a dimension, from `start` on."""
-    dim, size = dimension("narrow", input, dim)
-    first, count = sizes((start, length))
-    if not -size <= first <= size:
-        raise IndexError(f"narrow: start {first} is out of range for size {size}")
-    first += size if first < 0 else 0
-    if not 0 <= count <= size - first:
-        raise RuntimeError(f"narrow: start {first} + length {count} exceeds the size {size}")
-    return _part("slice", input, lambda layout: views.sliced(layout, dim, first, count))
-
-
-def select(input: Tensor, dim: int, index: int) -> Tensor:
-    """Return one index of a dimension, without that dimension."""
-    dim, size = dimension("select", input, dim)
-    position = operator.index(index)
-    if not -size <= position < size:
-        raise IndexError(f"index {position} is out of bounds for dimension {dim} with size {size}")
-    return _part("select", input, lambda layout: views.selected(layout, dim, position % size))
-
-
-def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """Replace two dimensions with their diagonal, which comes last. `offset` moves it up."""
-    rows, columns = wrap_dim(dim1, input.ndim), wrap_dim(dim2, input.ndim)
-    if rows == columns:
-        raise RuntimeError(f"diagonal: the dimensions {dim1} and {dim2} are the same")
-    down, right = max(-offset, 0), max(offset, 0)
-    length = max(min(input.size(rows) - down, input.size(columns) - right), 0)
-    others = [dim for dim in range(input.ndim) if dim not in (rows, columns)]
-
-    def cut(layout: Layout) -> Layout:
-        rest = views.permuted(layout, others)
-        row, column = layout.strides[rows], layout.strides[columns]
-        start = rest.offset + (down * row + right * column if length else 0)
-        return Layout(rest.dtype, (*rest.shape, length), (*rest.strides, row + column), start)
-
-    return _part("diagonal", input, cut)
-
-
-def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """Return the windows of `size` that lie `step` apart. Their elements are a new last dimension."""
-    dim = wrap_dim(dimension, input.ndim)
-    if not 0 <= size <= input.size(dim) or step <= 0:
-        raise RuntimeError(f"unfold: no windows of {size} by {step} fit size {input.size(dim)}")
-
-    def cut(layout: Layout) -> Layout:
-        starts = views.sliced(layout, dim, 0, (layout.shape[dim] - size) // step + 1, step)
-        strides = (*starts.strides, layout.strides[dim])
-        return starts._replace(shape=(*starts.shape, size), strides=strides)
-
-    return _part("unfold", input, cut)
-
-
-def iterate(input: Tensor) -> Iterator[Tensor]:
-    """Iterate over the first dimension."""
-    if not input._layout.shape:
-        raise TypeError("iteration over a 0-d tensor")
-    if needs_grad(input):
-        return iter(input.unbind())
-    return (select(input, 0, index) for index in range(len(input)))
+    change.__doc__ = f"The in-place form of `{op.__name__}`."
+    return change

@@ -12,7 +12,7 @@ from webml.autograd.graph import Backward, Leaf
 from webml.core.layout import contiguous
 from webml.core.views import overlaps_itself
 from webml.ops.base import Gradients, Needs, Number, Value, allocate, needs_grad, record
-from webml.ops.maps import as_value, check_fit, compute, compute_into
+from webml.ops.maps import apart_from, as_value, check_fit, compute, compute_into, copy_into
 from webml.tensor import Tensor
 
 Arguments = ParamSpec("Arguments")
@@ -37,8 +37,8 @@ def begin_write(op: str, target: Tensor, *inputs: object) -> bool:
     recorded = needs_grad(base, *inputs)
     if recorded and base is not target and target._base_edge is UNTRACKED:
         raise RuntimeError(
-            f"{op}: a view that was created in no_grad mode is being modified in place with "
-            "grad mode enabled; make the view and write to it in the same mode"
+            f"{op}: a view that was created in no_grad mode, or by a custom Function, is being "
+            "modified in place with grad mode enabled; clone() it first"
         )
     return recorded
 
@@ -56,7 +56,7 @@ def checked_number(op: str, value: Any, target: Tensor) -> Number:
     """Return a Python number that the dtype of `target` can hold."""
     number = as_value(op, value)
     if isinstance(number, Tensor):
-        return number.item()
+        return checked_number(op, number.item(), target)
     limits = _LIMITS.get(target._layout.dtype.name)
     if limits is None or limits[0] <= number <= limits[1]:
         return number
@@ -86,11 +86,12 @@ def copy_(input: Tensor, src: Value, non_blocking: bool = False) -> Tensor:
         source = source.to(input.device, input.dtype)
     recorded = begin_write("copy_", input, source)
     # `x[i] += y` ends by assigning a view to itself.
-    if isinstance(source, Tensor) and source._operand == input._operand:
-        if not recorded:
-            return input
-    else:
-        compute_into(input, "copy", source)
+    if not isinstance(source, Tensor) or source._operand != input._operand:
+        if isinstance(source, Tensor):
+            check_fit("copy_", input, source._layout, casts=True)
+        copy_into(input, apart_from(input, source))
+    elif not recorded:
+        return input
     input._storage.version += 1
     if recorded:
         # The base of a view gets its zeros from `rewrite`.
@@ -121,7 +122,7 @@ def contiguous_copy(input: Tensor) -> Tensor:
     """Return a copy in row-major order."""
     layout = input._layout
     result = allocate(input._storage.backend, contiguous(layout.dtype, layout.shape))
-    compute_into(result, "copy", input)
+    copy_into(result, input)
     record("clone", result, (input,), identity_backward)
     return result
 

@@ -67,7 +67,7 @@ def _selector(dim: int, wrap: bool, index: Array, indexed: Array) -> tuple[Array
     window = indexed[tuple(reach)]
     if compact.size == compact.shape[dim] == index.shape[dim]:
         return window, (slice(None),) * dim + (compact.reshape(-1),)
-    grids = list(np.indices(index.shape, sparse=True))
+    grids: list[Array] = list(np.indices(index.shape, sparse=True))
     grids[dim] = np.broadcast_to(compact, index.shape)
     return window, tuple(grids)
 

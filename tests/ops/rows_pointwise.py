@@ -1,0 +1,213 @@
+"""Rows for pointwise ops. Several results of one snippet share a fused kernel, and so a compile."""
+
+from math import inf, nan
+
+from op_table import VARIANTS, Row, bools, given, integers, normal, uniform
+
+# Odd, and more elements than one workgroup has threads.
+SHAPE = (7, 41)
+FLOATS = {
+    "x": normal(*SHAPE),
+    "y": normal(*SHAPE),
+    "row": normal(41),
+    "column": normal(7, 1),
+    "scalar": normal(),
+    "positive": uniform(0.2, 4, *SHAPE),
+    "unit": uniform(-0.9, 0.9, *SHAPE),
+    "mask": bools(*SHAPE),
+}
+WHOLE = {
+    "i": integers(-50, 50, *SHAPE),
+    "j": integers(1, 9, *SHAPE),
+    "small": integers(-50, 50, *SHAPE, dtype="int32"),
+    "byte": integers(0, 256, *SHAPE, dtype="uint8"),
+    "mask": bools(*SHAPE),
+    "other": bools(41),
+}
+EDGES = [nan, inf, -inf, 0.0, 1.0, -1.0, 0.5, -2.5, 1e-20, 44.0, 89.0, -100.0, 1e20]
+SPECIAL = {
+    "s": given(EDGES, constant=True),
+    "t": given([[each] for each in EDGES], constant=True),
+    "variants": ("plain",),
+}
+
+
+def smooth(name, *snippets, **options):
+    return Row(name, *snippets, **{"variants": VARIANTS, **FLOATS, **options})
+
+
+ROWS = [
+    smooth(
+        "add",
+        "x.add(y), x + row, 2 + column, x.add(scalar, alpha=-1.5)",
+        "x.sub(column), 1 - x, x.sub(y, alpha=2), torch.rsub(x, 3), x.neg(), x.positive()",
+        errors=["x + row[1:]", "x + 'a'", "mask - mask", "-mask"],
+    ),
+    smooth(
+        "mul",
+        "x.mul(y), column * row, 3 * x, x * x, scalar * x, x * mask, np.float32(2) * x",
+        "x.div(positive), 2 / positive, x / 3, positive.reciprocal()",
+        "x.addcmul(y, row, value=0.5), x.addcdiv(y, positive, value=-2)",
+        "x.lerp(y, 0.3), x.lerp(row, 0.8), x.lerp(y, unit)",
+    ),
+    Row(
+        "divide with rounding",
+        "x.floor_divide(d), x.div(d, rounding_mode='trunc').detach(), 7 // d",
+        "x.remainder(d), x.fmod(d), x % 0.75, 5 % d",
+        x=given([7.25, -7.25, 7.25, -7.25, 6.0, 0.0], constant=True),
+        d=given([2.0, 2.0, -2.0, -2.0, 3.0, 1.5], constant=True),
+        errors=["x.div(d, rounding_mode='up')"],
+    ),
+    Row(
+        "remainder gradient",
+        "x.remainder(d), x.fmod(d), x.div(d, rounding_mode='floor')",
+        x=given([7.25, -7.25, 7.25, -7.25]),
+        d=given([2.0, 2.0, -2.0, -2.0]),
+    ),
+    smooth(
+        "pow",
+        "x.pow(2), x**3, x**4, x**0, x**1, x.square()",
+        "positive**0.5, positive**-0.5, positive**-1, positive**-1.7",
+        "positive**unit, 2**x, x.exp2()",
+    ),
+    Row(
+        "pow at zero and below",
+        "b**e",
+        b=given([-2.0, -2, 0, -4, 0, 3]),
+        e=given([2.0, 3, 0, 1.5, 2, 0]),
+        errors=["b.long() ** -1"],
+    ),
+    smooth("exp and log", "x.exp(), x.expm1(), positive.log(), unit.log1p()"),
+    smooth("other logarithms", "positive.log2(), positive.log10(), (unit / 2 + 0.5).logit()"),
+    smooth("roots", "positive.sqrt(), positive.rsqrt(), x.hypot(y)"),
+    smooth("logaddexp", "x.logaddexp(y), x.logaddexp(x), x.xlogy(positive), torch.xlogy(x, 2)"),
+    smooth(
+        "trigonometry",
+        "(x * 8).sin(), (x * 8).cos(), unit.tan()",
+        "unit.asin(), unit.acos(), x.atan(), x.atan2(y)",
+        "x.deg2rad(), x.rad2deg()",
+    ),
+    smooth("hyperbolic", "x.sinh(), x.cosh(), x.asinh(), (positive + 1).acosh(), unit.atanh()"),
+    smooth("erf", "x.erf(), unit.erfinv()"),
+    smooth("rounding", "x.floor(), x.ceil(), x.round(), x.trunc(), x.frac(), x.sign(), x.abs()"),
+    smooth(
+        "activations",
+        "x.sigmoid(), x.tanh(), x.relu(), x.clone().relu_()",
+        "F.gelu(x), F.gelu(x, approximate='tanh'), F.leaky_relu(x, 0.2), F.silu(x)",
+    ),
+    smooth(
+        "extremes",
+        "x.maximum(y), x.minimum(row), x.maximum(x), torch.max(x, y), torch.min(x, y)",
+        "x.clamp(-0.5, 0.5), x.clamp(min=0), x.clamp_min(0.25), x.clamp_max(1), x.clamp(1, 0)",
+        "x.clamp(unit, positive)",
+        errors=["x.clamp()"],
+    ),
+    smooth(
+        "where",
+        "torch.where(mask, x, row), torch.where(mask, 1.0, x), x.where(mask, 0)",
+        "torch.where(mask, 1, 0), torch.where(mask, 1.5, 0)",
+        "x.masked_fill(mask, -inf), x.masked_fill(mask[0], scalar)",
+        errors=["torch.where(x, x, y)", "x.masked_fill(mask, y)"],
+    ),
+    Row(
+        "comparisons",
+        "x.eq(y), x.ne(x), x.lt(row), x.le(0), x.gt(column), x.ge(x), 0.5 > x, x == x[0]",
+        "x.isclose(x + y * 1e-2, atol=5e-3), x.allclose(x), x.equal(y), x.equal(x[:1])",
+        "x == None, x != None",
+        **FLOATS,
+    ),
+    Row(
+        "special values",
+        "s.isnan(), s.isinf(), s.isfinite(), s.isposinf(), s.isneginf(), s.nan_to_num()",
+        "s.nan_to_num(1, 2, 3), s.isclose(t), s.isclose(t, equal_nan=True)",
+        "s.tanh(), s.sigmoid(), s.relu(), s.erf(), s.atan(), s.sign(), s.abs()",
+        "s.exp(), s.expm1(), s.log(), s.log1p(), s.sqrt(), s.rsqrt(), s.reciprocal(), s.log2()",
+        "s.floor(), s.round(), s.trunc(), s.erfinv(), s.asin(), s.asinh(), s.acosh(), s.atanh()",
+        "s.maximum(t), s.minimum(t), s.clamp(-1, 1), s == t, s != t, s < t, s >= t",
+        "s + t, s * t, s.logaddexp(t), s.hypot(t), s.xlogy(t)",
+        "s.bool(), s.logical_not(), torch.where(s > 0, s, t)",
+        "h = torch.tensor([0.5, 1.5, 2.5, -0.5, 1234.567]); h.round(), h.round(decimals=-2)",
+        "torch.tensor([1.26, -0.14]).round(decimals=1)",
+        "(2.0 ** torch.arange(40)).log2().floor(), torch.tensor([1e3, 1e5, 1e6]).log10().floor()",
+        **SPECIAL,
+    ),
+    Row(
+        "integer arithmetic",
+        "i + j, i * j, i - 3, -i, i.abs(), i.sign(), i.relu(), i**2, j**j",
+        "i // j, i // -j, i % j, i % -j, i.fmod(j), i.div(j, rounding_mode='trunc')",
+        "i / j, i * 0.5, j.sqrt(), i.floor(), i.maximum(j), i.clamp(-3, 2.5)",
+        "byte + 200, byte * byte, byte - 100, -byte, byte // 7, ~byte",
+        "small * 100000000, small + i, small + byte, small + torch.tensor(5), byte + 0.5",
+        "mask + other, mask * other, mask + 1, mask * 2.5, mask.maximum(other)",
+        "i + 16777217, i == 3, i > 2.5, i.isnan(), i.isinf(), i.isfinite()",
+        "i.masked_fill(mask, 2.7), mask.masked_fill(other, 1), i.nan_to_num()",
+        "torch.isin(i, j[0, :5]), torch.isin(i, 3, invert=True)",
+        errors=[("i // 0", "ZeroDivisionError"), "byte.masked_fill(mask, 300)"],
+        variants=VARIANTS[:4],
+        **WHOLE,
+    ),
+    Row(
+        "bits and logic",
+        "i.bitwise_and(j), i.bitwise_or(3), i.bitwise_xor(j), i.bitwise_not(), 6 & i, 1 | i, 5 ^ i",
+        "i.bitwise_left_shift(j), i.bitwise_right_shift(j), i << 2, i >> 1, 1 << j, 999 >> j",
+        "mask & other, mask | other, mask ^ other, ~mask",
+        "i.logical_and(mask), i.logical_or(other), mask.logical_xor(i), i.logical_not()",
+        errors=[("(i * 1.0) & j", "RuntimeError"), ("~(i * 1.0)", "RuntimeError")],
+        variants=VARIANTS[:4],
+        **WHOLE,
+    ),
+    Row(
+        "conversions",
+        "(x * 9).long(), (x * 9).int(), (positive * 9).byte(), x.bool(), x.half(), x.float()",
+        "i.float(), i.byte(), i.bool(), mask.long(), mask.float(), i.type_as(x), x.to(i)",
+        "x.cpu().double(), x.to('cpu', torch.float16), x.cpu().to(device) * 2",
+        "x.type(torch.float16), i.type(torch.FloatTensor), x.clone(), x.to(copy=True)",
+        "x * torch.tensor(2.0).cpu(), x + torch.tensor(1).cpu()",
+        "x[:1, :3].tolist(), scalar.item(), float(scalar), x.detach().cpu().numpy()",
+        "torch.result_type(i, 1.0), torch.promote_types(i.dtype, x.dtype)",
+        "torch.can_cast(x.dtype, i.dtype), torch.is_tensor(x), torch.is_tensor(1)",
+        errors=["x.item()", "bool(x)", "x.cpu().numpy()", "float(x)", "range(scalar)"],
+        i=WHOLE["i"],
+        **FLOATS,
+    ),
+    Row(
+        "in place",
+        "z = x.clone(); z.add_(y, alpha=2).mul_(row).sub_(1).div_(positive)",
+        "z = x.clone(); z += z; z *= y; z -= y; z /= 3; z **= 2; z",
+        "z = x.detach().clone(); z.add_(1).mul_(z).sub_(y.detach()).div_(2)",
+        "z = x.clone(); z.addcmul_(y, y, value=2).addcdiv_(y, positive).lerp_(y, 0.3)",
+        "z = x.clone(); z.clamp_(-1, 1).clamp_min_(-0.5).clamp_max_(0.5).masked_fill_(mask, 2)",
+        "x.clone().sigmoid_(), x.clone().tanh_(), x.clone().exp_(), x.clone().expm1_()",
+        "p = positive.detach() + 9; p.sqrt_().log1p_().rsqrt_().reciprocal_().log_().neg_().abs_()",
+        "p = positive.detach() + 9; p.log2_().log10_().square_().pow_(1.5).sin_().cos_().tan_()",
+        "unit.clone().erfinv_().clone().erf_().atan2_(y).nan_to_num_()",
+        "x.clone().floor_(), x.clone().ceil_(), x.clone().round_(), x.clone().trunc_()",
+        "x.clone().frac_().sign_()",
+        "z = x.clone(); z.copy_(row), x.clone().fill_(3), x.clone().fill_(scalar), y.clone().zero_()",
+        "z = x.clone(); z.copy_(mask), z.long().copy_(y * 4), z.clone().copy_(y.cpu())",
+        errors=[
+            "x.add_(1)",
+            "x[0].mul_(2)",
+            "row.clone().add_(x)",
+            "row.clone().lerp_(x, 0.5)",
+            "x.long().add_(0.5)",
+            "x.long().div_(2)",
+            "x.long().exp_()",
+            "row.detach().expand(7, 41).add_(1)",
+            "x.clone().copy_(row[1:])",
+            "z = x.exp(); z.add_(1); z",
+        ],
+        **FLOATS,
+    ),
+    Row(
+        "in place on integers",
+        "z = i.clone(); z //= j; z %= 5; z <<= 3; z >>= 1; z |= j; z &= 29; z ^= i; z",
+        "i.clone().floor_divide_(j).remainder_(7).fmod_(4).div_(2, rounding_mode='floor')",
+        "i.clone().bitwise_and_(j).bitwise_or_(8).bitwise_xor_(i).bitwise_not_()",
+        "i.clone().bitwise_left_shift_(2).bitwise_right_shift_(j)",
+        "i.clone().gt_(0).eq_(1).ne_(j), i.clone().lt_(9).le_(0).ge_(j)",
+        "mask.clone().logical_and_(other).logical_or_(i > 9).logical_xor_(other).logical_not_()",
+        variants=VARIANTS[:4],
+        **WHOLE,
+    ),
+]

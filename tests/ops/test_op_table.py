@@ -1,0 +1,85 @@
+"""Every row of every rows_*.py here, on every backend, against PyTorch. See op_table.py."""
+
+import ast
+import importlib
+import inspect
+import runpy
+from pathlib import Path
+
+import numpy as np
+import op_table
+import pytest
+
+import webml
+
+FILES = [runpy.run_path(str(path)) for path in sorted(Path(__file__).parent.glob("rows_*.py"))]
+ROWS = [row for file in FILES for row in file["ROWS"]]
+# Public names that have no value to compare, each with the test file that checks it instead.
+ELSEWHERE = {name: test for file in FILES for name, test in file.get("ELSEWHERE", {}).items()}
+each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+
+
+@each_row
+def test_row(run, row):
+    op_table.check(run, row, every_variant=run.backend == "cpu")
+
+
+@pytest.mark.slow
+@each_row
+def test_row_in_every_variant(run_gpu, row):
+    op_table.check(run_gpu, row, every_variant=True)
+
+
+def public_ops():
+    """Return the functions, methods and layers of the public API, by their names in a snippet."""
+    from webml.ops.methods import Methods
+
+    modules = {"torch": "", "torch.linalg": ".linalg", "F": ".nn.functional", "nn": ".nn"}
+    found = {f"Tensor.{name}": op for name, op in vars(Methods).items() if name[0] != "_"}
+    for prefix, suffix in modules.items():
+        module = importlib.import_module("webml" + suffix)
+        for name in module.__all__:
+            op = getattr(module, name)
+            is_layer = prefix == "nn" and inspect.isclass(op) and issubclass(op, module.Module)
+            is_op = inspect.isfunction(op) and (suffix or op.__module__.startswith("webml.ops."))
+            if is_layer or is_op:
+                found[f"{prefix}.{name}"] = op
+    return found
+
+
+def names_in(snippet):
+    for node in ast.walk(ast.parse(snippet)):
+        if isinstance(node, ast.Attribute):
+            owner = ast.unparse(node.value)
+            is_module = owner in ("torch", "torch.linalg", "F", "nn", "np")
+            yield f"{owner if is_module else 'Tensor'}.{node.attr}"
+
+
+def test_every_public_op_has_a_row():
+    ops = public_ops()
+    names = {name for row in ROWS for snippet in row.snippets for name in names_in(snippet)}
+    covered = {id(ops[name]) for name in names | ELSEWHERE.keys() if name in ops}
+    assert [name for name, op in ops.items() if id(op) not in covered] == []
+
+
+def test_ops_without_a_row_are_used_where_they_are_said_to_be():
+    for name, test in ELSEWHERE.items():
+        (path,) = Path(__file__).parents[1].rglob(test)
+        assert f".{name.rpartition('.')[2]}" in path.read_text(), (name, test)
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (lambda x: x.exp() * 1.001, "result 0"),
+        (lambda x: x.exp().double(), "float64"),
+        (lambda x: x.exp().detach() + (x - x.detach()), "gradient of x"),
+        (lambda x: (x.clone().exp(), x.detach().zero_())[0], "x afterwards"),
+        (lambda x: x.as_strided(x.shape, (3, 1), 0).exp(), "strided"),
+    ],
+)
+def test_the_table_notices_faults(monkeypatch, fault, complaint):
+    monkeypatch.setattr(webml, "exp", fault)
+    row = op_table.Row("faulty", "torch.exp(x)", x=op_table.given(np.arange(6).reshape(2, 3) / 4))
+    with pytest.raises(AssertionError, match=complaint):
+        op_table.check(lambda function, *arguments: function("cpu", *arguments), row, True)

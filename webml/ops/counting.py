@@ -1,0 +1,70 @@
+"""Distinct values and how often they occur."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from webml.core.dtype import int64
+from webml.ops.base import wrap_dim
+from webml.ops.reductions import ValuesAndIndices, picked
+from webml.ops.sorting import searchsorted
+from webml.tensor import Tensor
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """Return the distinct elements or slices in order, and on request their inverse and counts.
+
+    The result's shape depends on the values, so on the GPU this waits for them.
+    """
+    axis = None if dim is None else wrap_dim(dim, input.ndim)
+    found = np.unique(input.numpy(force=True), False, True, True, axis, equal_nan=False)
+    results = [input.new_tensor(found[0])]
+    if return_inverse:
+        inverse = found[1].reshape(input.shape if dim is None else -1)
+        results.append(input.new_tensor(inverse, dtype=int64))
+    if return_counts:
+        results.append(input.new_tensor(found[2], dtype=int64))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """Count each integer, or add up its weights. On the GPU this waits for the largest."""
+    if input.ndim != 1 or input.is_floating_point() or (len(input) and input.min() < 0):
+        raise RuntimeError("bincount: needs a vector of integers that are not negative")
+    if weights is not None and weights.shape != input.shape:
+        raise RuntimeError("bincount: needs one weight for each element")
+    amounts = input.new_ones(len(input), dtype=int64) if weights is None else weights
+    size = max(int(input.max()) + 1 if len(input) else 0, minlength)
+    return amounts.new_zeros(size).scatter_add_(0, input.long(), amounts)
+
+
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Count the elements in equal bins from `min` to `max`, by default the range of the data."""
+    x = input.detach().reshape(-1)
+    if min == max and len(x):
+        min, max = x.min().item(), x.max().item()
+    if min == max:
+        min, max = min - 1, max + 1
+    if not (x.is_floating_point() and bins > 0 and 0 < max - min < float("inf")):
+        raise RuntimeError(f"histc: cannot put {x.dtype} into {bins} bins from {min} to {max}")
+    inside = (x >= min) & (x <= max)
+    wide = x.float() if x.itemsize == 2 else x
+    chosen = ((wide - min) * bins / (max - min)).where(inside, 0).long().clamp(max=bins - 1)
+    return chosen.new_zeros(bins).scatter_add_(0, chosen, inside.long()).to(x.dtype)
+
+
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """Return the smallest of the most frequent elements along `dim`, and its last index."""
+    ordered, order = input.detach().transpose(dim, -1).sort()
+    ends = searchsorted(ordered, ordered, right=True)
+    longest = (ends - searchsorted(ordered, ordered)).argmax(-1, keepdim=True)
+    indices = order.gather(-1, ends.gather(-1, longest) - 1)
+    return picked(input, dim, indices.transpose(dim, -1), keepdim)
