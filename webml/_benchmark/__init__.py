@@ -1,0 +1,1 @@
+"""The workloads that the site's benchmark page and `python -m benchmarks` both measure."""

@@ -1,0 +1,141 @@
+"""What a workload needs from a framework, and webml's way of providing it."""
+
+from __future__ import annotations
+
+import gc
+import math
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+import webml
+from webml import amp, webgpu
+from webml._benchmark.inputs import GPT, PERIOD, Noise
+from webml.models import GPT2, GPT2Config
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """After `warm_up` calls, time at least `least` more, and go on for at least `seconds`."""
+
+    warm_up: int
+    least: int
+    seconds: float
+
+
+class Framework:
+    """webml on WebGPU. Nothing here blocks, so it needs no JSPI. PyTorch's is a subclass."""
+
+    library: Any = webml
+    device = "webgpu"
+
+    def __init__(self, *, profile: bool = False) -> None:
+        self._profile = profile
+
+    async def wait(self) -> None:
+        await webgpu.wait()
+
+    async def read(self, tensor: Any) -> NDArray[Any]:
+        values: NDArray[Any] = await tensor.read()
+        return values
+
+    def upload(self, values: NDArray[Any]) -> Any:
+        return self.library.from_numpy(values).to(self.device)
+
+    def make(self, noise: Noise) -> Any:
+        """Return the tensor on the device. Only one period of it crosses from the host."""
+        count = math.prod(noise.shape)
+        period = self.upload(noise.period()[:count])
+        tensor = self.library.empty(count, device=self.device)
+        for start in range(0, count, PERIOD):
+            tensor[start : start + PERIOD] = period[: count - start]
+        return tensor.view(noise.shape)
+
+    def load(self, model: Any, matrices: list[Noise], *, transposed: bool = True) -> None:
+        """Give a GPT its weights. With `transposed`, its linear layers hold them as (out, in)."""
+        parameters = dict(model.named_parameters())
+        with self.library.no_grad():
+            for noise in matrices:
+                matrix = self.make(noise)
+                is_linear = noise.name.startswith("h.")
+                parameters.pop(noise.name).copy_(matrix.T if transposed and is_linear else matrix)
+            for name, vector in parameters.items():
+                vector.fill_(0 if name.endswith("bias") else 1)
+
+    def gpt(self, sizes: GPT, matrices: list[Noise]) -> Any:
+        """Return a model that has `loss(ids, targets)`."""
+        config = GPT2Config(sizes.vocabulary, sizes.context, sizes.width, sizes.layers, sizes.heads)
+        model = GPT2(config, device=self.device, initialize=False)
+        self.load(model, matrices)
+        return model
+
+    def generator(self, sizes: GPT, matrices: list[Noise]) -> Any:
+        """Return a model for `generate` and `logits`."""
+        return self.gpt(sizes, matrices).eval()
+
+    async def generate(self, model: Any, prompt: Any, count: int) -> Any:
+        return await model.stream(prompt, count, temperature=0).collect()
+
+    def logits(self, model: Any, ids: Any) -> Any:
+        return model(ids)
+
+    @property
+    def half_dtype(self) -> Any:
+        return self.library.float16
+
+    def scaler(self, scale: float, *, enabled: bool) -> Any:
+        return amp.GradScaler(init_scale=scale, enabled=enabled)
+
+    def capture(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        return webml.capture(step)
+
+    async def release_memory(self) -> None:
+        """Give back all that is not in use, and start the peak again."""
+        gc.collect()
+        await self.wait()
+        webgpu.empty_cache()
+        await self.wait()
+        webgpu.reset_peak_stats()
+
+    def peak_bytes(self) -> int | None:
+        return webgpu.stats()["peak_bytes"]
+
+    def counters(self) -> dict[str, int]:
+        stats = webgpu.stats()
+        return {name: stats[name] for name in ("dispatches", "bridge_calls", "pipelines")}
+
+    async def time(self, call: Callable[[], Awaitable[object]], pace: Pace) -> Figures:
+        """Return the median time of `call`, until the GPU is idle, and the counters of one call."""
+
+        async def timed() -> float:
+            began = time.perf_counter()
+            await call()
+            await self.wait()
+            return time.perf_counter() - began
+
+        await self.wait()
+        warm_up = [await timed() for _ in range(pace.warm_up)]
+        before = self.counters()
+        times: list[float] = []
+        while len(times) < pace.least or sum(times) < pace.seconds:
+            times.append(await timed())
+        counted = {name: count - before[name] for name, count in self.counters().items()}
+        figures: Figures = {
+            "seconds": statistics.median(times),
+            "fastest_seconds": min(times),
+            "first_seconds": warm_up[0],
+            "timed_calls": len(times),
+            "peak_bytes": self.peak_bytes(),
+            **{name: count / len(times) for name, count in counted.items()},
+        }
+        if self._profile:
+            async with webml.profile() as profile:
+                await call()
+            figures["profile"] = profile.table()
+        return figures

@@ -1,0 +1,90 @@
+"""Random inputs that are the same for every framework, in a tab and on the desktop.
+
+Each tensor is a stretch of one repeating sequence, so that making gigabytes costs a few copies, and
+any element is known without making the rest.
+"""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A prime, so that no two rows of a matrix start at the same place.
+PERIOD = 1_000_003
+
+
+@functools.cache
+def sequence() -> NDArray[np.float32]:
+    """Return one period of standard normal values."""
+    # Unlike Generator, RandomState gives the same values in every version of NumPy.
+    return np.random.RandomState(0).standard_normal(PERIOD).astype(np.float32)
+
+
+def integers(count: int, limit: int) -> NDArray[np.int64]:
+    """Return `count` values from 0 up to `limit`."""
+    return np.random.RandomState(1).randint(limit, size=count, dtype=np.int32).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A tensor of normal values, which its name decides."""
+
+    name: str
+    shape: tuple[int, ...]
+    deviation: float = 1.0
+
+    @property
+    def offset(self) -> int:
+        """Where in the sequence the tensor starts."""
+        return zlib.crc32(self.name.encode()) % PERIOD
+
+    def at(self, indices: NDArray[Any]) -> NDArray[np.float32]:
+        """Return the elements at flat, row-major indices."""
+        values: NDArray[np.float32] = sequence()[(indices.astype(np.int64) + self.offset) % PERIOD]
+        return values * np.float32(self.deviation)
+
+    def period(self) -> NDArray[np.float32]:
+        """Return the elements that the rest of the tensor repeats."""
+        return np.roll(sequence(), -self.offset) * np.float32(self.deviation)
+
+
+@dataclass(frozen=True)
+class GPT:
+    """The sizes of a model with GPT-2's architecture."""
+
+    layers: int
+    heads: int
+    width: int
+    context: int
+    vocabulary: int
+
+    def matrices(self, position_deviation: float = 0.02) -> list[Noise]:
+        """Return the random weights, named and shaped as in transformers: (in, out)."""
+        width = self.width
+        shapes = {
+            "attn.c_attn": (width, 3 * width),
+            "attn.c_proj": (width, width),
+            "mlp.c_fc": (width, 4 * width),
+            "mlp.c_proj": (4 * width, width),
+        }
+        return [
+            Noise("wte.weight", (self.vocabulary, width), 0.02),
+            Noise("wpe.weight", (self.context, width), position_deviation),
+            *(
+                Noise(f"h.{layer}.{name}.weight", shape, 0.02)
+                for layer in range(self.layers)
+                for name, shape in shapes.items()
+            ),
+        ]
+
+
+TINY = GPT(layers=4, heads=4, width=128, context=64, vocabulary=65)
+BABY = GPT(layers=6, heads=6, width=384, context=256, vocabulary=65)
+GPT2 = GPT(layers=12, heads=12, width=768, context=1024, vocabulary=50257)
+# For software adapters, which are ten thousand times slower than a large GPU.
+TOY = GPT(layers=1, heads=2, width=32, context=16, vocabulary=67)
