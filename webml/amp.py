@@ -100,7 +100,7 @@ class GradScaler:
         self._finite.clear()
         self._stepped.clear()
         if new_scale is not None:
-            self._scale.copy_(webml.as_tensor(new_scale).detach().reshape(()))
+            self._scale[...] = new_scale
             return
         if not checks:
             raise RuntimeError("GradScaler: call step() before update()")
@@ -140,8 +140,8 @@ class GradScaler:
             return
         if not state_dict:
             raise RuntimeError("the state dict is empty: it comes from a disabled GradScaler")
-        self._scale.copy_(webml.as_tensor(state_dict["scale"]))
-        self._good_steps.copy_(webml.as_tensor(state_dict["_growth_tracker"]))
+        self._scale[...] = state_dict["scale"]
+        self._good_steps[...] = state_dict["_growth_tracker"]
         self._growth_factor = state_dict["growth_factor"]
         self._backoff_factor = state_dict["backoff_factor"]
         self._growth_interval = state_dict["growth_interval"]

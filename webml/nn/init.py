@@ -193,7 +193,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
         raise ValueError(f"orthogonal_: expected 2 or more dimensions, got {tuple(tensor.shape)}")
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     tall = (max(rows, columns), min(rows, columns))
-    basis, triangle = np.linalg.qr(webml.randn(tall, generator=generator).numpy())
+    basis, triangle = np.linalg.qr(webml.randn(tall, generator=generator, device="cpu").numpy())
     # QR's choice of signs would bias the distribution.
     basis = basis * np.sign(np.diag(triangle)) * gain
     values = np.ascontiguousarray(basis.T if rows < columns else basis)

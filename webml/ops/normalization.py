@@ -119,7 +119,11 @@ def batch_norm(
         raise ValueError(f"Expected more than 1 value per channel when training, got shape {shape}")
 
     normalize = composed_batch_norm if input.is_cpu or 0 in shape else _fused_batch_norm
-    y, mean, variance = normalize(input, None if training else running, weight, bias, eps)
+    given = None if training else running
+    if not count:
+        # An empty batch's own statistics are NaN, which would reach the weight's gradient.
+        given = (input.new_zeros(shape[1]), input.new_ones(shape[1]))
+    y, mean, variance = normalize(input, given, weight, bias, eps)
     if training and running is not None and count:
         with no_grad():
             for average, newest in zip(

@@ -27,7 +27,7 @@ class StepCounts:
         """Take over a count that was loaded or assigned, or start one."""
         # PyTorch keeps no count for SGD. There, any state means that the first step is past.
         count = state.get("step", any(value is not None for value in state.values()))
-        self.views[slot].copy_(webml.as_tensor(count))
+        self.views[slot][...] = count
         state["step"] = self.views[slot]
 
     def advance_on_host(self, slots: Array) -> Array:

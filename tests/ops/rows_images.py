@@ -1,0 +1,131 @@
+"""Convolution, pooling and resampling."""
+
+from math import inf, nan
+
+from op_table import Row, given, normal
+
+PLAIN = ("plain",)
+FLOAT32 = ("plain", "strided", "broadcast", "empty")
+IMAGES = normal(3, 4, 9, 11)
+
+ROWS = [
+    Row(
+        "conv2d",
+        "F.conv2d(x, w, b, (2, 1), (1, 2), (1, 2), groups=2)",
+        "layer(nn.Conv2d(4, 5, 2, padding='same', bias=False))(x[0])",
+        "layer(nn.Conv2d(4, 4, 3, padding=1, groups=4, padding_mode='reflect'))(x)",
+        "layer(nn.Conv2d(4, 8, 1))(wide), layer(nn.Conv2d(4, 8, 3, padding=1))(wide)",
+        x=IMAGES,
+        wide=normal(2, 4, 24, 24),
+        w=normal(6, 2, 3, 2),
+        b=normal(6),
+        errors=[
+            "F.conv2d(x, w)",
+            "F.conv2d(x[0, 0], w)",
+            "F.conv2d(x, w, b[:2], groups=2)",
+            "F.conv2d(x, w, dilation=9, groups=2)",
+            "F.conv2d(x, w, stride=0, groups=2)",
+            "F.conv2d(x, w.half(), groups=2)",
+        ],
+        variants=(*FLOAT32, "second order"),
+        tolerance=1e-4,
+    ),
+    Row(
+        "conv2d in half precision",
+        "F.conv2d(x.half(), w.half(), b.half(), padding=1)",
+        x=IMAGES,
+        w=normal(6, 4, 3, 3),
+        b=normal(6),
+        variants=PLAIN,
+        tolerance=1e-2,
+    ),
+    Row(
+        "conv1d",
+        "F.conv1d(x, w, None, 2, 3), layer(nn.Conv1d(4, 2, 3, dilation=2))(x[0])",
+        x=normal(3, 4, 17),
+        w=normal(6, 4, 5),
+        variants=("plain", "broadcast", "empty"),
+        tolerance=1e-4,
+    ),
+    Row(
+        "transposed convolution",
+        "F.conv_transpose2d(x, w, b, (2, 3), (1, 0), (1, 2), 2, (2, 1))",
+        "layer(nn.ConvTranspose2d(4, 3, 3, 2, 1))(x, output_size=(18, 21))",
+        "layer(nn.ConvTranspose1d(4, 3, 4, 2, 1))(x[0, :, 0])",
+        "F.conv_transpose1d(x[:, :, 0], w[:, :, 0])",
+        x=IMAGES,
+        w=normal(4, 3, 3, 2),
+        b=normal(6),
+        errors=["F.conv_transpose2d(x, w, output_padding=1)", "F.conv_transpose2d(x, w[:3])"],
+        variants=("plain", "broadcast", "empty", "second order"),
+        tolerance=1e-4,
+    ),
+    Row(
+        "unfold and fold",
+        "F.fold(F.unfold(x, (3, 2), 2, 1, (2, 1)), (9, 11), (3, 2), 2, 1, (2, 1))",
+        "nn.Unfold(2)(x[0]), nn.Fold((4, 5), 2, stride=(1, 1))(x.flatten(2)[..., :12])",
+        x=IMAGES,
+        errors=["F.fold(x[0], (9, 9), 2)"],
+    ),
+    Row(
+        "max_pool",
+        "F.max_pool2d(x, 3, 2, 1), nn.MaxPool2d(2)(x[0])",
+        "F.max_pool2d(x, (2, 3), (2, 3), 1, 2, ceil_mode=True, return_indices=True)",
+        "F.max_pool1d(x[0], 4, 3, ceil_mode=True), nn.MaxPool1d(2, return_indices=True)(x[0, 0])",
+        "F.max_pool2d(special, 2, return_indices=True)",
+        x=IMAGES,
+        special=given([[[1, 1, nan, 2, -inf, -inf], [1, 1, 3, 4, -inf, -inf]]]),
+        errors=["F.max_pool2d(x, 2, padding=2)", "F.max_pool2d(x, 12)"],
+    ),
+    Row(
+        "avg_pool",
+        "F.avg_pool2d(x, 3, 2, 1), nn.AvgPool2d(2, divisor_override=3)(x[0])",
+        "F.avg_pool2d(x, 4, 3, 1, True), F.avg_pool2d(x, 4, 3, 1, True, False)",
+        "F.avg_pool1d(x[0], 3, 2, 1, count_include_pad=False), nn.AvgPool1d(2)(x[0, 0])",
+        x=IMAGES,
+        variants=(*FLOAT32, "second order"),
+    ),
+    Row(
+        "adaptive pooling",
+        "nn.AdaptiveAvgPool2d(1)(x), F.adaptive_avg_pool2d(x, (3, 4))",
+        "nn.AdaptiveAvgPool1d(13)(x[0]), F.adaptive_avg_pool1d(x[0], 4)",
+        "nn.AdaptiveMaxPool2d((None, 1))(x), F.adaptive_max_pool2d(x, (4, 5), True)",
+        "nn.AdaptiveMaxPool1d(3, True)(x[0]), F.adaptive_max_pool1d(x[0], 1)",
+        x=IMAGES,
+        variants=("plain", "broadcast"),
+    ),
+    Row(
+        "interpolate",
+        "nn.Upsample(scale_factor=2)(x), nn.UpsamplingNearest2d((5, 17))(x)",
+        "F.interpolate(x, None, 1.7, 'nearest-exact'), F.interpolate(x, 4, None, 'area')",
+        "F.interpolate(x, None, (0.6, 1.5), 'bilinear'), nn.UpsamplingBilinear2d(14)(x)",
+        "F.interpolate(x, (13, 6), mode='bicubic')",
+        "F.interpolate(x[0], None, 1.5, 'linear', recompute_scale_factor=True)",
+        x=IMAGES,
+        errors=[
+            "F.interpolate(x)",
+            "F.interpolate(x, 3, mode='linear')",
+            "F.interpolate(x, 3, align_corners=True)",
+            ("F.interpolate(x, 3, mode='bilinear', antialias=True)", "NotImplementedError"),
+        ],
+        variants=("plain", "broadcast"),
+        tolerance=5e-5,
+    ),
+    Row(
+        "pixel shuffle",
+        "nn.PixelUnshuffle(2)(F.pixel_shuffle(x, 2) * 2), nn.PixelShuffle(2)(x[0])",
+        "F.pixel_unshuffle(x[..., :9], 3), nn.Unflatten(1, (2, 2))(x)",
+        x=IMAGES,
+        errors=["F.pixel_shuffle(x, 3)", "F.pixel_unshuffle(x, 2)"],
+        variants=("plain", "broadcast"),
+    ),
+    Row(
+        "padding layers",
+        "nn.ZeroPad2d(1)(x), nn.ConstantPad2d((1, 0, 2, 1), 3.0)(x)",
+        "nn.ReflectionPad2d(2)(x), nn.ReplicationPad2d(1)(x)",
+        "nn.ZeroPad1d(1)(x[0]), nn.ConstantPad1d((1, 2), 3.0)(x[0])",
+        "nn.ReflectionPad1d(2)(x[0]), nn.ReplicationPad1d(1)(x[0])",
+        x=IMAGES,
+        variants=PLAIN,
+    ),
+]

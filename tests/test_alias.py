@@ -1,0 +1,158 @@
+"""Plain PyTorch programs under `alias_torch`: the examples, ResNet-18, and device queries."""
+
+import contextlib
+import importlib
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from side_by_side import normal, plain
+
+import webml
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ["autoencoder", "char_lstm", "cnn", "gpt", "llama"]
+
+
+@pytest.fixture(scope="module")
+def aliased_tab(new_tab):
+    with new_tab() as tab:
+        tab.call(start_alias)
+        yield tab
+
+
+def start_alias():
+    webml.alias_torch()
+
+
+def load(folder, name):
+    sys.path.insert(0, str(ROOT / folder))
+    try:
+        return importlib.import_module(name)
+    finally:
+        sys.path.remove(str(ROOT / folder))
+
+
+def with_weights(model, weights, device):
+    import torch
+
+    model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    return model.to(device)
+
+
+def run_example(name, weights, device):
+    example = load("examples", name)
+    model = with_weights(example.Model(), weights, device)
+    losses = list(example.train(model, 4, device))
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        example.show(model, device, **({"tokens": 3} if hasattr(example, "decode") else {}))
+    return losses, output.getvalue()
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_gives_pytorchs_losses_in_chromium(aliased_tab, name):
+    import torch
+
+    torch.manual_seed(0)
+    weights = plain(load("examples", name).Model().state_dict())
+    expected, their_output = run_example(name, weights, "cpu")
+    losses, output = aliased_tab.call(run_example, name, weights, "cuda")
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
+    # Samples are random, and a picture's grey levels may round the other way.
+    assert len(output) == len(their_output)
+    assert name not in ("cnn", "llama") or output == their_output
+
+
+def queries():
+    import torch
+    import torch.backends.cudnn as cudnn
+    import torch.nn.functional as F
+    from torch.cuda.amp import GradScaler, autocast
+    from torch.distributions.normal import Normal
+    from torch.nn.modules.batchnorm import _BatchNorm
+    from torch.optim.lr_scheduler import StepLR
+    from torch.utils.data import DataLoader
+
+    assert torch is webml
+    assert F is webml.nn.functional
+    assert F.__spec__.name == "webml.nn.functional"
+    assert (Normal, DataLoader) == (webml.distributions.Normal, webml.utils.data.DataLoader)
+    assert StepLR is webml.optim.lr_scheduler.StepLR
+    assert issubclass(torch.nn.BatchNorm2d, _BatchNorm)
+
+    assert torch.cuda.is_available() and torch.backends.mps.is_available()
+    assert (torch.cuda.device_count(), torch.cuda.is_bf16_supported()) == (1, False)
+    assert torch.cuda.get_device_name(0) == webml.webgpu.info()["name"]
+    assert torch.accelerator.current_accelerator() == torch.device("mps") == "webgpu"
+    cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
+    torch.set_float32_matmul_precision("high")
+    torch.cuda.manual_seed_all(0)
+    torch.cuda.set_device(0)
+    assert torch.compile(abs) is torch.compile(mode="max-autotune")(abs) is abs
+
+    layer = torch.nn.PReLU().cuda()
+    x = torch.ones(2).pin_memory().to("cuda:0", non_blocking=True)
+    with autocast():
+        assert torch.is_autocast_enabled()
+    assert GradScaler(init_scale=4.0).scale(layer(x)).tolist() == [4, 4]
+    torch.cuda.synchronize()
+    assert 0 < torch.cuda.memory_allocated() <= torch.cuda.max_memory_allocated()
+
+    for name, use in {
+        "torch.distributed": lambda: importlib.import_module("torch.distributed"),
+        "torch.nn.parallel": lambda: importlib.import_module("torch.nn.parallel"),
+        "torch.cuda.nvtx": lambda: importlib.import_module("torch.cuda.nvtx"),
+        "torch.cuda.Stream": lambda: torch.cuda.Stream,
+        "fft": lambda: torch.fft,
+        "Conv3d": lambda: torch.nn.Conv3d,
+        "cuda:1": lambda: x.to("cuda:1"),
+    }.items():
+        with pytest.raises((ImportError, AttributeError, RuntimeError), match=name):
+            use()
+
+
+def test_imports_queries_and_hints(aliased_tab):
+    aliased_tab.call(queries)
+
+
+def test_an_imported_pytorch_is_never_replaced():
+    import torch
+
+    with pytest.raises(RuntimeError, match="already imported"):
+        webml.alias_torch()
+    assert sys.modules["torch"] is torch
+    assert not hasattr(webml, "cuda")
+
+
+def test_on_the_desktop_the_alias_wins_over_an_installed_pytorch(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("from torch import nn\nprint(type(nn.ReLU()).__module__)")
+    command = [sys.executable, "-m", "webml", "run", "--torch", script]
+    assert subprocess.check_output(command, text=True).startswith("webml.nn.")
+
+
+def resnet_logits(path, size, device):
+    import torch
+
+    model = with_weights(load("benchmarks", "resnet").ResNet18(), np.load(path), device).eval()
+    with torch.no_grad():
+        return plain(model(torch.tensor(normal(2, 3, size, size), device=device)))
+
+
+@pytest.mark.slow
+def test_pretrained_resnet_gives_pytorchs_logits_in_chromium(aliased_tab, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    weights = webml.safetensors.load_file(
+        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    )
+    path = tmp_path / "weights.npz"
+    np.savez(path, **plain(weights))
+    expected = resnet_logits(path, 224, "cpu")
+    aliased_tab.timeout = 900
+    found = aliased_tab.call(resnet_logits, path, 224, "cuda")
+    print(f"largest difference {abs(found - expected).max():.2g}, deviation {expected.std():.2g}")
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
