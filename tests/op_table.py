@@ -278,10 +278,10 @@ def mismatches(actual, expected, tolerance):
     return [f"{name}: {text}" for name, text in found.items() if text]
 
 
-def check(run, row, every_variant):
+def check(run, row, variants=None):
     """Compare a row with PyTorch on one backend, in one call to it.
 
-    Without `every_variant`, each snippet runs in only one variant, and they take turns: a software
+    Without `variants`, each snippet runs in only one variant, and they take turns: a software
     GPU has to compile a kernel for nearly every sample.
     """
     import torch
@@ -293,7 +293,9 @@ def check(run, row, every_variant):
         plain = outcomes["plain"]
         assert not isinstance(plain, Raised), f"PyTorch refuses {snippet}: {plain.text}"
         chosen = [variant for variant in row.variants if not isinstance(outcomes[variant], Raised)]
-        if not every_variant:
+        if variants is not None:
+            chosen = set(chosen) & set(variants)
+        else:
             rotation = [each for each in chosen if each in ("plain", "strided", "half")]
             chosen = {rotation[turn % len(rotation)]} | {"empty"} & set(chosen)
         samples += [(snippet, variant) for variant in sorted(chosen)]

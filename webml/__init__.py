@@ -144,9 +144,9 @@ from webml.ops.matmul import addmm, baddbmm, bmm, dot, inner, matmul, mm, mv, ou
 from webml.ops.parts import as_strided, diagonal, narrow, select
 from webml.ops.printing import set_printoptions
 from webml.ops.promotion import can_cast, promote_types, result_type
-from webml.ops.protocols import LegacyType as _LegacyType
 from webml.ops.protocols import bfloat16_dtype as bfloat16
 from webml.ops.protocols import is_tensor
+from webml.ops.protocols import legacy_type as _legacy_type
 from webml.ops.random import (
     bernoulli,
     multinomial,
@@ -304,13 +304,13 @@ numel = Tensor.numel
 is_floating_point = Tensor.is_floating_point
 is_complex = Tensor.is_complex
 detach = Tensor.detach
-BoolTensor = _LegacyType(bool)
-ByteTensor = _LegacyType(uint8)
-IntTensor = _LegacyType(int32)
-LongTensor = _LegacyType(int64)
-HalfTensor = _LegacyType(float16)
-FloatTensor = _LegacyType(float32)
-DoubleTensor = _LegacyType(float64)
+BoolTensor = _legacy_type(bool)
+ByteTensor = _legacy_type(uint8)
+IntTensor = _legacy_type(int32)
+LongTensor = _legacy_type(int64)
+HalfTensor = _legacy_type(float16)
+FloatTensor = _legacy_type(float32)
+DoubleTensor = _legacy_type(float64)
 newaxis = None
 
 __all__ = [

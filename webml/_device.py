@@ -22,7 +22,7 @@ class device:
 
     def __init__(self, type: str | device | int, index: int | None = None) -> None:
         if isinstance(type, int):
-            type, index = "webgpu", type
+            type = f"webgpu:{type}"
         if not isinstance(type, (str, device)):
             raise TypeError(f"a device is 'cpu' or 'webgpu', not {type!r}")
         name, _, number = str(type).partition(":")

@@ -235,11 +235,9 @@ class Tensor(Methods):
 
     def detach_(self) -> Tensor:
         """Drop this tensor's history."""
-        if self._base is not None:
-            raise RuntimeError("Can't detach views in-place. Use detach() instead.")
         if self._leaf is not None:
             self._leaf.active = False
-        self._edge = None
+        self._edge = self._base = None
         return self
 
     @property

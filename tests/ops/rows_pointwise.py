@@ -183,7 +183,8 @@ ROWS = [
         "unit.clone().erfinv_().clone().erf_().atan2_(y).nan_to_num_()",
         "x.clone().floor_(), x.clone().ceil_(), x.clone().round_(), x.clone().trunc_()",
         "x.clone().frac_().sign_()",
-        "z = x.clone(); z.copy_(row), x.clone().fill_(3), x.clone().fill_(scalar), y.clone().zero_()",
+        "x.clone().copy_(row), x.clone().fill_(3), x.clone().fill_(scalar)",
+        "y.clone().zero_()",
         "z = x.clone(); z.copy_(mask), z.long().copy_(y * 4), z.clone().copy_(y.cpu())",
         errors=[
             "x.add_(1)",

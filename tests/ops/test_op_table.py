@@ -21,13 +21,28 @@ each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 
 @each_row
 def test_row(run, row):
-    op_table.check(run, row, every_variant=run.backend == "cpu")
+    op_table.check(run, row, op_table.VARIANTS if run.backend == "cpu" else None)
 
 
 @pytest.mark.slow
 @each_row
-def test_row_in_every_variant(run_gpu, row):
-    op_table.check(run_gpu, row, every_variant=True)
+@pytest.mark.parametrize("variant", op_table.VARIANTS)
+def test_variant(run_gpu, variant, row):
+    op_table.check(run_gpu, row, [variant])
+
+
+async def reopen(device, default_limits):
+    await webml.webgpu.reset(default_limits=default_limits)
+
+
+@pytest.mark.slow
+def test_every_row_within_the_default_limits(run_gpu):
+    run_gpu(reopen, True)
+    try:
+        for row in ROWS:
+            op_table.check(run_gpu, row)
+    finally:
+        run_gpu(reopen, False)
 
 
 def public_ops():
@@ -82,4 +97,6 @@ def test_the_table_notices_faults(monkeypatch, fault, complaint):
     monkeypatch.setattr(webml, "exp", fault)
     row = op_table.Row("faulty", "torch.exp(x)", x=op_table.given(np.arange(6).reshape(2, 3) / 4))
     with pytest.raises(AssertionError, match=complaint):
-        op_table.check(lambda function, *arguments: function("cpu", *arguments), row, True)
+        op_table.check(
+            lambda function, *arguments: function("cpu", *arguments), row, op_table.VARIANTS
+        )

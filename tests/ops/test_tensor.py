@@ -234,6 +234,7 @@ def test_python_protocols():
     assert f"{webml.tensor(0.5):.2f} {x}" == "0.50 tensor([[1, 2]])"
     assert "abc"[x[0, 1]] == "c" and sum(x[0]).item() == 3
     assert repr(x.shape[1:] + (3,)) == "webml.Size([2, 3])" and x.shape.numel() == 2  # noqa: RUF005
+    assert isinstance(None, webml.LongTensor | None)
     assert isinstance(x, webml.LongTensor) and not isinstance(x, webml.FloatTensor)
 
 

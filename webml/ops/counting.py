@@ -63,6 +63,8 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
 
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """Return the smallest of the most frequent elements along `dim`, and its last index."""
+    if not input.ndim:
+        return input.sort(dim)
     ordered, order = input.detach().transpose(dim, -1).sort()
     ends = searchsorted(ordered, ordered, right=True)
     longest = (ends - searchsorted(ordered, ordered)).argmax(-1, keepdim=True)

@@ -141,8 +141,17 @@ def _cut(
     return pieces
 
 
-def split(tensor: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    tensor: Tensor,
+    split_size: int | Sequence[int] | None = None,
+    dim: int = 0,
+    *,
+    split_size_or_sections: int | Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
     """Cut into views of one length, the last perhaps shorter, or of the listed lengths."""
+    if (split_size is None) == (split_size_or_sections is None):
+        raise TypeError("split: needs either split_size or split_size_or_sections")
+    split_size = split_size_or_sections if split_size is None else split_size
     dim, size = dimension("split", tensor, dim)
     if isinstance(split_size, (list, tuple)):
         lengths = sizes((split_size,))

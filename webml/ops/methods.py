@@ -280,6 +280,7 @@ class Methods:
 
     where = protocols.where
     new = protocols.new
+    resize_ = protocols.resize_
     pin_memory = protocols.pin_memory
 
     sigmoid_ = in_place(activations.sigmoid)

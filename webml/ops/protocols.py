@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 from webml.core.backend import Array
 from webml.core.dtype import DType
 from webml.ops import arithmetic, creation, logic
-from webml.ops.base import Value
+from webml.ops.base import Value, shape_of
 from webml.ops.conversion import from_numpy, to
+from webml.ops.views import in_place_view, view
 from webml.tensor import Tensor
 
 _COMPARABLE = (Tensor, int, float, np.number, np.bool_, np.ndarray)
@@ -119,25 +121,34 @@ def pin_memory(self: Tensor) -> Tensor:
     return self
 
 
+def resize_(self: Tensor, *size: Any) -> Tensor:
+    """Change the shape in place. The tensor must be contiguous, and keep its number of elements."""
+    if not self.is_contiguous() or math.prod(shape_of("resize_", size)) != self.numel():
+        raise NotImplementedError("resize_ can only reshape a contiguous tensor; make a new one")
+    return in_place_view(view)(self, *size)
+
+
 def new(self: Tensor, *data: Any) -> Tensor:
     """Return a tensor of this dtype and device, from sizes or from data."""
     return creation.from_legacy(data, self.dtype, self.device)
 
 
-class LegacyType:
+class LegacyType(type):
     """A class such as `LongTensor`: it makes CPU tensors of one dtype, and recognises them."""
 
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
+    dtype: DType
 
-    def __call__(self, *data: Any) -> Tensor:
-        return creation.from_legacy(data, self.dtype, "cpu")
+    def __call__(cls, *data: Any) -> Tensor:
+        return creation.from_legacy(data, cls.dtype, "cpu")
 
-    def __instancecheck__(self, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is self.dtype and instance.is_cpu
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cpu
 
-    def __repr__(self) -> str:
-        return f"webml.{_TYPE_NAMES[self.dtype.name]}"
+
+def legacy_type(dtype: DType) -> LegacyType:
+    """Return the class for a dtype. It is a real one, since programs use it in annotations."""
+    members = {"dtype": dtype, "__module__": "webml", "__doc__": f"Makes a CPU tensor of {dtype}."}
+    return LegacyType(_TYPE_NAMES[dtype.name], (), members)
 
 
 def type_(self: Tensor, dtype: DType | LegacyType | None = None, non_blocking: bool = False) -> Any:

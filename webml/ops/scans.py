@@ -61,6 +61,8 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 
 def _running_extreme(input: Tensor, dim: int, largest: bool) -> ValuesAndIndices:
+    if not input.ndim:
+        return input.sort(dim)
     rows = input.detach().transpose(dim, -1)
     positions = arange(rows.size(-1), device=input.device)
     indices = positions.expand(rows.shape).contiguous()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import overload
 
 import numpy as np
@@ -74,8 +75,12 @@ def median(
     input: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> Tensor | ValuesAndIndices:
     """Return the middle element, or the lower of two, or NaN if there is one."""
+    if dim is None and not input.numel():
+        return input.new_full((), math.nan)
     if dim is None:
         return median(input.reshape(-1), 0).values
+    if not input.ndim:
+        return sort(input, dim)
     if not input.size(dim):
         raise IndexError("median: cannot reduce an empty dimension")
     middle = argsort(input, dim).narrow(dim, (input.size(dim) - 1) // 2, 1)

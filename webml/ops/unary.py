@@ -264,7 +264,7 @@ def erfinv(input: Tensor) -> Tensor:
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """Return the inverse of the sigmoid, after clamping to [eps, 1 - eps] if `eps` is given."""
-    x = input if eps is None else input.clamp(eps, 1 - eps)
+    x = real(input) if eps is None else input.clamp(eps, 1 - eps)
     return log(x / (1 - x))
 
 
