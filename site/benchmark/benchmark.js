@@ -1,0 +1,180 @@
+// Runs the workloads of webml/_benchmark/page.py one at a time, and shows them as a table.
+import { Python, TerminatedError } from "../js_bridge/host.js";
+
+/**
+ * @typedef {object} Row
+ * @property {string} name
+ * @property {"waiting" | "running" | "done" | "failed"} state
+ * @property {string} [result]
+ * @property {string} [memory]
+ * @property {string} [note] what was checked, or why it failed
+ */
+
+const MODULE = "webml._benchmark.page";
+const DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+const find = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
+const runButton = /** @type {HTMLButtonElement} */ (find("run"));
+const copyButton = /** @type {HTMLButtonElement} */ (find("copy"));
+const sizeMenu = /** @type {HTMLSelectElement} */ (find("size"));
+const markdownBox = /** @type {HTMLTextAreaElement} */ (find("markdown"));
+
+const python = new Python();
+/** @type {Record<string, string[]>} */
+let sizes = {};
+/** @type {Row[]} */
+let rows = [];
+/** @type {AbortController | undefined} The run in progress. */
+let current;
+
+/** @param {string} text */
+function say(text) {
+  find("status").textContent = text;
+}
+
+/** @param {unknown} error */
+function messageOf(error) {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** @param {number} bytes */
+function formatBytes(bytes) {
+  const power = bytes < 2 ** 20 ? 1 : bytes < 2 ** 30 ? 2 : 3;
+  return `${DIGITS.format(bytes / 1024 ** power)} ${["KiB", "MiB", "GiB"][power - 1]}`;
+}
+
+/** @param {number} value @param {string} unit */
+function formatFigure(value, unit) {
+  const isSlow = unit === "TFLOP/s" && value < 1;
+  return isSlow ? `${DIGITS.format(value * 1e3)} GFLOP/s` : `${DIGITS.format(value)} ${unit}`;
+}
+
+/** @param {string} tag @param {string} [text] */
+function element(tag, text = "") {
+  return Object.assign(document.createElement(tag), { textContent: text });
+}
+
+function render() {
+  const lines = rows.map(({ name, state, result, memory, note }) => {
+    const title = element("th", name);
+    title.setAttribute("scope", "row");
+    title.append(element("small", note));
+    const line = element("tr");
+    line.className = state;
+    const shown = result ?? (state === "running" ? "Measuring…" : "–");
+    line.append(title, element("td", shown), element("td", memory ?? "–"));
+    return line;
+  });
+  find("rows").replaceChildren(...lines);
+  find("stop").hidden = !current;
+  runButton.hidden = sizeMenu.disabled = Boolean(current);
+  copyButton.disabled = !rows.some(({ result }) => result);
+}
+
+function clear() {
+  rows = sizes[sizeMenu.value].map((name) => ({ name, state: "waiting" }));
+  markdownBox.hidden = true;
+  say("");
+  render();
+}
+
+/** @param {Row} row @param {AbortSignal} signal */
+async function measure(row, signal) {
+  try {
+    const { value, unit, peakBytes, check } = await python.call(
+      `${MODULE}:measure`,
+      sizeMenu.value,
+      row.name,
+    );
+    const result = formatFigure(value, unit);
+    Object.assign(row, { state: "done", result, memory: formatBytes(peakBytes), note: check });
+  } catch (error) {
+    if (signal.aborted) return;
+    Object.assign(row, { state: "failed", result: "Failed", note: messageOf(error) });
+    if (error instanceof TerminatedError) restart();
+  }
+}
+
+async function run() {
+  const { signal } = (current = new AbortController());
+  clear();
+  find("stop").focus();
+  for (const [index, row] of rows.entries()) {
+    row.state = "running";
+    say(`${index + 1} of ${rows.length}`);
+    render();
+    await measure(row, signal);
+    if (signal.aborted) return;
+  }
+  const failures = rows.filter(({ state }) => state === "failed").length;
+  finish(failures ? `Done, but ${failures} of ${rows.length} failed` : "Done");
+}
+
+/** @param {string} status */
+function finish(status) {
+  const hadFocus = document.activeElement === find("stop");
+  current = undefined;
+  for (const row of rows) if (row.state === "running") row.state = "waiting";
+  say(status);
+  render();
+  if (hadFocus) runButton.focus();
+}
+
+function restart() {
+  // If the new interpreter fails to start, the next call says so.
+  python.restart().catch(() => {});
+}
+
+function stop() {
+  current?.abort();
+  // Unlike an interrupt, this also frees the GPU at once, and leaves nothing to slow the next run.
+  restart();
+  finish("Stopped");
+}
+
+function markdown() {
+  const cell = (text = "") => text.replaceAll("|", "\\|").replace(/\s+/g, " ");
+  const table = [
+    ["Workload", "Result", "Peak memory", "Check"],
+    ["---", "---:", "---:", "---"],
+    ...rows.map(({ name, result, memory, note }) => [name, result ?? "not run", memory, note]),
+  ].map((cells) => `| ${cells.map(cell).join(" | ")} |`);
+  return [...table, "", find("setup").textContent, "", navigator.userAgent, ""].join("\n");
+}
+
+async function copy() {
+  markdownBox.value = markdown();
+  try {
+    await navigator.clipboard.writeText(markdownBox.value);
+    say("Copied as Markdown");
+  } catch {
+    markdownBox.hidden = false;
+    markdownBox.select();
+    say("The clipboard is blocked: copy the text below");
+  }
+}
+
+async function start() {
+  try {
+    const description = await python.call(`${MODULE}:describe`);
+    sizes = description.sizes;
+    sizeMenu.value = description.suggested;
+    find("setup").textContent = description.setup;
+    find("software").hidden = description.suggested !== "toy";
+  } catch (error) {
+    Object.assign(find("problem"), {
+      textContent: `The benchmark cannot run here: ${messageOf(error)}`,
+      hidden: false,
+    });
+    say("");
+    return;
+  }
+  runButton.disabled = find("results").hidden = false;
+  clear();
+}
+
+runButton.onclick = run;
+copyButton.onclick = copy;
+sizeMenu.onchange = clear;
+find("stop").onclick = stop;
+start();
