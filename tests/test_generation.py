@@ -8,7 +8,7 @@ import small_gpt
 from small_gpt import CONFIG, random_ids
 
 import webml
-from webml.models import GPT2, CharTokenizer, GPT2Config, load_tokenizer, stream_text
+from webml.models import GPT2, CharTokenizer, GPT2Config, generation, load_tokenizer, stream_text
 
 
 @pytest.fixture
@@ -45,6 +45,17 @@ def test_greedy_within_and_past_the_context(run, folder):
         (random_ids(2, 3), 0, 1),
     ]
     assert run(generate_greedily, folder, cases) == [plain_greedy(folder, *case) for case in cases]
+
+
+def test_a_large_cache_is_only_as_long_as_needed_and_is_not_kept(folder, monkeypatch):
+    model = GPT2.from_pretrained(folder)
+    cases = [(random_ids(2, 3), count) for count in (2, 9, 20)]
+    monkeypatch.setattr(generation, "_KEPT_CACHE_BYTES", 5000)
+    for (ids, count), is_kept in zip(cases, (True, False, False), strict=True):
+        assert model.generate(webml.tensor(ids), count, 0).tolist() == plain_greedy(
+            folder, ids, count
+        )
+        assert (model in generation._idle) == is_kept
 
 
 def draw_tokens(device, folder, prompt, options):

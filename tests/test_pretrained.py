@@ -141,5 +141,29 @@ def test_ten_fine_tuning_losses_on_the_cpu(reference):
     check_losses(fine_tune("cpu", reference["overfit_tokens"], 10), reference)
 
 
+async def within_default_limits(prompt_ids, tokens):
+    await webml.webgpu.reset(default_limits=True)
+    results = []
+    for device in ("webgpu", "cpu"):
+        model = GPT2.from_pretrained("distilgpt2", device=device)
+        new = model.generate(webml.tensor([prompt_ids]), 3, temperature=0).tolist()
+        ids = webml.tensor([tokens[:9]], device=device)
+        optimizer = webml.optim.AdamW(model.parameters(), lr=1e-4)
+        model.loss(ids[:, :-1], ids[:, 1:]).backward()
+        webml.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        with webml.no_grad():
+            results.append((new, model.loss(ids[:, :-1], ids[:, 1:]).item()))
+        del model, optimizer
+    return results
+
+
+def test_an_embedding_larger_than_a_binding_in_chromium(patient_tab, reference):
+    arguments = reference["prompt_ids"], reference["overfit_tokens"]
+    (new, loss), (expected, expected_loss) = patient_tab.call(within_default_limits, *arguments)
+    assert new == expected
+    assert loss == pytest.approx(expected_loss, abs=1e-2)
+
+
 def test_two_fine_tuning_losses_in_chromium(patient_tab, reference):
     check_losses(patient_tab.call(fine_tune, "webgpu", reference["overfit_tokens"], 2), reference)

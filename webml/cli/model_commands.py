@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import io
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
@@ -61,6 +62,8 @@ def execute(
     write: Iterable[Path] = (),
 ) -> Result:
     """Run a module-level coroutine function here, or in a tab that sees the given paths."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A model can write any character.
     with one_line_errors():
         if browser:
             from webml.cli.tab import run_in_browser

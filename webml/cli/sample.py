@@ -12,6 +12,7 @@ import argparse
 import os
 import sys
 from contextlib import closing
+from pathlib import Path
 
 from webml.cli.model_commands import (
     TransferBars,
@@ -58,11 +59,18 @@ async def sample(arguments: argparse.Namespace, progress: Progress) -> None:
     import webml
     from webml.models import GPT2, load_tokenizer_async, stream_text
     from webml.models.decoder import Sampling
+    from webml.training import Run
 
     options = arguments.temperature, arguments.top_k, arguments.top_p
     Sampling(*options)  # A bad option should not cost a download.
     if arguments.tokens < 0:
         raise ValueError(f"--tokens must be 0 or more, got {arguments.tokens}")
+    folder = Path(arguments.model)
+    if not (folder / "config.json").exists() and await Run(folder).exists():
+        raise FileNotFoundError(
+            f"{folder} holds checkpoints but no model yet; write one with "
+            f"`webml runs export {folder} MODEL --model last`"
+        )
     device = await choose_device(arguments.device)
     dtype = getattr(webml, arguments.precision)
     model = await GPT2.from_pretrained_async(

@@ -42,11 +42,11 @@ class Sampling:
 
 
 class KeyValueCache:
-    """Keys and values for a whole context, written in place."""
+    """Keys and values for `capacity` tokens of each sequence, written in place."""
 
-    def __init__(self, model: GPT2, batch: int) -> None:
+    def __init__(self, model: GPT2, batch: int, capacity: int) -> None:
         config = model.config
-        shape = (batch, config.n_positions, 2, config.n_head, config.n_embd // config.n_head)
+        shape = (batch, capacity, 2, config.n_head, config.n_embd // config.n_head)
         self._layers = {id(layer.attn): model.wte.weight.new_zeros(shape) for layer in model.h}
         self.positions = webml.zeros(0, dtype=webml.int64, device=model.device)
         """Where in the context the tokens of the current call are."""
@@ -68,23 +68,22 @@ class KeyValueCache:
 class Decoder:
     """Extends a batch of sequences by one token a step, with no input and no read-back.
 
-    `tokens` is the window. It has one slot more than the context, for the token that a full
-    context predicts.
+    `tokens` is the window. It has one slot more than the cache, for the token that a full
+    cache predicts.
     """
 
-    def __init__(self, model: GPT2, batch: int, sampling: Sampling) -> None:
+    def __init__(self, model: GPT2, batch: int, capacity: int, sampling: Sampling) -> None:
         device = model.device
-        context = model.config.n_positions
         self._model = weakref.proxy(model)  # The model keeps its decoder, not the reverse.
         self._greedy, self._candidates, self._nucleus = sampling.structure(model.config.vocab_size)
-        self._cache = KeyValueCache(model, batch)
-        self._slots = webml.arange(context, device=device)
+        self._cache = KeyValueCache(model, batch, capacity)
+        self._slots = webml.arange(capacity, device=device)
         self._position = webml.zeros(1, dtype=webml.int64, device=device)
         self._token = webml.zeros(batch, 1, dtype=webml.int64, device=device)
         self._temperature = webml.ones(1, device=device)
         self._top_p = webml.ones(1, device=device)
         self._generator = webml.Generator(device=device)
-        self.tokens = webml.zeros(batch, context + 1, dtype=webml.int64, device=device)
+        self.tokens = webml.zeros(batch, capacity + 1, dtype=webml.int64, device=device)
 
         itself = weakref.proxy(self)  # Without a cycle, the memory goes when the decoder does.
         self.step: Callable[[], None] = webml.capture(lambda: itself._step())

@@ -26,12 +26,8 @@ _GROUP_SECONDS = 0.05
 _LARGEST_GROUP = 32
 
 # Each model keeps its last decoder, so that the next call replays from the first token on.
+_KEPT_CACHE_BYTES = 256 * 2**20
 _idle: weakref.WeakKeyDictionary[GPT2, tuple[object, Decoder]] = weakref.WeakKeyDictionary()
-
-
-def forget_decoder(model: GPT2) -> None:
-    """Free the cache and the captured step that `model` keeps from its last generation."""
-    _idle.pop(model, None)
 
 
 class TokenStream:
@@ -93,17 +89,23 @@ class TokenStream:
         if self._count == 0:
             return
         model = self._model
-        batch = self._prompt.shape[0]
+        config = model.config
+        batch, length = self._prompt.shape
+        slot_bytes = 2 * batch * config.n_layer * config.n_embd * model.wte.weight.element_size()
+        capacity = config.n_positions
+        if capacity * slot_bytes > _KEPT_CACHE_BYTES:  # Then room for this call alone will do.
+            capacity = min(capacity, length + self._count)
         key = (
             batch,
-            self._sampling.structure(model.config.vocab_size),
+            capacity,
+            self._sampling.structure(config.vocab_size),
             [(weight.device, weight.data_ptr()) for weight in model.parameters()],
         )
         # The decoder is taken, not borrowed, so that two streams of one model cannot share it.
         kept_key, decoder = _idle.pop(model, (None, None))
         if decoder is None or kept_key != key:
             del decoder  # Free one cache before making the next.
-            decoder = Decoder(model, batch, self._sampling)
+            decoder = Decoder(model, batch, capacity, self._sampling)
         decoder.reset(self._sampling, self._seed)
         async with aclosing(self._read_ahead(decoder)) as groups:
             async for group in groups:
@@ -111,7 +113,8 @@ class TokenStream:
                     yield group
                 except GeneratorExit:
                     break
-        _idle[model] = key, decoder
+        if capacity * slot_bytes <= _KEPT_CACHE_BYTES:
+            _idle[model] = key, decoder
 
     async def _read_ahead(self, decoder: Decoder) -> AsyncGenerator[NDArray[Any], None]:
         context = self._model.config.n_positions

@@ -18,6 +18,12 @@ from pyodide.ffi import JsException, create_once_callable, create_proxy
 from webml.serialization.errors import LockedError, StorageUnavailableError
 from webml.serialization.files import Folder, Readable, Release, Source, Write
 
+# Pyodide takes an error without a stack for no exception, and awaiting it would never return.
+if hasattr(js, "QuotaExceededError") and not js.Reflect.has(
+    js.QuotaExceededError.prototype, "stack"
+):
+    js.QuotaExceededError.prototype.stack = ""
+
 
 def to_blob(data: bytes | memoryview) -> Any:
     """Copy bytes out of the heap."""

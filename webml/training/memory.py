@@ -18,7 +18,7 @@ _FLOAT = 4
 _SAVED_BY_A_BLOCK = 16
 _SAVED_BY_DROPOUT = 1
 _IN_USE_BY_BACKWARD = 12
-_LOGIT_CHUNK = 2**25
+_LOGIT_CHUNK = 52_000_000
 
 
 async def estimate_memory(settings: Settings, files: Location | None = None) -> dict[str, int]:
@@ -43,7 +43,6 @@ async def estimate_memory(settings: Settings, files: Location | None = None) -> 
     block = _SAVED_BY_A_BLOCK + (_SAVED_BY_DROPOUT if settings.dropout else 0)
     saved = config.n_layer + block if settings.activation_checkpointing else config.n_layer * block
     activations = tokens * config.n_embd * (saved + _IN_USE_BY_BACKWARD)
-    activations += min(tokens * config.vocab_size, _LOGIT_CHUNK)
     if settings.sample_every:
         activations += 2 * config.n_layer * config.n_positions * config.n_embd
     # The embedding is also the head, so its gradient arrives in two parts.
@@ -53,6 +52,7 @@ async def estimate_memory(settings: Settings, files: Location | None = None) -> 
     if settings.precision == "float16":
         # Norms stay in float32, and weights that train get a float16 copy for each step.
         activations = activations * 2 // 3 + trainable // 2
+    activations += 2 * min(tokens * config.vocab_size, _LOGIT_CHUNK)  # Training's and validation's.
 
     parts = {
         "weights": weights,

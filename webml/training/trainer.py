@@ -256,6 +256,8 @@ class Trainer:
 
     async def _train(self) -> None:
         settings = self.settings
+        if self.device.type == "webgpu":
+            webml.webgpu.empty_cache()  # What loading left in the pool fits nothing in a step.
         saved = time.monotonic()
         while not self._stopping:
             if self._is_due(settings.validate_every, "validation"):
