@@ -253,7 +253,7 @@ ELSEWHERE = {
         for name in ("uniform_", "normal_", "exponential_", "random_", "bernoulli_")
     },
     **{f"Tensor.{name}": "test_tensor.py" for name in ("read", "cuda", "pin_memory")},
-    "torch.wgsl_op": "",
+    "torch.wgsl_op": "test_autograd.py",
     "torch.set_printoptions": "test_tensor.py",
     "torch.is_autocast_enabled": "test_autocast.py",
     "Tensor.bfloat16": "test_autocast.py",

@@ -47,6 +47,11 @@ def check_backward_of_linear_and_split_emits_nothing_needless(device):
         webml.autograd.backward(outputs, seeds)
     assert instructions == ["copy", "copy", "matmul", "matmul", "reduce"]
     assert weight.grad.is_contiguous() and weight.grad.tolist() == [[6] * 4] * 8
+    outputs = F.linear(x, weight).view(2, 3, 2, 2, 2).permute(2, 0, 3, 1, 4).unbind()
+    x.grad = weight.grad = None
+    with emitted(device) as instructions:
+        webml.autograd.backward(outputs, seeds)
+    assert instructions == ["copy", "copy", "matmul", "matmul"]
     weight.grad = None
     output = x.detach() @ weight.t()
     seed = webml.ones_like(output)
@@ -128,6 +133,23 @@ def check_a_gradient_penalty(device):
 @each_check(globals())
 def test_autograd(run, check):
     run(check)
+
+
+def a_wgsl_op_in_a_graph(device):
+    backward = {"x": "return gradient * y;", "y": "return gradient * x;"}
+    times = webml.wgsl_op("times", ["x", "y"], "return x * y;", backward)
+    x, y = variable([1.0, 2], device), variable(3.0, device)
+    loss = times(x, y).sum()
+    with pytest.raises(
+        NotImplementedError, match="create_graph=True is not supported through times"
+    ):
+        grad(loss, x, create_graph=True)
+    loss.backward()
+    return loss.item(), x.grad.tolist(), y.grad.item()
+
+
+def test_a_kernel_has_a_first_derivative_and_refuses_a_second_by_name(run_gpu):
+    assert run_gpu(a_wgsl_op_in_a_graph) == (9, [3, 3], 3)
 
 
 def deep_chains_of_every_kind(device):

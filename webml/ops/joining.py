@@ -15,6 +15,7 @@ from webml.core.layout import Layout, Shape
 from webml.ops.base import (
     Gradients,
     Needs,
+    allocate,
     mixed_devices,
     new,
     numpy_names,
@@ -37,12 +38,21 @@ def _pieces(layout: Layout, dim: int, lengths: Shape) -> list[Layout]:
     return [views.sliced(layout, dim, start, length) for start, length in steps]
 
 
-def _joined(pieces: Sequence[Tensor | None], dim: int, lengths: Shape) -> Tensor:
-    """Return the pieces in one new tensor, with zeros for those that are None."""
+def _joined(
+    pieces: Sequence[Tensor | None], dim: int, lengths: Shape, model: Layout | None = None
+) -> Tensor:
+    """Return the pieces in one new tensor, with zeros for those that are None.
+
+    A gradient takes the memory order of `model`, the tensor that was cut. Undoing the views that
+    led to that tensor then needs no further copy.
+    """
     present = [piece for piece in pieces if piece is not None]
     shape = present[0]._layout.shape
     dtype = functools.reduce(promote_types, {piece._layout.dtype for piece in present})
-    result = new(present[0], (*shape[:dim], sum(lengths), *shape[dim + 1 :]), dtype)
+    if model is None:
+        result = new(present[0], (*shape[:dim], sum(lengths), *shape[dim + 1 :]), dtype)
+    else:
+        result = allocate(present[0]._storage.backend, views.dense_like(model, dtype))
     for piece, layout in zip(pieces, _pieces(result._layout, dim, lengths), strict=True):
         copy_into(wrap(result._storage, layout), 0 if piece is None else piece)
     record("cat", result, pieces, _cat_backward, dim, lengths)
@@ -129,8 +139,8 @@ def column_stack(tensors: Tensors) -> Tensor:
     return cat([tensor if tensor.ndim > 1 else tensor.reshape(-1, 1) for tensor in tensors], 1)
 
 
-def _split_backward(needs: Needs, gradients: Gradients, dim: int, lengths: Shape) -> Gradients:
-    return (_joined(gradients, dim, lengths),)
+def _split_backward(needs: Any, gradients: Gradients, dim: int, lengths: Shape) -> Gradients:
+    return (_joined(gradients, dim, lengths, needs[0][2]),)
 
 
 def _cut(
@@ -191,9 +201,9 @@ def tensor_split(
     return split(input, [size // cuts + (each < size % cuts) for each in range(cuts)], dim)
 
 
-def _unbind_backward(needs: Needs, gradients: Gradients, dim: int) -> Gradients:
+def _unbind_backward(needs: Any, gradients: Gradients, dim: int) -> Gradients:
     pieces = [None if gradient is None else gradient.unsqueeze(dim) for gradient in gradients]
-    return (_joined(pieces, dim, (1,) * len(pieces)),)
+    return (_joined(pieces, dim, (1,) * len(pieces), needs[0][2]),)
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
