@@ -2,6 +2,7 @@
 import { byId } from "../cell/dom.js";
 import { call, faults, python } from "./backend.js";
 import { showExports } from "./export.js";
+import * as format from "./format.js";
 import { Notices } from "./notices.js";
 import { PromptBox } from "./prompt.js";
 import { showScript } from "./script.js";
@@ -94,8 +95,13 @@ function showFailedStart(error) {
 /** @param {import("./backend.js").Capabilities["adapter"]} adapter */
 function showAdapter(adapter) {
   if (adapter) {
-    const { name, is_software: isSoftware } = adapter;
-    showDevice(isSoftware ? "slow" : "fast", `WebGPU · ${name}${isSoftware ? " (software)" : ""}`);
+    const { name, is_software: isSoftware, features } = adapter;
+    const text = format.list(
+      "WebGPU",
+      isSoftware ? `${name} (software)` : name,
+      features.some((feature) => feature.endsWith("subgroup-matrix")) && "tensor cores",
+    );
+    showDevice(isSoftware ? "slow" : "fast", text);
     return;
   }
   showDevice("slow", "NumPy · no GPU");
