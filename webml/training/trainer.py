@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 import math
 import time
 from collections import deque
@@ -14,21 +13,16 @@ from typing import Any
 import webml
 from webml.models import (
     GPT2,
-    CharTokenizer,
     Tokenizer,
-    add_lora,
-    load_tokenizer_async,
     stream_text,
 )
-from webml.models.hub import open_model
 from webml.models.insight import evaluating
 from webml.models.progress import resolve_progress
-from webml.models.tokenizer_files import read_tokenizer
-from webml.models.weights import read_config
 from webml.serialization.archive import Location
 from webml.serialization.files import Progress, Release
 from webml.training.checkpoint import History
-from webml.training.data import TextData, tokenize
+from webml.training.data import TextData
+from webml.training.preparation import prepare
 from webml.training.run import Destination, Run, export_model
 from webml.training.script import script
 from webml.training.settings import Settings, default_device
@@ -78,7 +72,7 @@ class Trainer:
         self._training = False
         self._stopping = False
         self._refusal: str | None = None
-        self._step_seconds = _AHEAD_SECONDS
+        self._step_seconds = math.inf
         self._reported_step = 0
         self._saved_state: object = None
 
@@ -99,12 +93,14 @@ class Trainer:
         `files` are a model's files to use in place of `settings.init`, which is then only a label.
         """
         text = Text(text) if isinstance(text, str) else text
-        if settings.lora_rank and settings.init is None and files is None:
-            raise ValueError("LoRA adapts a pretrained model; name one to start from")
         if run is not None and not overwrite:
             await run._require_new()
         report = resolve_progress(progress)
-        trainer = await cls._build(text, settings, device or default_device(), files, report)
+        model, tokenizer, data, settings, notices = await prepare(
+            text, settings, device or default_device(), files, report
+        )
+        trainer = cls(model, tokenizer, data, settings)
+        trainer.notices = notices
         release = None
         if run is not None:
             release = await run._lock()
@@ -112,62 +108,13 @@ class Trainer:
                 report("Saving the start", 0, 0)
                 if overwrite:
                     await run._clear()
-                parts = trainer.model, trainer.tokenizer, trainer.data.tokens, trainer.history
-                await run._start(trainer.settings, text.names, *parts)
+                await run._start(
+                    settings, text.names, model, tokenizer, data.tokens, trainer.history
+                )
             except BaseException:
                 release()
                 raise
         trainer._attach(run, release, text.names)
-        return trainer
-
-    @classmethod
-    async def _build(
-        cls, text: Text, settings: Settings, device: Any, files: Location | None, progress: Progress
-    ) -> Trainer:
-        notices = list(text.notices)
-        origin: Any = settings.init if files is None else files
-        tokenizer: Tokenizer
-        if origin is not None:
-            origin = await open_model(origin, progress)
-            config = await read_config(origin)
-            tokenizer = await read_tokenizer(origin)
-            if tokenizer.vocab_size > config.vocab_size:
-                raise ValueError(
-                    f"the tokenizer of {origin.name} has {tokenizer.vocab_size:,} tokens, but the "
-                    f"model only {config.vocab_size:,}"
-                )
-            if settings.context > config.n_positions:
-                notices.append(f"The context is {config.n_positions}, the most this model takes.")
-            kind = "char" if isinstance(tokenizer, CharTokenizer) else "bpe"
-            settings = settings.fitted_to(config).replace(tokenizer=kind)
-        elif settings.tokenizer == "bpe":
-            tokenizer = await load_tokenizer_async("gpt2", progress=progress)
-        else:
-            tokenizer = CharTokenizer(text.content)
-        # A text that will not do is refused before the weights are downloaded.
-        tokens = await tokenize(text.content, tokenizer, progress)
-        data = TextData(tokens, settings.context, settings.seed)
-
-        webml.manual_seed(settings.seed)
-        if origin is None:
-            config = settings.model_config(tokenizer.vocab_size)
-            config = dataclasses.replace(config, eos_token_id=tokenizer.eos_token_id)
-            model = GPT2(config, device=device)
-        else:
-            model = await GPT2.from_pretrained_async(
-                origin,
-                device,
-                dtype=settings.weight_dtype,
-                dropout=settings.dropout,
-                progress=progress,
-            )
-        if settings.lora_rank:
-            webml.manual_seed(settings.seed)
-            add_lora(model, settings.lora_rank)
-        trainer = cls(model, tokenizer, data, settings)
-        if settings.sample_prompt:
-            notices += stream_text(model, tokenizer, settings.sample_prompt, seed=0).notices
-        trainer.notices = notices
         return trainer
 
     @classmethod
@@ -282,15 +229,16 @@ class Trainer:
 
     async def _advance(self, target: int, deadline: float) -> None:
         """Take steps up to `target`, or until the deadline or a stop, and read all their losses."""
-        reported = time.monotonic()
+        began = reported = time.monotonic()
         while not self._stopping and (step := self.step + len(self._pending)) < target:
             self._queue(step)
-            ahead = min(max(1, round(_AHEAD_SECONDS / self._step_seconds)), _MOST_STEPS_AHEAD)
+            ahead = min(round(_AHEAD_SECONDS / self._step_seconds), _MOST_STEPS_AHEAD)
             while len(self._pending) > (0 if self.device.type == "cpu" else ahead):
                 await self._take_loss()
             now = time.monotonic()
             if now - reported >= _REPORT_SECONDS and self.step > self._reported_step:
-                self._report(now - reported)
+                self._measure(now - reported)
+                self._report()
                 reported = now
             await asyncio.sleep(0)
             if now >= deadline:
@@ -298,7 +246,9 @@ class Trainer:
         while self._pending:
             await self._take_loss()
         if self.step > self._reported_step:
-            self._report(time.monotonic() - reported, partial=True)
+            if reported == began:  # Otherwise the queue had a head start.
+                self._measure(time.monotonic() - began)
+            self._report()
 
     def _queue(self, step: int) -> None:
         if not self.model.training:
@@ -321,12 +271,16 @@ class Trainer:
                 f"the loss became {loss} at step {step:,}{kept}. Try a lower learning rate."
             )
 
-    def _report(self, seconds: float, partial: bool = False) -> None:
+    def _measure(self, seconds: float) -> None:
+        """Note how long the steps since the last report took."""
+        latest = max(seconds, 1e-6) / (self.step - self._reported_step)
+        # Jitter is smoothed, but a real change, as after the first compilations, counts at once.
+        steady = latest / 2 < self._step_seconds < latest * 2
+        self._step_seconds = 0.8 * self._step_seconds + 0.2 * latest if steady else latest
+
+    def _report(self) -> None:
         settings = self.settings
         losses = self.history["train"][self._reported_step :]
-        # Emptying the queue finishes steps faster than they are made, which says nothing of speed.
-        if not partial or self._step_seconds == _AHEAD_SECONDS:
-            self._step_seconds = max(seconds, 1e-6) / len(losses)
         self._reported_step = self.step
         on_gpu = self.device.type == "webgpu"
         self._emit(

@@ -1,0 +1,68 @@
+"""From a text and settings to the model and the data of a new run."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import webml
+from webml.models import GPT2, CharTokenizer, Tokenizer, add_lora, load_tokenizer_async, stream_text
+from webml.models.hub import open_model
+from webml.models.tokenizer_files import read_tokenizer
+from webml.models.weights import read_config
+from webml.serialization.archive import Location
+from webml.serialization.files import Progress
+from webml.training.data import TextData, tokenize
+from webml.training.settings import Settings
+from webml.training.text import Text
+
+
+async def prepare(
+    text: Text, settings: Settings, device: Any, files: Location | None, progress: Progress
+) -> tuple[GPT2, Tokenizer, TextData, Settings, list[str]]:
+    """Return what a trainer needs, the settings as they were adjusted, and notices of that."""
+    if settings.lora_rank and settings.init is None and files is None:
+        raise ValueError("LoRA adapts a pretrained model; name one to start from")
+    notices = list(text.notices)
+    origin: Any = settings.init if files is None else files
+    tokenizer: Tokenizer
+    if origin is not None:
+        origin = await open_model(origin, progress)
+        config = await read_config(origin)
+        tokenizer = await read_tokenizer(origin)
+        if tokenizer.vocab_size > config.vocab_size:
+            raise ValueError(
+                f"the tokenizer of {origin.name} has {tokenizer.vocab_size:,} tokens, but the "
+                f"model only {config.vocab_size:,}"
+            )
+        if settings.context > config.n_positions:
+            notices.append(f"The context is {config.n_positions}, the most this model takes.")
+        kind = "char" if isinstance(tokenizer, CharTokenizer) else "bpe"
+        settings = settings.fitted_to(config).replace(tokenizer=kind)
+    elif settings.tokenizer == "bpe":
+        tokenizer = await load_tokenizer_async("gpt2", progress=progress)
+    else:
+        tokenizer = CharTokenizer(text.content)
+    # A text that will not do is refused before the weights are downloaded.
+    tokens = await tokenize(text.content, tokenizer, progress)
+    data = TextData(tokens, settings.context, settings.seed)
+
+    webml.manual_seed(settings.seed)
+    if origin is None:
+        config = settings.model_config(tokenizer.vocab_size)
+        config = dataclasses.replace(config, eos_token_id=tokenizer.eos_token_id)
+        model = GPT2(config, device=device)
+    else:
+        model = await GPT2.from_pretrained_async(
+            origin,
+            device,
+            dtype=settings.weight_dtype,
+            dropout=settings.dropout,
+            progress=progress,
+        )
+    if settings.lora_rank:
+        webml.manual_seed(settings.seed)
+        add_lora(model, settings.lora_rank)
+    if settings.sample_prompt:
+        notices += stream_text(model, tokenizer, settings.sample_prompt, seed=0).notices
+    return model, tokenizer, data, settings, notices
