@@ -1,6 +1,6 @@
 """A character LSTM
 
-Learns to count in words, a letter at a time. This is plain PyTorch:
+Learns to spell numbers, a letter at a time. This is plain PyTorch:
 `webml run --torch examples/char_lstm.py` runs it on webml.
 """
 

@@ -1,7 +1,7 @@
 """A GPT in the style of nanoGPT
 
-Attention written out by hand, tied weights, a warm-up and top-k sampling, learning to count in
-words. This is plain PyTorch: `webml run --torch examples/gpt.py` runs it on webml.
+Attention written out by hand, tied weights, a warm-up and top-k sampling, learning to spell
+numbers. This is plain PyTorch: `webml run --torch examples/gpt.py` runs it on webml.
 """
 
 import argparse

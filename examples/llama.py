@@ -1,6 +1,6 @@
 """A Llama-style transformer
 
-RMSNorm, rotary positions, grouped-query attention and SwiGLU, learning to count in words. This is
+RMSNorm, rotary positions, grouped-query attention and SwiGLU, learning to spell numbers. This is
 plain PyTorch: `webml run --torch examples/llama.py` runs it on webml.
 """
 

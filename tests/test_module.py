@@ -99,6 +99,8 @@ def test_bad_members_are_refused():
         nn.Module()(1)
     with pytest.raises(TypeError, match="floating point"):
         layer.to(webml.int64)
+    with pytest.raises(TypeError, match="use webml.float16"):
+        layer.bfloat16()
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])

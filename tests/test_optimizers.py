@@ -245,6 +245,25 @@ def test_settings_and_counts_stay_live_under_capture(run_gpu, case):
     assert_same(run_gpu(changing_settings, case, True), run_gpu(changing_settings, case, False))
 
 
+def resume_on_the_gpu(device):
+    """As after `load(path, map_location=device)`, which puts the step counts there too."""
+    parameters, optimizer = make(webml, device, "adamw")
+    take_steps(webml, parameters, optimizer, range(3))
+    saved = optimizer.state_dict()
+    for state in saved["state"].values():
+        state["step"] = state["step"].to(device)
+    resumed = optim.AdamW([{"params": group["params"]} for group in optimizer.param_groups])
+    resumed.load_state_dict(saved)
+    reads = webml.webgpu.stats()["readbacks"]
+    take_steps(webml, parameters, resumed, range(3, 6))
+    assert webml.webgpu.stats()["readbacks"] == reads
+    return plain([parameters, resumed.state_dict()])
+
+
+def test_counts_loaded_onto_the_gpu_are_never_read_back(run_gpu):
+    assert_same(run_gpu(resume_on_the_gpu), on_webml("cpu", optimize, "adamw"))
+
+
 class SignDescent(optim.Optimizer):
     def __init__(self, params, lr):
         super().__init__(params, {"lr": lr})

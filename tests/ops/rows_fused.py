@@ -40,7 +40,11 @@ ROWS = [
         b=normal(7),
         wide=normal(3, 1031),
         tall=normal(1031, 7),
-        errors=["F.layer_norm(x, (5,))", "F.layer_norm(x, (7,), w[:3])"],
+        errors=[
+            "F.layer_norm(x, (5,))",
+            "F.layer_norm(x, (7,), w[:3])",
+            "F.layer_norm(x, (7,), w.long())",
+        ],
         variants=FLOAT32,
         tolerance=5e-5,
     ),

@@ -34,7 +34,8 @@ class _Finder:
         if not name.startswith("torch."):
             return None
         own = _MOVED.get(name, "webml" + name.removeprefix("torch"))
-        if name not in self.extras and importlib.util.find_spec(own) is None:
+        is_below_extra = name.rpartition(".")[0] in self.extras
+        if name not in self.extras and (is_below_extra or not importlib.util.find_spec(own)):
             raise ModuleNotFoundError(f"{name} is not supported by webml", name=name)
         return ModuleSpec(name, self, loader_state=own)  # type: ignore[arg-type]
 

@@ -79,9 +79,12 @@ def convolve(
             inputs = (filters, _by_image(patches, groups), addend)
             emit(MATMUL, (), inputs, (_by_image(grid, groups),))
         else:
-            planes, matrix = _new_matrix(image, grid.shape, groups)
+            # A copy in the product's own order becomes part of its kernel.
+            planes = grid.transpose(0, 1)
+            matrix = new(image, planes.shape).view(groups, filters.shape[1], -1)
             emit(MATMUL, (), (filters, _patches(part, piece.windows, groups)[1], addend), (matrix,))
-            grid.copy_(planes)
+            planes.copy_(matrix.view(planes.shape))
+            del matrix
     saved = (image if weight.requires_grad else None, weight, windows, groups)
     record("convolution", result, (image, weight, bias), _convolve_backward, *saved)
     return result

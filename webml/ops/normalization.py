@@ -17,8 +17,10 @@ from webml.tensor import Tensor
 
 def _check_shapes(op: str, shape: Shape, **tensors: Tensor | None) -> None:
     for name, tensor in tensors.items():
-        if tensor is not None and tensor._layout.shape != shape:
-            raise RuntimeError(f"{op}: {name} must have shape {shape}, not {tensor._layout.shape}")
+        if tensor is not None:
+            dtype, found = tensor._layout[:2]
+            if found != shape or not dtype.is_floating_point:
+                raise RuntimeError(f"{op}: {name} must be {shape} floats, not {found} of {dtype}")
 
 
 def _moments(x: Tensor, dims: Shape) -> tuple[Tensor, Tensor, Tensor]:

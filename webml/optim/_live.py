@@ -82,6 +82,13 @@ class LiveOptimizer(Optimizer):
                 shapes = f"{tuple(value.shape)}, but its parameter has {tuple(parameter.shape)}"
                 raise ValueError(f"the optimizer's {name} has shape {shapes}")
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        steps = [state.get("step") for state in self.state.values()]
+        # Counts that were loaded onto the GPU stay there, so that the next step reads nothing.
+        if self._counts.values.is_cpu and any(getattr(step, "is_cuda", False) for step in steps):
+            self._counts = StepCounts(0, "webgpu")
+
     def _switches_now(self) -> object:
         return [[bool(group[name]) for name in self._switches] for group in self.param_groups]
 

@@ -44,7 +44,7 @@ class Muon(LiveOptimizer):
             ns_steps=ns_steps,
             adjust_lr_fn=adjust_lr_fn,
         )
-        for parameter in self._parameters():
+        for parameter in self._all_parameters():
             if parameter.ndim != 2:
                 raise ValueError(f"Muon is for matrices, but got shape {tuple(parameter.shape)}")
 

@@ -57,7 +57,7 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
-    def _parameters(self) -> list[Tensor]:
+    def _all_parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def _settings_now(self) -> object:
@@ -67,7 +67,7 @@ class Optimizer:
         ]
 
     def _tensors_now(self) -> object:
-        parameters = self._parameters()
+        parameters = self._all_parameters()
         return (
             [parameter._operand for parameter in parameters],
             [None if (g := parameter.grad) is None else g._operand for parameter in parameters],
@@ -92,7 +92,7 @@ class Optimizer:
                 raise TypeError(f"can only optimize tensors, not {type(parameter).__name__}")
             if not parameter.is_leaf:
                 raise ValueError("can't optimize a non-leaf Tensor")
-        everything = self._parameters() + listed
+        everything = self._all_parameters() + listed
         if len(set(everything)) != len(everything):
             raise ValueError("some parameters appear more than once in the parameter groups")
         param_group["params"] = listed
@@ -102,7 +102,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop every parameter's gradient, or fill it with zeros."""
-        for parameter in self._parameters():
+        for parameter in self._all_parameters():
             if set_to_none:
                 parameter.grad = None
             elif parameter.grad is not None:
@@ -114,7 +114,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the settings and the state, by parameter number. The tensors are not copies."""
-        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        numbers = {parameter: number for number, parameter in enumerate(self._all_parameters())}
         return {
             "state": {numbers[p]: dict(self.state[p]) for p in numbers if self.state.get(p)},
             "param_groups": [
@@ -131,7 +131,7 @@ class Optimizer:
             raise ValueError(f"the state dict has groups of {found} parameters, not {wanted}")
         numbers = [number for group in groups for number in group["params"]]
         states = [dict(state_dict["state"].get(number, {})) for number in numbers]
-        pairs = list(zip(self._parameters(), states, strict=True))
+        pairs = list(zip(self._all_parameters(), states, strict=True))
         for parameter, state in pairs:
             self._check_state(parameter, state)
         for group, saved in zip(self.param_groups, groups, strict=True):

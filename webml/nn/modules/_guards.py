@@ -9,7 +9,7 @@ from webml import Tensor
 from webml.core import recording
 
 _PLAIN = (bool, int, float, str, type(None))
-_signature_of = attrgetter("_signature")
+_signature_of = attrgetter("_capture_signature")
 _memory_of = attrgetter("_operand")
 _edge_of = attrgetter("_edge")
 

@@ -21,7 +21,7 @@ class Hook(NamedTuple):
 
 def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run `module.forward` between its hooks."""
-    hooks: tuple[Hook, ...] = module._hooks
+    hooks: tuple[Hook, ...] = module._module_hooks
     after = [hook for hook in hooks if hook.stage == "forward"]
     result = None
     try:

@@ -26,7 +26,7 @@ class Registry(dict[str, Value]):
         """Return the owner's attributes, for a change to them."""
         owner = self._owner()
         attributes = {} if owner is None else owner.__dict__
-        attributes.pop("_signature", None)
+        attributes.pop("_capture_signature", None)
         return attributes
 
     def __setitem__(self, name: str, value: Value) -> None:

@@ -26,7 +26,7 @@ class Tree:
     _non_persistent_buffers_set: set[str]
 
     # What a captured step depends on. Any change to an attribute discards it.
-    _signature = cached_property(signature)
+    _capture_signature = cached_property(signature)
 
     def __init__(self) -> None:
         for registry in _REGISTRIES:
@@ -39,19 +39,19 @@ class Tree:
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = self.__dict__
-        attributes.pop("_signature", None)
+        attributes.pop("_capture_signature", None)
         if isinstance(value, Parameter):
-            self._release(name, "_parameters")
+            self._release_name(name, "_parameters")
             self.register_parameter(name, value)
         elif name in attributes.get("_parameters", ()):
             self.register_parameter(name, value)
         elif isinstance(value, Tree):
-            self._release(name, "_modules")
+            self._release_name(name, "_modules")
             self._modules[name] = value
         elif name in attributes.get("_modules", ()):
             self.add_module(name, value)
         elif isinstance(value, Buffer):
-            self._release(name, "_buffers")
+            self._release_name(name, "_buffers")
             self.register_buffer(name, value, value.persistent)
         elif name in attributes.get("_buffers", ()):
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
@@ -61,7 +61,7 @@ class Tree:
             object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
-        self.__dict__.pop("_signature", None)
+        self.__dict__.pop("_capture_signature", None)
         for registry in _REGISTRIES:
             if name in self.__dict__.get(registry, ()):
                 del self.__dict__[registry][name]
@@ -71,7 +71,7 @@ class Tree:
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(self.__dict__)
-        state.pop("_signature", None)
+        state.pop("_capture_signature", None)
         for registry in _REGISTRIES:
             state[registry] = dict(state[registry])
         return state
@@ -87,21 +87,21 @@ class Tree:
         self.__dict__[registry] = Registry(self)
         self.__dict__[registry].update(entries)
 
-    def _registry(self, registry: str, name: str) -> dict[str, Any]:
+    def _member_registry(self, registry: str, name: str) -> dict[str, Any]:
         if registry not in self.__dict__:
             owner = type(self).__name__
             raise AttributeError(f"{owner} must call super().__init__() before it sets {name!r}")
         return cast("dict[str, Any]", self.__dict__[registry])
 
-    def _release(self, name: str, registry: str) -> None:
+    def _release_name(self, name: str, registry: str) -> None:
         """Free a name for `registry`. If it is already there, it keeps its place."""
-        if name not in self._registry(registry, name) and name in self.__dict__:
+        if name not in self._member_registry(registry, name) and name in self.__dict__:
             delattr(self, name)
 
-    def _register(self, registry: str, name: str, value: Any, kind: type, noun: str) -> None:
+    def _register_member(self, registry: str, name: str, value: Any, kind: type, noun: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a {noun}'s name must be a string, got {type(name).__name__}")
-        entries = self._registry(registry, name)
+        entries = self._member_registry(registry, name)
         if not name or "." in name:
             raise KeyError(f"a {noun}'s name cannot be empty or contain a dot, got {name!r}")
         if name not in entries and hasattr(self, name):
@@ -112,14 +112,14 @@ class Tree:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. Assigning it to an attribute does the same."""
-        self._register("_parameters", name, param, Parameter, "Parameter")
+        self._register_member("_parameters", name, param, Parameter, "Parameter")
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module but is not trained.
 
         Only a persistent buffer is part of `state_dict`.
         """
-        self._register("_buffers", name, tensor, Tensor, "Tensor")
+        self._register_member("_buffers", name, tensor, Tensor, "Tensor")
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
@@ -127,11 +127,11 @@ class Tree:
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child. Assigning it to an attribute does the same."""
-        self._register("_modules", name, module, Tree, "Module")
+        self._register_member("_modules", name, module, Tree, "Module")
 
     register_module = add_module
 
-    def _find(self, target: str, registry: str, noun: str) -> Any:
+    def _find_member(self, target: str, registry: str, noun: str) -> Any:
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
         found = getattr(owner, registry).get(name)
@@ -141,7 +141,7 @@ class Tree:
 
     def get_submodule(self, target: str) -> Module:
         """Return the module at a dotted path. The empty path is this module."""
-        return cast("Module", self._find(target, "_modules", "child") if target else self)
+        return cast("Module", self._find_member(target, "_modules", "child") if target else self)
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
         """Put a module at a dotted path. With `strict`, one must be there already."""
@@ -152,11 +152,11 @@ class Tree:
 
     def get_parameter(self, target: str) -> Parameter:
         """Return the parameter at a dotted path."""
-        return cast("Parameter", self._find(target, "_parameters", "parameter"))
+        return cast("Parameter", self._find_member(target, "_parameters", "parameter"))
 
     def get_buffer(self, target: str) -> Tensor:
         """Return the buffer at a dotted path."""
-        return cast("Tensor", self._find(target, "_buffers", "buffer"))
+        return cast("Tensor", self._find_member(target, "_buffers", "buffer"))
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Yield the direct children with their names, each once."""

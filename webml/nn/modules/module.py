@@ -25,7 +25,9 @@ class HookHandle:
         """Remove the hook, if it is still there."""
         module = self._module()
         if module is not None:
-            module._hooks = tuple(hook for hook in module._hooks if hook is not self._hook)
+            module._module_hooks = tuple(
+                hook for hook in module._module_hooks if hook is not self._hook
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -54,12 +56,12 @@ class Module(State):
     def __init__(self) -> None:
         super().__init__()
         self.training = True
-        self._hooks: tuple[Hook, ...] = ()
+        self._module_hooks: tuple[Hook, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if recording.guards is not None:
             watch_module(self)
-        if self._hooks:
+        if self._module_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -151,11 +153,15 @@ class Module(State):
         """Convert the floats to float64, which only the CPU has."""
         return self.to(webml.float64)
 
+    def bfloat16(self) -> Self:
+        """Raise: WebGPU has no bfloat16. Use `half()`."""
+        return self.to(webml.bfloat16)
+
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Do nothing: a hint that cannot change a result. `webml.capture` gives the speed."""
 
     def _add_hook(self, hook: Hook, prepend: bool) -> HookHandle:
-        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
+        self._module_hooks = (hook, *self._module_hooks) if prepend else (*self._module_hooks, hook)
         return HookHandle(self, hook)
 
     def register_forward_pre_hook(
