@@ -1,6 +1,6 @@
 """Times candidate tiles for webml/backends/webgpu/tuning.py on this GPU.
 
-    webml run --browser benchmarks/tune.py matmul 64,64,16,8,8 128,64,16,8,8 --busy 49152
+    webml run --browser benchmarks/tune.py matmul current 64,64,16,8,8 128,64,16,8,8
     webml run --browser benchmarks/tune.py attention 64,32,8,8 32,64,8,8
 
 A tile is the fields of MatmulTile or AttentionTile. Figures are TFLOP/s.
@@ -81,6 +81,22 @@ def teraflops(case: Case) -> float:
     return operations * repeats / min(times) / 1e9
 
 
+def candidate(base: tuning.Tuning, kernel: str, half: bool, sizes: list[int]) -> tuning.Tuning:
+    if not sizes:
+        return base
+    if kernel == "attention":
+        tile = tuning.AttentionTile(*sizes)
+        tuning.TENSOR_CORE_ATTENTION.insert(0, tile)
+        tiles = (tile, base.attention[-1])
+        return base._replace(attention=tiles, attention_backward=tiles)
+    if half:
+        speed = max(tuning.TENSOR_CORE_MATMUL.values())
+        tuning.TENSOR_CORE_MATMUL.clear()
+        tuning.TENSOR_CORE_MATMUL[tuning.TensorCoreTile(*sizes)] = speed
+        return base
+    return base._replace(matmul={tuning.MatmulTile(*sizes): max(base.matmul.values())})
+
+
 def use(row: tuning.Tuning) -> None:
     for kind in tuning.TUNINGS:
         tuning.TUNINGS[kind] = row
@@ -92,7 +108,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernel", choices=["matmul", "attention"])
     parser.add_argument("tiles", nargs="+")
-    parser.add_argument("--busy", type=int, nargs="+", help="values of busy_threads")
     parser.add_argument("--half", action="store_true", help="use float16")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes, for a rehearsal")
     arguments = parser.parse_args()
@@ -102,21 +117,15 @@ def main() -> None:
     print(webml.webgpu.info(), *cases, sep=" | ")
 
     for text in arguments.tiles:
-        sizes = [int(size) for size in text.split(",")]
-        if arguments.kernel == "matmul":
-            row = base._replace(large_matmul=tuning.MatmulTile(*sizes))
-        else:
-            tiles = (tuning.AttentionTile(*sizes), base.attention[-1])
-            row = base._replace(attention=tiles, attention_backward=tiles)
-        for busy in arguments.busy or [base.busy_threads]:
-            use(row._replace(busy_threads=busy))
-            start = time.perf_counter()
-            results = [work() for work, _ in cases.values()]
-            webml.webgpu.synchronize()
-            del results
-            compiled = time.perf_counter() - start
-            figures = " ".join(f"{teraflops(case):5.1f}" for case in cases.values())
-            print(f"{text:>18} {busy:6} {figures}  ({compiled:.1f} s to compile)")
+        sizes = [] if text == "current" else [int(size) for size in text.split(",")]
+        use(candidate(base, arguments.kernel, arguments.half, sizes))
+        start = time.perf_counter()
+        results = [work() for work, _ in cases.values()]
+        webml.webgpu.synchronize()
+        del results
+        compiled = time.perf_counter() - start
+        figures = " ".join(f"{teraflops(case):5.1f}" for case in cases.values())
+        print(f"{text:>18} {figures}  ({compiled:.1f} s to compile)")
 
 
 if __name__ == "__main__":

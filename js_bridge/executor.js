@@ -34,6 +34,20 @@ const MOST_BIND_GROUPS = 4;
 const MOST_QUERIES = 4096;
 
 /**
+ * Whether 32 threads can multiply 16 by 16 halves into floats, which is what our kernels ask.
+ * @param {GPUAdapter} adapter
+ */
+function hasTensorCores({ features, info }) {
+  const draft = /** @type {{ subgroupMatrixConfigs?: Record<string, unknown>[] }} */ (info);
+  const fits = draft.subgroupMatrixConfigs?.some(
+    ({ componentType, resultComponentType, M, N, K }) =>
+      [componentType, resultComponentType, M, N, K].join() === "f16,f32,16,16,16",
+  );
+  const hasFeatures = TENSOR_CORE_FEATURES.every((name) => features.has(name));
+  return fits && hasFeatures && info.subgroupMinSize === 32 && info.subgroupMaxSize === 32;
+}
+
+/**
  * @param {string} limitNames JSON: the limits to raise to the adapter's best.
  * @param {boolean} defaultLimits Whether to go without raised limits and optional features.
  */
@@ -46,8 +60,7 @@ export async function openExecutor(limitNames, defaultLimits) {
       JSON.parse(limitNames).map((/** @type {"maxBufferSize"} */ name) => [name, limits[name]]),
     );
   const wanted = ["timestamp-query"];
-  if (TENSOR_CORE_FEATURES.every((name) => adapter.features.has(name)))
-    wanted.push(...TENSOR_CORE_FEATURES);
+  if (hasTensorCores(adapter)) wanted.push(...TENSOR_CORE_FEATURES);
   const features = /** @type {GPUFeatureName[]} */ (
     defaultLimits ? [] : wanted.filter((name) => adapter.features.has(name))
   );
@@ -126,6 +139,14 @@ class Executor {
     this.device = device;
     this.description = JSON.stringify(description);
     device.lost.then(({ message }) => (this.failure = ["lost", 0, message.trim()]));
+  }
+
+  /** @param {string} code */
+  async compiles(code) {
+    this.device.pushErrorScope("validation");
+    const module = this.device.createShaderModule({ code });
+    this.device.createComputePipeline({ layout: "auto", compute: { module } });
+    return !(await this.device.popErrorScope());
   }
 
   close() {

@@ -1,17 +1,10 @@
 // Attention that never stores the scores. Tensors are seen as (batch, head, row, feature).
 //
 // A workgroup holds HELD rows, and streams the other side past them STREAMED rows at a time.
-// Thread (y, x) scores held rows y + i * ROW_THREADS against streamed rows x + j * COLUMN_THREADS.
-// Of the result, it has the same held rows, and feature quads x + d * COLUMN_THREADS.
+// A thread has THREAD_ROWS of the held rows. For each, it has SCORE_QUADS quads of the scores and
+// RESULT_QUADS quads of the result. attention_tiles.wgsl has the products themselves.
 
-// The odd pitches keep neighbouring rows in different banks of workgroup memory.
-const PITCH = FEATURE_QUADS + 1;
-const WEIGHT_PITCH = STREAMED / 4 + 1;
-
-var<workgroup> held: array<vec4f, HELD_TILES * HELD * PITCH>;
-var<workgroup> streamed: array<vec4f, STREAMED * PITCH>;
-var<workgroup> weights: array<vec4f, HELD * WEIGHT_PITCH>;
-var<workgroup> row_values: array<f32, HELD * COLUMN_THREADS>;
+var<workgroup> row_values: array<array<f32, COLUMN_THREADS>, HELD>;
 
 alias Scores = array<array<vec4f, SCORE_QUADS>, THREAD_ROWS>;
 alias Features = array<array<vec4f, RESULT_QUADS>, THREAD_ROWS>;
@@ -44,7 +37,7 @@ fn hold(tile: u32, tensor: u32, head: vec2u, first: u32, thread: u32) {
   for (var item = thread; item < HELD * FEATURE_QUADS; item += THREADS) {
     let row = item / FEATURE_QUADS;
     let quad = item % FEATURE_QUADS;
-    held[(tile * HELD + row) * PITCH + quad] = fetch(tensor, head, first + row, quad);
+    set_held(tile, row, quad, fetch(tensor, head, first + row, quad));
   }
 }
 
@@ -54,7 +47,7 @@ alias Fetched = array<vec4f, STREAM_ROUNDS>;
 fn prefetch(tensor: u32, head: vec2u, first: u32, thread: u32) -> Fetched {
   var values: Fetched;
   for (var turn = 0u; turn < STREAM_ROUNDS; turn++) { // unroll
-    let item = turn * THREADS + thread;
+    let item = turn * THREADS + thread % THREADS;
     values[turn] = fetch(tensor, head, first + item / FEATURE_QUADS, item % FEATURE_QUADS);
   }
   return values;
@@ -65,67 +58,20 @@ fn stream(fetched: Fetched, thread: u32) {
   var values = fetched;
   workgroupBarrier();
   for (var turn = 0u; turn < STREAM_ROUNDS; turn++) { // unroll
-    let item = turn * THREADS + thread;
+    let item = turn * THREADS + thread % THREADS;
     if (item < STREAMED * FEATURE_QUADS) {
-      streamed[item / FEATURE_QUADS * PITCH + item % FEATURE_QUADS] = values[turn];
+      set_streamed(item / FEATURE_QUADS, item % FEATURE_QUADS, values[turn]);
     }
   }
   workgroupBarrier();
 }
 
 fn held_row(i: u32, thread: u32) -> u32 {
-  return i * ROW_THREADS + thread / COLUMN_THREADS;
+  return i * ROW_THREADS + thread_row(thread);
 }
 
 fn streamed_rows(j: u32, thread: u32) -> vec4u {
-  return (j * 4 + vec4u(0, 1, 2, 3)) * COLUMN_THREADS + thread % COLUMN_THREADS;
-}
-
-// The dot products of held rows with streamed rows.
-fn products(tile: u32, thread: u32) -> Scores {
-  var sums: Scores;
-  for (var pair = 0u; pair < FEATURE_QUADS; pair += 2) {
-    for (var second = 0u; second < 2; second++) { // unroll
-      let quad = pair + second;
-      var others: array<mat4x4f, SCORE_QUADS>;
-      for (var j = 0u; j < SCORE_QUADS; j++) { // unroll
-        let at = streamed_rows(j, thread) * PITCH + quad;
-        others[j] = transpose(mat4x4f(streamed[at.x], streamed[at.y], streamed[at.z], streamed[at.w]));
-      }
-      for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
-        let own = held[(tile * HELD + held_row(i, thread)) * PITCH + quad];
-        for (var j = 0u; j < SCORE_QUADS; j++) { // unroll
-          for (var lane = 0u; lane < 4; lane++) { // unroll
-            sums[i][j] = fma(vec4f(own[lane]), others[j][lane], sums[i][j]);
-          }
-        }
-      }
-    }
-  }
-  return sums;
-}
-
-fn set_weights(i: u32, j: u32, thread: u32, value: vec4f) {
-  weights[held_row(i, thread) * WEIGHT_PITCH + j * COLUMN_THREADS + thread % COLUMN_THREADS] = value;
-}
-
-// Adds the streamed rows, times their weights.
-fn add_weighted(sums: ptr<function, Features>, thread: u32) {
-  for (var quad = 0u; quad < STREAMED / 4; quad++) {
-    var own: array<vec4f, THREAD_ROWS>;
-    for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
-      own[i] = weights[held_row(i, thread) * WEIGHT_PITCH + quad];
-    }
-    let rows = streamed_rows(quad / COLUMN_THREADS, quad);
-    for (var lane = 0u; lane < 4; lane++) { // unroll
-      for (var d = 0u; d < RESULT_QUADS; d++) { // unroll
-        let other = streamed[rows[lane] * PITCH + d * COLUMN_THREADS + thread % COLUMN_THREADS];
-        for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
-          (*sums)[i][d] = fma(vec4f(own[i][lane]), other, (*sums)[i][d]);
-        }
-      }
-    }
-  }
+  return rows_of_quad(j * COLUMN_THREADS + thread_column(thread));
 }
 
 // The score after the masks: -inf where the query may not see the key.
@@ -183,7 +129,7 @@ const LOWEST = -0x1.fffffep127f;
 fn attention(group: u32, thread: u32) {
   let head = head_of(group);
   let first = first_query(group);
-  let x = thread % COLUMN_THREADS;
+  let x = thread_column(thread);
   hold(0, QUERIES, head, first, thread);
 
   var sums: Features;
@@ -204,14 +150,14 @@ fn attention(group: u32, thread: u32) {
         scores[i][j] = masked4(scores[i][j], head, vec4u(first + held_row(i, thread)), keys);
         best = max(best, scores[i][j]);
       }
-      row_values[held_row(i, thread) * COLUMN_THREADS + x] = max(max(best.x, best.y), max(best.z, best.w));
+      row_values[held_row(i, thread)][x] = max(max(best.x, best.y), max(best.z, best.w));
     }
     workgroupBarrier();
 
     for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
       var maximum = maxima[i];
       for (var other = 0u; other < COLUMN_THREADS; other++) { // unroll
-        maximum = max(maximum, row_values[held_row(i, thread) * COLUMN_THREADS + other]);
+        maximum = max(maximum, row_values[held_row(i, thread)][other]);
       }
       let correction = exp(maxima[i] - maximum);
       maxima[i] = maximum;
@@ -232,14 +178,14 @@ fn attention(group: u32, thread: u32) {
   }
 
   for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
-    row_values[held_row(i, thread) * COLUMN_THREADS + x] = totals[i];
+    row_values[held_row(i, thread)][x] = totals[i];
   }
   workgroupBarrier();
   for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
     let query = first + held_row(i, thread);
     var total = 0.0;
     for (var other = 0u; other < COLUMN_THREADS; other++) { // unroll
-      total += row_values[held_row(i, thread) * COLUMN_THREADS + other];
+      total += row_values[held_row(i, thread)][other];
     }
     if (query < p.queries) {
       for (var d = 0u; d < RESULT_QUADS; d++) { // unroll

@@ -53,7 +53,7 @@ fn attention_query_gradients(group: u32, thread: u32) {
     let query = first + held_row(i, thread);
     if (query < p.queries) {
       for (var d = 0u; d < RESULT_QUADS; d++) { // unroll
-        let feature = (d * COLUMN_THREADS + thread % COLUMN_THREADS) * 4;
+        let feature = (d * COLUMN_THREADS + thread_column(thread)) * 4;
         put4_out(head.x, head.y, query, feature, sums[i][d] * p.scale);
       }
     }
@@ -115,7 +115,7 @@ fn attention_key_gradients(group: u32, thread: u32) {
     let key = first + held_row(i, thread);
     if (key < p.keys) {
       for (var d = 0u; d < RESULT_QUADS; d++) { // unroll
-        let feature = (d * COLUMN_THREADS + thread % COLUMN_THREADS) * 4;
+        let feature = (d * COLUMN_THREADS + thread_column(thread)) * 4;
         put4_out(head.x, head.y, key, feature, key_sums[i][d]);
         put4_dv(head.x, head.y, key, feature, value_sums[i][d]);
       }

@@ -127,6 +127,16 @@ fn unpack_halves(words: vec2u) -> vec4f {
   return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
 }
 
+// A thread's place in a grid that is COLUMN_THREADS wide. Each four threads form a square, since
+// GPUs serve a quad from workgroup memory in half the time when neighbours share it.
+fn thread_column(thread: u32) -> u32 {
+  return thread % 2 + thread / 4 % (COLUMN_THREADS / 2) * 2;
+}
+
+fn thread_row(thread: u32) -> u32 {
+  return thread / 2 % 2 + thread % THREADS / (2 * COLUMN_THREADS) * 2;
+}
+
 fn mix_bits(seed: u32) -> u32 {
   var x = seed;
   x = (x ^ (x >> 16)) * 0x7feb352du;

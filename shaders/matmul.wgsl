@@ -7,15 +7,47 @@
 const ROW_THREADS = TILE_ROWS / (4 * ROW_QUADS);
 const COLUMN_THREADS = TILE_COLUMNS / (4 * COLUMN_QUADS);
 const DEPTH_QUADS = TILE_DEPTH / 4;
-// The padding spreads a transposing store over the banks of workgroup memory.
-const LEFT_PITCH = TILE_ROWS / 4 + 2;
-const RIGHT_PITCH = TILE_COLUMNS / 4 + 2;
+const LEFT_BLOCKS = TILE_ROWS * TILE_DEPTH / 16;
+const ALL_BLOCKS = (TILE_ROWS + TILE_COLUMNS) * TILE_DEPTH / 16;
 // Tiles are visited in bands of this many rows, so that neighbours share factors in the cache.
 const BAND = 8u;
 
-// For each depth, the lines in quads.
-var<workgroup> left_tile: array<vec4f, TILE_DEPTH * LEFT_PITCH>;
-var<workgroup> right_tile: array<vec4f, TILE_DEPTH * RIGHT_PITCH>;
+// For each depth, the lines in quads. The padding spreads a transposing store over the banks.
+var<workgroup> left_tile: array<array<vec4f, TILE_ROWS / 4 + 2>, TILE_DEPTH>;
+var<workgroup> right_tile: array<array<vec4f, TILE_COLUMNS / 4 + 2>, TILE_DEPTH>;
+
+// A workgroup's tile, and its range of depths. A long depth may be split into parts, whose results
+// follow each other like more batches: `matrix` counts through both.
+struct Job {
+  matrix: u32,
+  batch: u32,
+  row: u32,
+  column: u32,
+  start: u32,
+  end: u32,
+}
+
+fn job_of(group: u32) -> Job {
+  let matrix = group / (p.row_tiles * p.column_tiles);
+  let tile = group % (p.row_tiles * p.column_tiles);
+  let first_row = tile / (BAND * p.column_tiles) * BAND;
+  let height = min(BAND, p.row_tiles - first_row);
+  let within = tile % (BAND * p.column_tiles);
+  let row = (first_row + within % height) * TILE_ROWS;
+  let column = within / height * TILE_COLUMNS;
+  let start = matrix / p.batches * p.part_depth;
+  return Job(matrix, matrix % p.batches, row, column, start, min(start + p.part_depth, p.depth));
+}
+
+// The left's blocks, then the right's, are dealt out to the threads in turn.
+// The first half of each test is known at compile time, and usually decides.
+fn is_left(turn: u32, thread: u32) -> bool {
+  return turn * THREADS < LEFT_BLOCKS && turn * THREADS + thread % THREADS < LEFT_BLOCKS;
+}
+
+fn is_right(turn: u32, thread: u32) -> bool {
+  return (turn + 1) * THREADS <= ALL_BLOCKS || turn * THREADS + thread < ALL_BLOCKS;
+}
 
 // A thread moves blocks of 4 lines by 4 depths. This gives a block's line quad and depth quad,
 // such that neighbouring threads load neighbouring memory.
@@ -61,67 +93,55 @@ fn by_depth(block: mat4x4f, along_depth: bool, first_depth: u32) -> mat4x4f {
   return result;
 }
 
-fn finish_quad(row_start: u32, column: u32, value: vec4f) {
+fn finish_quad(matrix: u32, row: u32, column: u32, value: vec4f) {
+  if (row >= p.rows || column >= p.columns) {
+    return;
+  }
+  let position = (matrix * p.rows + row) * p.columns + column;
   if (STORES_QUADS) {
-    if (column < p.columns) {
-      finish4(row_start + column, value);
-    }
+    finish4(position, value);
     return;
   }
   for (var lane = 0u; lane < 4; lane++) { // unroll
     if (column + lane < p.columns) {
-      finish(row_start + column + lane, value[lane]);
+      finish(position + lane, value[lane]);
     }
   }
 }
 
-// The first row and column of a workgroup's tile.
-fn tile_origin(tile: u32) -> vec2u {
-  let first_row = tile / (BAND * p.column_tiles) * BAND;
-  let height = min(BAND, p.row_tiles - first_row);
-  let within = tile % (BAND * p.column_tiles);
-  return vec2u((first_row + within % height) * TILE_ROWS, within / height * TILE_COLUMNS);
-}
-
 // Each thread keeps its outputs in registers, and fetches the next tile while it multiplies.
-// A long depth may be split into parts, whose results then follow each other like more batches.
 fn matmul(group: u32, thread: u32) {
-  let matrix = group / (p.row_tiles * p.column_tiles);
-  let origin = tile_origin(group % (p.row_tiles * p.column_tiles));
-  let batch = matrix % p.batches;
-  let start = matrix / p.batches * p.part_depth;
-  let end = min(start + p.part_depth, p.depth);
-  let y = thread / COLUMN_THREADS;
-  let x = thread % COLUMN_THREADS;
+  let job = job_of(group);
+  let y = thread_row(thread);
+  let x = thread_column(thread);
 
-  // The left's blocks, then the right's, are dealt out to the threads in turn.
   var places: array<vec2u, BLOCK_ROUNDS>;
   var blocks: array<mat4x4f, BLOCK_ROUNDS>;
   for (var turn = 0u; turn < BLOCK_ROUNDS; turn++) { // unroll
-    let block = turn * THREADS + thread;
+    let block = turn * THREADS + thread % THREADS;
     if (is_left(turn, thread)) {
       places[turn] = block_place(block, TILE_ROWS / 4, LEFT_ALONG_DEPTH);
-      blocks[turn] = fetch_left(batch, vec2u(origin.x, start) + places[turn] * 4);
+      blocks[turn] = fetch_left(job.batch, vec2u(job.row, job.start) + places[turn] * 4);
     } else if (is_right(turn, thread)) {
       places[turn] = block_place(block - LEFT_BLOCKS, TILE_COLUMNS / 4, RIGHT_ALONG_DEPTH);
-      blocks[turn] = fetch_right(batch, vec2u(origin.y, start) + places[turn] * 4);
+      blocks[turn] = fetch_right(job.batch, vec2u(job.column, job.start) + places[turn] * 4);
     }
   }
 
   var sums: array<array<vec4f, COLUMN_QUADS>, THREAD_ROWS>;
-  for (var depth = start; depth < end; depth += TILE_DEPTH) {
+  for (var depth = job.start; depth < job.end; depth += TILE_DEPTH) {
     // The order of depths within a tile is free, as long as both factors share it.
     for (var turn = 0u; turn < BLOCK_ROUNDS; turn++) { // unroll
       let place = places[turn];
       if (is_left(turn, thread)) {
         let block = by_depth(blocks[turn], LEFT_ALONG_DEPTH, depth + place.y * 4);
         for (var i = 0u; i < 4; i++) { // unroll
-          left_tile[(i * DEPTH_QUADS + place.y) * LEFT_PITCH + place.x] = block[i];
+          left_tile[i * DEPTH_QUADS + place.y][place.x] = block[i];
         }
       } else if (is_right(turn, thread)) {
         let block = by_depth(blocks[turn], RIGHT_ALONG_DEPTH, depth + place.y * 4);
         for (var i = 0u; i < 4; i++) { // unroll
-          right_tile[(i * DEPTH_QUADS + place.y) * RIGHT_PITCH + place.x] = block[i];
+          right_tile[i * DEPTH_QUADS + place.y][place.x] = block[i];
         }
       }
     }
@@ -129,19 +149,19 @@ fn matmul(group: u32, thread: u32) {
 
     for (var turn = 0u; turn < BLOCK_ROUNDS; turn++) { // unroll
       if (is_left(turn, thread)) {
-        blocks[turn] = fetch_left(batch, vec2u(origin.x, depth + TILE_DEPTH) + places[turn] * 4);
+        blocks[turn] = fetch_left(job.batch, vec2u(job.row, depth + TILE_DEPTH) + places[turn] * 4);
       } else if (is_right(turn, thread)) {
-        blocks[turn] = fetch_right(batch, vec2u(origin.y, depth + TILE_DEPTH) + places[turn] * 4);
+        blocks[turn] = fetch_right(job.batch, vec2u(job.column, depth + TILE_DEPTH) + places[turn] * 4);
       }
     }
 
     for (var k = 0u; k < TILE_DEPTH; k++) { // unroll
       var right: array<vec4f, COLUMN_QUADS>;
       for (var j = 0u; j < COLUMN_QUADS; j++) { // unroll
-        right[j] = right_tile[k * RIGHT_PITCH + j * COLUMN_THREADS + x];
+        right[j] = right_tile[k][j * COLUMN_THREADS + x];
       }
       for (var i = 0u; i < ROW_QUADS; i++) { // unroll
-        let left = left_tile[k * LEFT_PITCH + i * ROW_THREADS + y];
+        let left = left_tile[k][i * ROW_THREADS + y];
         for (var lane = 0u; lane < 4; lane++) { // unroll
           for (var j = 0u; j < COLUMN_QUADS; j++) { // unroll
             sums[i * 4 + lane][j] = fma(vec4f(left[lane]), right[j], sums[i * 4 + lane][j]);
@@ -153,29 +173,14 @@ fn matmul(group: u32, thread: u32) {
   }
 
   for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
-    let row = origin.x + (i / 4 * ROW_THREADS + y) * 4 + i % 4;
-    if (row < p.rows) {
-      for (var j = 0u; j < COLUMN_QUADS; j++) { // unroll
-        let column = origin.y + (j * COLUMN_THREADS + x) * 4;
-        finish_quad((matrix * p.rows + row) * p.columns, column, sums[i][j]);
-      }
+    let row = job.row + (i / 4 * ROW_THREADS + y) * 4 + i % 4;
+    for (var j = 0u; j < COLUMN_QUADS; j++) { // unroll
+      finish_quad(job.matrix, row, job.column + (j * COLUMN_THREADS + x) * 4, sums[i][j]);
     }
   }
 }
 
-const LEFT_BLOCKS = TILE_ROWS * TILE_DEPTH / 16;
-const ALL_BLOCKS = (TILE_ROWS + TILE_COLUMNS) * TILE_DEPTH / 16;
-
-// The first half of each test is known at compile time, and usually decides.
-fn is_left(turn: u32, thread: u32) -> bool {
-  return turn * THREADS < LEFT_BLOCKS && turn * THREADS + thread % THREADS < LEFT_BLOCKS;
-}
-
-fn is_right(turn: u32, thread: u32) -> bool {
-  return (turn + 1) * THREADS <= ALL_BLOCKS || turn * THREADS + thread < ALL_BLOCKS;
-}
-
-// Adds up the parts of a split product.
+// Adds up the parts of a split product, seen as one long row.
 fn matmul_parts(group: u32, thread: u32) {
   let quad = group * THREADS + thread;
   if (quad >= p.count) {
@@ -185,7 +190,7 @@ fn matmul_parts(group: u32, thread: u32) {
   for (var part = 0u; part < p.parts; part++) {
     sum += load4_parts(part, quad * 4);
   }
-  finish_quad(0, quad * 4, sum);
+  finish_quad(0, 0, quad * 4, sum);
 }
 
 // For a thin output, as in decoding: `p.lanes` threads share each dot product.

@@ -62,12 +62,13 @@ async def wait() -> None:
 
 
 def info() -> dict[str, Any]:
-    """Describe the device: `name`, `vendor`, `is_software`, `features` and `limits`."""
+    """Return `name`, `vendor`, `is_software`, `has_tensor_cores`, `features`, `limits`."""
     adapter = _backend.device.adapter
     return {
         "name": adapter.name,
         "vendor": adapter.vendor,
         "is_software": adapter.is_software,
+        "has_tensor_cores": adapter.has_tensor_cores,
         "features": sorted(adapter.features),
         "limits": dict(adapter.limits),
     }

@@ -54,7 +54,8 @@ MATMUL = "matmul"
 """No options; inputs a (..., M, K), b (..., K, N), addend or None; output (..., M, N). Floats only.
 
 The leading dimensions of a, b and the addend are broadcast to the output's, as are the addend's
-last two. The addend may be the output itself.
+last two. The addend may be the output itself. Beside a float16 factor, a float32 one may be rounded
+to float16.
 """
 
 GATHER = "gather"

@@ -12,6 +12,8 @@ DEFAULT_LIMITS = {
 }
 """The limits that are raised to the adapter's best. Kernels keep to the default of every other."""
 
+TENSOR_CORES = "chromium-experimental-subgroup-matrix"
+
 # The protocol counts bytes in 32 bits.
 _LARGEST_BUFFER = (1 << 32) - (1 << 20)
 
@@ -25,7 +27,11 @@ class Adapter:
     is_software: bool
     features: frozenset[str]
     limits: dict[str, int]
-    has_tensor_cores: bool = False
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether float16 products run on subgroup matrices."""
+        return TENSOR_CORES in self.features
 
     @property
     def bindings(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from typing import Any
 
@@ -10,7 +11,8 @@ from pyodide.code import run_js
 from pyodide.ffi import can_run_sync, create_proxy, run_sync
 
 from webml._resources import folder
-from webml.backends.webgpu.adapter import DEFAULT_LIMITS, Adapter
+from webml.backends.webgpu.adapter import DEFAULT_LIMITS, TENSOR_CORES, Adapter
+from webml.backends.webgpu.builder import tensor_core_probe
 from webml.backends.webgpu.errors import UnavailableError
 from webml.backends.webgpu.protocol import Executor, Failure, Reply, Ticket
 
@@ -48,7 +50,11 @@ async def open_executor_async(default_limits: bool) -> Executor:
             "this browser offers no WebGPU adapter (it needs HTTPS or localhost, and hardware "
             "acceleration turned on); use device='cpu'"
         )
-    return _BrowserExecutor(bridge)
+    executor = _BrowserExecutor(bridge)
+    adapter = executor.adapter
+    if adapter.has_tensor_cores and not await bridge.compiles(tensor_core_probe(adapter)):
+        executor.adapter = dataclasses.replace(adapter, features=adapter.features - {TENSOR_CORES})
+    return executor
 
 
 def may_be_available() -> bool:

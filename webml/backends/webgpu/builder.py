@@ -23,9 +23,15 @@ GRID_WIDTH = 32768
 THREADS = 256
 _UNIFORM_BYTES = 65536
 # About how many multiplications a GPU does while it moves one element.
-_ELEMENT_COST = 64
+ELEMENT_COST = 64
 # lavapipe silently ends a thread's loops after 65,535 iterations in total.
 _LAVAPIPE_ITERATIONS = 60000
+# A subgroup's number is the same for all its threads, but the compiler cannot tell.
+_TENSOR_CORE_DIRECTIVES = """enable f16;
+enable subgroups;
+enable chromium_experimental_subgroup_matrix;
+diagnostic(off, chromium.subgroup_matrix_uniformity);
+"""
 
 
 def scratch(index: int) -> int:
@@ -70,6 +76,13 @@ def _pack(value: int | float) -> bytes:
         return struct.pack("<f", math.copysign(math.inf, value))
 
 
+def tensor_core_probe(adapter: Adapter) -> str:
+    """Return a shader that compiles only where ours for tensor cores do."""
+    kernel = Kernel(adapter, "tensor_core_probe", threads=32)
+    kernel.use_tensor_cores()
+    return kernel.launch(1, 0)[0].shader.source
+
+
 class Kernel:
     """Collects what `fn entry(group: u32, thread: u32)`, from one of `files`, is launched with."""
 
@@ -108,6 +121,11 @@ class Kernel:
     def include(self, *files: str) -> None:
         """Make the declarations of more shader files available."""
         self._files += files
+
+    def use_tensor_cores(self) -> None:
+        """Make shaders/tensor_cores.wgsl available."""
+        self.preamble = _TENSOR_CORE_DIRECTIVES + self.preamble
+        self.include("tensor_cores")
 
     def read(self, quads: bool = False, **views: View) -> None:
         """Declare views to load from: with `quads`, by `load4` alone."""
@@ -163,7 +181,7 @@ class Kernel:
 
     def launch_over(self, groups: int, elements: int) -> list[Launch]:
         """Launch workgroups whose time goes into moving `elements`."""
-        return self.launch(groups, elements * _ELEMENT_COST)
+        return self.launch(groups, elements * ELEMENT_COST)
 
     def launch(self, groups: int, cost: int) -> list[Launch]:
         """Launch workgroups, in as many dispatches as keep each short of the watchdog."""

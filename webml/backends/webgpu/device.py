@@ -67,12 +67,13 @@ class Device:
         self._fence: Request | None = None
         self._load = 0.0
 
-    def free(self, storage: int) -> None:
-        """Give a storage's buffer back to the pool."""
-        buffer = self.buffers.pop(storage, None)
-        if buffer is not None:
-            self.pool.release(buffer)
-        self.failed.pop(storage, None)
+    def free(self, storages: Sequence[int]) -> None:
+        """Give storages' buffers back to the pool."""
+        buffers = self.buffers
+        self.pool.release([buffers.pop(storage) for storage in storages if storage in buffers])
+        if self.failed:
+            for storage in storages:
+                self.failed.pop(storage, None)
 
     def run(
         self, plan: Plan, storages: Sequence[int], uploads: Iterable[tuple[int, bytes]]
@@ -80,10 +81,10 @@ class Device:
         """Add a run to the message. `storages` gives each slot's id; uploads name slots."""
         message = self._message
         buffers = self.buffers
-        for slot, _ in plan.created:
-            self.free(storages[slot])
+        self.free([storages[slot] for slot, _ in plan.created])
         table = [FAULT_BUFFER, *[buffers[storages[slot]] for slot in plan.residents]]
-        table += self.pool.acquire(plan.sizes, message)
+        plan.last_buffers = self.pool.acquire(plan.sizes, plan.last_buffers, message)
+        table += plan.last_buffers
         if self.poisons:
             for buffer, size in zip(table[len(plan.residents) + 1 :], plan.sizes, strict=True):
                 self._write(buffer, b"\xff" * size)
@@ -102,11 +103,9 @@ class Device:
 
         for slot, register in plan.created:
             buffers[storages[slot]] = table[register]
-        for slot in plan.residents:
-            if not plan.work.slots[slot].survives:
-                del buffers[storages[slot]]
-        for register in plan.spent:
-            self.pool.release(table[register])
+        for slot in plan.consumed:
+            del buffers[storages[slot]]
+        self.pool.release([table[register] for register in plan.spent])
         self._unconfirmed.append(faults.Run(self._serial, plan, storages))
         self._load += 1 / _FENCE_RUNS + plan.cost / (_FENCE_SUBMITS * self._submit_cost)
 
@@ -186,7 +185,7 @@ class Device:
 
         for storage in faults.spoiled(self._unconfirmed, reply.failure, flags):
             if storage in self.buffers:
-                self.free(storage)
+                self.free([storage])
                 self.failed[storage] = loss
         self._unconfirmed.clear()
         self._epoch += 1

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import signal
+# The `signal` module wraps these in enum conversions, which cost more than a whole replay.
+import _signal as signal  # type: ignore[import-not-found]
 from types import FrameType
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from heapq import heapify, heappop, heappush
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from webml.backends.webgpu.protocol import FAULT_BUFFER, Message, Opcode
@@ -10,6 +10,7 @@ from webml.backends.webgpu.protocol import FAULT_BUFFER, Message, Opcode
 # How many runs a buffer may lie idle: in general, and while the pool has to grow.
 _IDLE_RUNS = 1024
 _IDLE_RUNS_WHEN_GROWING = 64
+_NONE = -1
 
 
 def size_class(size: int) -> int:
@@ -19,34 +20,24 @@ def size_class(size: int) -> int:
 
 
 class FreeLists:
-    """Free ids by size. The lowest goes first, so a repeated step settles on the same buffers."""
+    """Free ids by size, each with the time at which it became free."""
 
     def __init__(self) -> None:
-        self._heaps: dict[int, list[int]] = {}
+        self.by_size: dict[int, dict[int, int]] = {}
 
     def put(self, size: int, identifier: int) -> None:
         """Add a free id."""
-        heappush(self._heaps.setdefault(size, []), identifier)
+        self.by_size.setdefault(size, {})[identifier] = 0
 
     def take(self, size: int) -> int | None:
         """Remove and return the best fit that is less than half as large again."""
-        heap = self._heaps.get(size)
-        if not heap:
-            fits = [
-                other for other, ids in self._heaps.items() if ids and size < other < 1.5 * size
-            ]
+        free = self.by_size.get(size)
+        if not free:
+            fits = [other for other, ids in self.by_size.items() if ids and 1 < other / size < 1.5]
             if not fits:
                 return None
-            heap = self._heaps[min(fits)]
-        return heappop(heap)
-
-    def remove(self, identifiers: set[int]) -> None:
-        """Forget some free ids."""
-        for size, heap in list(self._heaps.items()):
-            heap[:] = [identifier for identifier in heap if identifier not in identifiers]
-            heapify(heap)
-            if not heap:
-                del self._heaps[size]
+            free = self.by_size[min(fits)]
+        return free.popitem()[0]
 
 
 class Pool:
@@ -56,45 +47,60 @@ class Pool:
         self.reserved_bytes = 0
         self.peak_bytes = 0
         self._ids = count(FAULT_BUFFER + 1)
-        self._sizes: dict[int, int] = {}
         self._free = FreeLists()
-        self._idle_since: dict[int, int] = {}
+        # By buffer: the free list that it goes back to.
+        self._homes: dict[int, dict[int, int]] = {}
         self._runs = 0
 
-    def acquire(self, sizes: list[int], message: Message) -> list[int]:
-        """Return buffers of at least these sizes for one run, and ask for those that are new."""
+    def acquire(
+        self, sizes: Sequence[int], preferred: Sequence[int], message: Message
+    ) -> list[int]:
+        """Return buffers of at least these sizes for one run, and ask for those that are new.
+
+        A preferred buffer is taken if it is idle, so that a repeated step keeps its bind groups.
+        """
         self._runs += 1
-        buffers = []
+        homes = self._homes
+        buffers = [
+            buffer if buffer in homes and homes[buffer].pop(buffer, None) is not None else _NONE
+            for buffer in preferred
+        ] or [_NONE] * len(sizes)
         created: list[int] = []
-        for size in sizes:
-            buffer = self._free.take(size)
-            if buffer is None:
-                buffer = next(self._ids)
-                self._sizes[buffer] = size
-                created += (buffer, size)
-            else:
-                del self._idle_since[buffer]
-            buffers.append(buffer)
+        if _NONE in buffers:
+            for index, buffer in enumerate(buffers):
+                if buffer == _NONE:
+                    buffers[index] = self._free.take(sizes[index]) or self._create(
+                        sizes[index], created
+                    )
         if created:
             self.trim(message, _IDLE_RUNS_WHEN_GROWING)
-            message.add(Opcode.ALLOCATE, [len(created) // 2, *created, *self._idle_since])
-            self.reserved_bytes += sum(created[1::2])
+            idle = [buffer for free in self._free.by_size.values() for buffer in free]
+            message.add(Opcode.ALLOCATE, [len(created) // 2, *created, *idle])
             self.peak_bytes = max(self.peak_bytes, self.reserved_bytes)
         elif self._runs % _IDLE_RUNS == 0:
             self.trim(message, _IDLE_RUNS)
         return buffers
 
-    def release(self, buffer: int) -> None:
-        """Take a buffer back. Work that was sent before still finds its contents."""
-        self._idle_since[buffer] = self._runs
-        self._free.put(self._sizes[buffer], buffer)
+    def _create(self, size: int, created: list[int]) -> int:
+        buffer = next(self._ids)
+        self._homes[buffer] = self._free.by_size.setdefault(size, {})
+        self.reserved_bytes += size
+        created += (buffer, size)
+        return buffer
+
+    def release(self, buffers: Iterable[int]) -> None:
+        """Take buffers back. Work that was sent before still finds their contents."""
+        homes, runs = self._homes, self._runs
+        for buffer in buffers:
+            homes[buffer][buffer] = runs
 
     def trim(self, message: Message, idle_runs: int = 0) -> None:
         """Destroy the buffers that have been idle for that long."""
-        stale = {b for b, since in self._idle_since.items() if self._runs - since >= idle_runs}
+        stale = []
+        for size, free in self._free.by_size.items():
+            for buffer in [each for each, since in free.items() if self._runs - since >= idle_runs]:
+                del free[buffer], self._homes[buffer]
+                self.reserved_bytes -= size
+                stale.append(buffer)
         if stale:
-            self._free.remove(stale)
-            for buffer in stale:
-                del self._idle_since[buffer]
-                self.reserved_bytes -= self._sizes.pop(buffer)
-            message.add(Opcode.DESTROY, sorted(stale))
+            message.add(Opcode.DESTROY, stale)

@@ -56,8 +56,11 @@ class Plan:
     registers: dict[int, int]
     # Pairs of slot and register for the storages that the work creates, and that outlive it.
     created: list[tuple[int, int]]
-    # The registers that hold nothing afterwards.
+    # The residents that the work is the last to use, and the registers that hold nothing afterwards.
+    consumed: list[int]
     spent: list[int]
+    # What the registers of `sizes` were on the last run.
+    last_buffers: Sequence[int] = ()
 
 
 def slots_of(instruction: Instruction) -> Iterator[int]:
@@ -159,5 +162,6 @@ def plan(work: Work, adapter: Adapter) -> Plan:
         sizes=pool.sizes[1 + len(residents) :],
         registers=registers,
         created=[pair for pair in kept.items() if slots[pair[0]].origin is not Origin.RESIDENT],
+        consumed=[slot for slot in residents if not slots[slot].survives],
         spent=sorted(set(range(1, len(pool.sizes))) - set(kept.values())),
     )

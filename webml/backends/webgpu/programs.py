@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from itertools import count
+from collections.abc import Iterator
+from itertools import count, pairwise
 
 from webml.backends.webgpu.builder import GRID_WIDTH, Shader, ceil_divide
 from webml.backends.webgpu.planning import Plan
@@ -12,6 +13,9 @@ from webml.backends.webgpu.protocol import Message, Opcode
 _MOST_PIPELINES = 2048
 _MOST_PROGRAMS = 256
 _UNIFORM_ALIGNMENT = 256
+# The GPU starts on the first dispatches while later ones are being encoded. Each next submit is
+# twice as long, since a submit has its own cost.
+FIRST_SUBMIT = 16
 
 
 class Programs:
@@ -34,13 +38,8 @@ class Programs:
         words = [program]
         parameters = bytearray()
         submits = 0
-        cost = 0
-        for launch, following in zip(plan.launches, [*plan.launches[1:], None], strict=True):
-            cost += launch.cost
-            submit = following is not None and cost + following.cost > self._submit_cost
-            if submit:
-                submits += 1
-                cost = 0
+        for launch, submit in zip(plan.launches, self._submit_points(plan), strict=True):
+            submits += submit
             size = ceil_divide(len(launch.parameters), _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT
             words.append(self._pipeline(launch.shader, message))
             words += (min(launch.groups, GRID_WIDTH), ceil_divide(launch.groups, GRID_WIDTH))
@@ -56,6 +55,20 @@ class Programs:
         if len(self._programs) > _MOST_PROGRAMS:
             message.add(Opcode.DROP_PROGRAM, [self._programs.popitem(last=False)[1][0]])
         return program, submits
+
+    def _submit_points(self, plan: Plan) -> Iterator[bool]:
+        """Tell for each launch whether a submit follows it. The last is left to the executor."""
+        cost = length = 0
+        longest = FIRST_SUBMIT
+        for launch, following in pairwise(plan.launches):
+            cost += launch.cost
+            length += 1
+            submit = length >= longest or cost + following.cost > self._submit_cost
+            if submit:
+                cost = length = 0
+                longest *= 2
+            yield submit
+        yield False
 
     def _pipeline(self, shader: Shader, message: Message) -> int:
         if shader not in self._pipelines:

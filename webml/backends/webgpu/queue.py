@@ -270,8 +270,7 @@ class WebGPUBackend(Backend):
             del self.released[: len(released)]
             for storage in released:
                 del self._sizes[storage]
-                if storage not in batch.slots:
-                    device.free(storage)
+            device.free([storage for storage in released if storage not in batch.slots])
             if storages:
                 device.poisons = self.poison_released
                 device.run(staged, storages, [upload[:2] for upload in batch.uploads])

@@ -22,6 +22,15 @@ class MatmulTile(NamedTuple):
         return self.rows // self.thread_rows * (self.columns // self.thread_columns)
 
 
+class TensorCoreTile(MatmulTile):
+    """A tile in which the smaller share is that of a subgroup of 32 threads."""
+
+    @property
+    def threads(self) -> int:
+        """The size of the workgroup."""
+        return 32 * super().threads
+
+
 class AttentionTile(NamedTuple):
     """The rows that a workgroup holds, those that it streams past them, and its grid of threads."""
 
@@ -34,13 +43,13 @@ class AttentionTile(NamedTuple):
 class Tuning(NamedTuple):
     """What suits one kind of GPU."""
 
-    # For large and for small outputs. Both fit the default limits.
-    large_matmul: MatmulTile
-    small_matmul: MatmulTile
+    # The quickest by estimate is used. Each has its TFLOP/s on a full GPU, and fits default limits.
+    matmul: dict[MatmulTile, float]
     # The first that fits the workgroup memory is used, and the last always fits.
     attention: tuple[AttentionTile, ...]
     attention_backward: tuple[AttentionTile, ...]
-    # Work is split until it has about this many threads.
+    # The number of multiprocessors, and how many threads keep them all busy.
+    cores: int
     busy_threads: int
     # Operations in one submit: well under a second on the slowest GPU of the kind.
     submit_cost: int
@@ -48,7 +57,7 @@ class Tuning(NamedTuple):
 
 _SMALL_MATMUL = MatmulTile(32, 32, 16, 4, 4)
 _SMALL_ATTENTION = (
-    AttentionTile(32, 32, 8, 8),
+    AttentionTile(32, 32, 16, 8),
     AttentionTile(16, 32, 8, 8),
     AttentionTile(16, 16, 16, 4),
     AttentionTile(4, 16, 4, 4),
@@ -57,31 +66,43 @@ _SMALL_ATTENTION = (
 TUNINGS = {
     # Measured on an H100.
     "nvidia": Tuning(
-        large_matmul=MatmulTile(64, 64, 16, 8, 8),
-        small_matmul=_SMALL_MATMUL,
-        attention=(AttentionTile(64, 32, 8, 8), *_SMALL_ATTENTION),
-        attention_backward=(AttentionTile(32, 64, 8, 8), *_SMALL_ATTENTION),
-        busy_threads=49152,
+        matmul={
+            MatmulTile(128, 64, 16, 8, 8): 42,
+            MatmulTile(64, 64, 16, 8, 8): 39,
+            _SMALL_MATMUL: 22,
+        },
+        attention=_SMALL_ATTENTION,
+        attention_backward=(AttentionTile(32, 64, 8, 16), *_SMALL_ATTENTION),
+        cores=132,
+        busy_threads=132 * 384,
         submit_cost=400 * 10**9,
     ),
     # Not measured: few registers a thread, which is safe on integrated GPUs.
     "other": Tuning(
-        large_matmul=MatmulTile(64, 64, 16, 4, 4),
-        small_matmul=_SMALL_MATMUL,
+        matmul={MatmulTile(64, 64, 16, 4, 4): 2, _SMALL_MATMUL: 1.4},
         attention=_SMALL_ATTENTION,
         attention_backward=_SMALL_ATTENTION,
-        busy_threads=16384,
+        cores=16,
+        busy_threads=16 * 768,
         submit_cost=50 * 10**9,
     ),
+    # Small kernels, which compile quickly.
     "software": Tuning(
-        large_matmul=_SMALL_MATMUL,
-        small_matmul=_SMALL_MATMUL,
+        matmul={_SMALL_MATMUL: 0.001},
         attention=_SMALL_ATTENTION[2:],
         attention_backward=_SMALL_ATTENTION[2:],
-        busy_threads=512,
+        cores=4,
+        busy_threads=4 * 64,
         submit_cost=2 * 10**9,
     ),
 }
+
+# For float16 on any adapter that has tensor cores. Measured on an H100.
+TENSOR_CORE_MATMUL: dict[MatmulTile, float] = {
+    TensorCoreTile(128, 128, 32, 64, 64): 130,
+    TensorCoreTile(64, 64, 32, 32, 32): 70,
+}
+TENSOR_CORE_ATTENTION = [AttentionTile(32, 64, 8, 16), AttentionTile(16, 64, 8, 16)]
 
 
 def tuning_for(adapter: Adapter) -> Tuning:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two, scratch
 from webml.backends.webgpu.kernels.rows import launch_rows
-from webml.backends.webgpu.tuning import AttentionTile, tuning_for
-from webml.backends.webgpu.views import View, number, optional_view, shape_of, view
-from webml.core.dtype import bool_, float32
-from webml.core.instructions import Instruction
+from webml.backends.webgpu.tuning import TENSOR_CORE_ATTENTION, AttentionTile, tuning_for
+from webml.backends.webgpu.views import View, number, operand, optional_view, shape_of, view
+from webml.core.dtype import bool_, float16, float32
+from webml.core.instructions import Input, Instruction
 from webml.core.layout import contiguous
 
 # Up to this many queries, a tile would be mostly padding.
@@ -20,11 +20,30 @@ def _feature_quads(features: int, tile: AttentionTile) -> int:
     return ceil_divide(features, 4 * tile.column_threads) * tile.column_threads
 
 
-def _workgroup_bytes(tile: AttentionTile, features: int, held_tiles: int) -> int:
-    rows = (held_tiles * tile.held + tile.streamed) * (_feature_quads(features, tile) + 1)
-    weights = tile.held * (tile.streamed // 4 + 1)
-    maxima = tile.held * tile.column_threads // 4 if held_tiles == 1 else 0
-    return 16 * (rows + weights + maxima)
+def _workgroup_bytes(tile: AttentionTile, features: int, held_tiles: int, is_half: bool) -> int:
+    quads = _feature_quads(features, tile)
+    rows = held_tiles * tile.held + tile.streamed
+    maxima = 4 * tile.held * tile.column_threads if held_tiles == 1 else 0
+    if not is_half:
+        return 16 * (rows * (quads + 1) + tile.held * (tile.streamed // 4 + 1)) + maxima
+    results = 16 * tile.held * (max(quads, tile.streamed // 4) + 1)
+    return 8 * (rows * (quads + 2) + tile.held * (tile.streamed // 4 + 2)) + results + maxima
+
+
+def _choose_tile(q: Input, held_tiles: int, adapter: Adapter) -> tuple[AttentionTile, bool]:
+    """Return the first tile that fits, and whether it is one for tensor cores."""
+    layout = operand(q)[1]
+    tuning = tuning_for(adapter)
+    listed = tuning.attention if held_tiles == 1 else tuning.attention_backward
+    # A wide grid of threads would spend half its work on the padding of a narrow head.
+    plain = [tile for tile in listed if tile.column_threads <= max(8, (layout.shape[3] - 1) // 2)]
+    half = TENSOR_CORE_ATTENTION if layout.dtype is float16 and adapter.has_tensor_cores else []
+    return next(
+        (tile, is_half)
+        for is_half, tiles in ((True, half), (False, plain))
+        for tile in tiles
+        if _workgroup_bytes(tile, layout.shape[3], held_tiles, is_half) <= adapter.workgroup_bytes
+    )
 
 
 def _kernel(entry: str, instruction: Instruction, adapter: Adapter, threads: int) -> Kernel:
@@ -73,15 +92,19 @@ def _tiled(
 ) -> list[Launch]:
     """Launch a workgroup for each tile of the rows of `writes["out"]`."""
     batches, heads, queries, features = shape_of(instruction.inputs[0])
-    tuning = tuning_for(adapter)
     held_tiles = 1 if entry == "attention" else 2
-    tile = next(
-        tile
-        for tile in (tuning.attention if held_tiles == 1 else tuning.attention_backward)
-        if _workgroup_bytes(tile, features, held_tiles) <= adapter.workgroup_bytes
-    )
+    tile, uses_tensor_cores = _choose_tile(instruction.inputs[0], held_tiles, adapter)
     quads = _feature_quads(features, tile)
     kernel = _kernel(entry, instruction, adapter, tile.row_threads * tile.column_threads)
+    kernel.include("attention_tensor_cores" if uses_tensor_cores else "attention_tiles")
+    if uses_tensor_cores:
+        kernel.use_tensor_cores()
+        kernel.name += " on tensor cores"
+        kernel.constants(
+            HELD_FRAGMENTS=tile.held // 16,
+            STREAMED_FRAGMENTS=tile.streamed // 16,
+            FEATURE_FRAGMENTS=quads // 4,
+        )
     kernel.constants(
         HELD=tile.held,
         HELD_TILES=held_tiles,

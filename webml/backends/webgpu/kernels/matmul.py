@@ -7,19 +7,36 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webml.backends.webgpu.adapter import Adapter
-from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two, scratch
+from webml.backends.webgpu.builder import (
+    ELEMENT_COST,
+    Kernel,
+    Launch,
+    ceil_divide,
+    power_of_two,
+    scratch,
+)
 from webml.backends.webgpu.kernels.maps import Chain
-from webml.backends.webgpu.tuning import MatmulTile, tuning_for
+from webml.backends.webgpu.tuning import (
+    TENSOR_CORE_MATMUL,
+    MatmulTile,
+    TensorCoreTile,
+    Tuning,
+    tuning_for,
+)
 from webml.backends.webgpu.views import View, shape_of, view
-from webml.core.dtype import float32
+from webml.core.dtype import float16, float32
 from webml.core.instructions import MATMUL, Instruction
 from webml.core.layout import Layout, contiguous
 
 # Up to this many rows or columns, a tile would be mostly padding.
 _THIN = 4
-_SHORTEST_PART = 128
+_SHORTEST_PART = 64
 # Bounds both a thread's loop and the rounding error of its sum.
 _LONGEST_PART = 16384
+_PART_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 14, 16, 22, 28, 32, 44, 64, 96, 128, 256)
+# For the estimate: one more dispatch, and what starting and ending a tile costs in steps.
+_DISPATCH_SECONDS = 8e-6
+_OVERHEAD_STEPS = 3
 
 
 class Product(NamedTuple):
@@ -81,20 +98,58 @@ def launch(group: Sequence[Instruction], live: frozenset[int], adapter: Adapter)
     return _split(product, tile, parts, chain, adapter)
 
 
+def _estimate(
+    product: Product, tile: MatmulTile, speed: float, parts: int, tuning: Tuning
+) -> float:
+    """Return about how many seconds a tiling takes: as long as the core with the most tiles."""
+    groups = ceil_divide(product.tiles(tile) * parts, tuning.cores)
+    # With fewer threads than it can keep busy, a core is hardly quicker.
+    full = tuning.busy_threads / tuning.cores / tile.threads
+    rounds = max(groups, (groups + full) / 2)
+    steps = ceil_divide(product.depth, parts * tile.depth) + _OVERHEAD_STEPS
+    operations = 2 * tile.rows * tile.columns * tile.depth * steps * rounds * tuning.cores
+    if parts == 1:
+        return operations / speed / 1e12
+    moved = product.size * (2 * parts + 1) * ELEMENT_COST / max(tuning.matmul.values())
+    return (operations / speed + moved) / 1e12 + _DISPATCH_SECONDS
+
+
 def _choose_tiling(product: Product, adapter: Adapter) -> tuple[MatmulTile, int]:
-    """Return a tile and the number of parts of the depth that keep the GPU busy."""
+    """Return the quickest tile and number of parts of the depth."""
     tuning = tuning_for(adapter)
-    most_parts = max(1, product.depth // _SHORTEST_PART)
-    tile = tuning.large_matmul
-    threads = product.tiles(tile) * tile.threads
-    if threads * most_parts < tuning.busy_threads // 2:
-        tile = tuning.small_matmul
-        threads = product.tiles(tile) * tile.threads
-        # So little work is bound by the dispatch, and adding up parts would take another.
-        most_parts = max(1, product.depth // (4 * _SHORTEST_PART))
-    parts = min(round(tuning.busy_threads / threads), most_parts)
-    parts = max(parts, ceil_divide(product.depth, _LONGEST_PART), 1)
-    return tile, max(1, min(parts, adapter.binding_bytes // (4 * product.size)))
+    is_half = float16 in (product.left.dtype, product.right.dtype)
+    speeds = TENSOR_CORE_MATMUL if is_half and adapter.has_tensor_cores else tuning.matmul
+    most = max(1, min(product.depth // _SHORTEST_PART, adapter.binding_bytes // (4 * product.size)))
+    fewest = min(ceil_divide(product.depth, _LONGEST_PART), most)
+    counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
+    return min(
+        ((tile, parts) for tile in speeds for parts in counts),
+        key=lambda choice: _estimate(product, choice[0], speeds[choice[0]], choice[1], tuning),
+    )
+
+
+def _tile_kernel(tile: MatmulTile, adapter: Adapter) -> Kernel:
+    if not isinstance(tile, TensorCoreTile):
+        kernel = Kernel(adapter, "matmul", "matmul", threads=tile.threads)
+        kernel.constants(
+            THREAD_ROWS=tile.thread_rows,
+            ROW_QUADS=tile.thread_rows // 4,
+            COLUMN_QUADS=tile.thread_columns // 4,
+            BLOCK_ROUNDS=ceil_divide((tile.rows + tile.columns) * tile.depth // 16, tile.threads),
+        )
+        return kernel
+    kernel = Kernel(adapter, "matmul_tensor_cores", "matmul", threads=tile.threads)
+    kernel.use_tensor_cores()
+    kernel.include("matmul_tensor_cores")
+    kernel.constants(
+        ROW_FRAGMENTS=tile.thread_rows // 16,
+        COLUMN_FRAGMENTS=tile.thread_columns // 16,
+        COLUMN_PAIRS=tile.thread_columns // 32,
+        DEPTH_FRAGMENTS=tile.depth // 16,
+        LEFT_ROUNDS=tile.rows * tile.depth // 4 // tile.threads,
+        RIGHT_ROUNDS=tile.columns * tile.depth // 4 // tile.threads,
+    )
+    return kernel
 
 
 def _name(kernel: Kernel, chain: Chain, product: Product) -> None:
@@ -106,7 +161,7 @@ def _name(kernel: Kernel, chain: Chain, product: Product) -> None:
 def _tiled(
     product: Product, tile: MatmulTile, parts: int, chain: Chain, adapter: Adapter
 ) -> list[Launch]:
-    kernel = Kernel(adapter, "matmul", "matmul", threads=tile.threads)
+    kernel = _tile_kernel(tile, adapter)
     _name(kernel, chain, product)
     for name, factor in (("left", product.left), ("right", product.right)):
         along_depth = _runs_along_depth(factor)
@@ -118,10 +173,6 @@ def _tiled(
         TILE_ROWS=tile.rows,
         TILE_COLUMNS=tile.columns,
         TILE_DEPTH=tile.depth,
-        THREAD_ROWS=tile.thread_rows,
-        ROW_QUADS=tile.thread_rows // 4,
-        COLUMN_QUADS=tile.thread_columns // 4,
-        BLOCK_ROUNDS=ceil_divide((tile.rows + tile.columns) * tile.depth // 16, tile.threads),
         IS_RAGGED=product.depth % tile.depth != 0,
     )
     part_depth = ceil_divide(product.depth, parts * tile.depth) * tile.depth
@@ -136,7 +187,8 @@ def _tiled(
         column_tiles=ceil_divide(product.columns, tile.columns),
     )
     chain.attach(kernel, quads=product.columns % 4 == 0)
-    return kernel.launch(parts * product.tiles(tile), 2 * product.size * product.depth)
+    cost = 2 * product.size * product.depth // (3 if isinstance(tile, TensorCoreTile) else 1)
+    return kernel.launch(parts * product.tiles(tile), cost)
 
 
 def _split(
@@ -148,7 +200,7 @@ def _split(
     kernel = Kernel(adapter, "matmul_parts", "matmul")
     kernel.name = "+".join([kernel.name, *chain.names])
     kernel.read(True, parts=view(partial))
-    kernel.parameters(parts=parts, columns=product.size)
+    kernel.parameters(parts=parts, rows=1, columns=product.size)
     chain.attach(kernel, quads=product.size % 4 == 0)
     added = kernel.launch_each(ceil_divide(product.size, 4), cost=4 * parts)
     return _tiled(product, tile, parts, store, adapter) + added
