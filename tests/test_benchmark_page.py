@@ -1,0 +1,62 @@
+"""The page on which a visitor measures their own GPU."""
+
+import re
+
+from playwright.sync_api import expect
+
+
+def before_the_worker(page, source):
+    def prepend(route):
+        response = route.fetch()
+        route.fulfill(response=response, body=f"{source}\n{response.text()}")
+
+    page.context.route("**/js_bridge/worker.js", prepend)
+
+
+def test_a_visitor_stops_runs_and_copies_without_jspi(new_page, site_url):
+    page = new_page(permissions=["clipboard-read", "clipboard-write"])
+    before_the_worker(page, "delete WebAssembly.Suspending; delete WebAssembly.promising;")
+    page.goto(site_url + "benchmark/")
+    run, copy = (page.get_by_role("button", name=name) for name in ("Run", "Copy"))
+    status, rows = page.get_by_role("status"), page.locator("#rows tr")
+    expect(run).to_be_enabled()
+    is_software = "software" in page.locator("#setup").inner_text()
+    expect(page.get_by_label("Size")).to_have_value("toy" if is_software else "laptop")
+    expect(page.locator("#software")).to_be_visible(visible=is_software)
+
+    page.get_by_label("Size").select_option("full")
+    expect(rows.first).to_contain_text("4096")
+    page.get_by_label("Size").select_option("toy")
+    run.click()
+    page.get_by_role("button", name="Stop").click()
+    expect(status).to_have_text("Stopped")
+
+    run.click()
+    for row in rows.all():
+        expect(row).to_have_class(re.compile("done|failed"))
+    expect(status).to_have_text("Done", timeout=5000)
+    patterns = ["within .* of float64.*FLOP/s", "loss went from 4.* ms", "agree.*tokens/s"]
+    expect(rows).to_have_text(list(map(re.compile, patterns)), timeout=5000)
+
+    copy.click()
+    expect(status).to_have_text("Copied as Markdown")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    for cell in page.locator("#rows td").all_inner_texts():
+        assert f"| {cell} |" in copied
+    assert page.locator("#setup").inner_text() in copied
+
+    page.evaluate("navigator.clipboard.writeText = () => Promise.reject(new Error()), null")
+    copy.click()
+    expect(page.get_by_label("The table as Markdown")).to_be_visible()
+    expect(page.get_by_label("The table as Markdown")).to_have_value(copied)
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert page.locator(".card").evaluate("card => card.scrollWidth <= card.clientWidth")
+
+
+def test_without_webgpu_the_page_says_so(page, site_url):
+    before_the_worker(page, "delete WorkerNavigator.prototype.gpu;")
+    page.goto(site_url + "benchmark/")
+    expect(page.get_by_role("alert")).to_contain_text("WebGPU")
+    expect(page.get_by_role("button", name="Run")).to_be_disabled()
