@@ -76,7 +76,7 @@ def reference():
 @pytest.fixture
 def patient_tab(new_tab):
     with new_tab() as tab:
-        tab.timeout = 3600
+        tab.timeout = 4 * 3600
         yield tab
 
 

@@ -239,7 +239,27 @@ async def whole_session(folder):
     return "".join([piece async for piece in stream]), trainer.history["samples"][-1]
 
 
-def test_everything_works_in_chromium_without_jspi(new_tab, tmp_path):
+async def lose_the_device():
+    from webml.backends.webgpu import backend
+
+    def destroy(event):
+        if event == {"kind": "checkpoint", "step": 2}:
+            backend.device.executor.close()
+
+    run = await (await RunStore.open()).create("lost")
+    settings = SETTINGS.replace(checkpoint_seconds=0.0)
+    lost = await Trainer.create(TEXT, settings, device="webgpu", run=run)
+    with contextlib.closing(lost), pytest.raises(webml.webgpu.DeviceLostError):
+        await lost.train(destroy)
+    await webml.webgpu.reset()
+    resumed = await Trainer.resume(run, device="webgpu")
+    saved, _ = await run.load_model()
+    small_gpt.assert_same_weights(*[await small_gpt.weights_of(m) for m in (resumed.model, saved)])
+    return resumed.step
+
+
+def test_chromium_without_jspi_does_everything_and_survives_a_lost_device(new_tab, tmp_path):
     with new_tab(prelude="delete WebAssembly.Suspending; delete WebAssembly.promising") as tab:
         text, sample = tab.call(whole_session, small_gpt.write_model(tmp_path))
-    assert [3, text] == sample
+        assert [3, text] == sample
+        assert tab.call(lose_the_device) == 2
