@@ -32,7 +32,10 @@ self.onmessage = ({ data: message }) => {
 };
 
 // Pyodide reports some of its deaths only by throwing from a callback.
-self.addEventListener("unhandledrejection", (event) => checkAlive(event.reason));
+self.addEventListener("unhandledrejection", (event) => {
+  event.preventDefault();
+  checkAlive(event.reason);
+});
 self.addEventListener("error", (event) => {
   event.preventDefault();
   checkAlive(event.error);
@@ -241,7 +244,7 @@ function watchForDeath(internals) {
 
 /** @param {any} error */
 function checkAlive(error) {
-  if (!python) return;
+  if (!python) return console.error(error);
   try {
     pyodide.runPython("None");
     console.error(error);

@@ -1,5 +1,6 @@
 """webml.display in a terminal and in a notebook. The playground's tests cover the browser."""
 
+import asyncio
 import sys
 import zlib
 from types import SimpleNamespace
@@ -42,7 +43,8 @@ def test_a_terminal_is_not_flooded_and_gets_the_final_state(capsys, fresh_screen
     assert output.endswith("* loss 0\n")
 
 
-def test_a_notebook_gets_one_figure_that_is_updated(monkeypatch):
+@pytest.mark.parametrize("announces_cell_end", [True, False])
+def test_a_notebook_gets_one_figure_that_is_updated(monkeypatch, announces_cell_end):
     shown, after_cell = [], []
 
     def show(bundle, **options):
@@ -54,8 +56,14 @@ def test_a_notebook_gets_one_figure_that_is_updated(monkeypatch):
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
     monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=show))
 
-    display.plot("<b>").add([0, 1], y=[0, 1]).add(2, y=0)
-    after_cell[0](None)
+    async def cell():
+        display.plot("<b>").add([0, 1], y=[0, 1]).add(2, y=0)
+        if announces_cell_end:
+            after_cell[0](None)
+        else:
+            await asyncio.sleep(0.3)
+
+    asyncio.run(cell())
     assert [kind for kind, _ in shown] == ["new", ""]
     assert "&lt;b&gt;" in shown[1][1]
     assert 'points="0.0,220.0 260.0,0.0 520.0,220.0"' in shown[1][1]

@@ -1,6 +1,7 @@
 """Every example of the docs and of the playground's gallery runs in Chromium."""
 
 import dataclasses
+import re
 
 import pytest
 
@@ -28,8 +29,10 @@ def small_model(tmp_path_factory):
 
     from webml.cli import hub_mirror
 
-    weights = random_weights(dataclasses.replace(CONFIG, n_positions=128, n_layer=1))
-    path = write_model(tmp_path_factory.mktemp("model"), weights, n_positions=128, n_layer=1)
+    # The head size is that of the examples' own models, so attention is compiled once.
+    shape = {"n_positions": 128, "n_layer": 1, "n_embd": 32}
+    weights = random_weights(dataclasses.replace(CONFIG, **shape))
+    path = write_model(tmp_path_factory.mktemp("model"), weights, **shape)
 
     def fetch(route):
         file = path / route.rpartition("/")[2]
@@ -66,6 +69,8 @@ async def run_entry(source, helpers):
     assert (await cells.prepare())["adapter"]
     for name, text in helpers.items():
         (cells.FILES / name).write_text(text)
+    # A software adapter needs a second for each step and each sampled token.
+    source = re.sub(r"\btokens=\d+", "tokens=2", source)
     if "--steps" in source:
         source = "import sys; sys.argv += ['--steps', '1']; " + source
     outcome = await cells.run_script(source, "main.py", lambda figure: None, profile=True)
@@ -92,3 +97,12 @@ def test_a_gallery_entry_runs_on_the_gpu(cells, name):
 def test_the_playgrounds_starter_runs(cells):
     source = (folder("site") / "playground/starter.py").read_text("utf-8")
     assert cells.call(run_page, [source]) is None
+
+
+def test_a_gpu_fault_belongs_to_its_own_cell_and_the_next_one_runs(cells):
+    ones = "import webml\nones = webml.ones(3, device='webgpu')"
+    unread = "picked = ones[webml.tensor([3], device='webgpu')]"
+    assert "IndexError" in cells.call(run_page, [ones, unread])
+    lose = "webml.backends.webgpu.backend.device.executor.close()\nones.sum().item()"
+    assert "DeviceLostError" in cells.call(run_page, [ones, lose])
+    assert cells.call(run_page, [ones, "assert ones.sum().item() == 3"]) is None

@@ -27,6 +27,7 @@ from webml.display import _screens
 FILES = Path("/home/pyodide/files")
 # Completion imports these alone: a shared link's code must not run before it is asked to.
 _SAFE_TO_IMPORT = ("webml", "numpy", "math")
+_GPU_FAULTS = (webgpu.GPUError, IndexError, OverflowError)
 
 
 async def prepare() -> dict[str, Any]:
@@ -69,12 +70,14 @@ async def run(source: str, name: str, show: Callable[[Any], None]) -> dict[str, 
     sys.argv = [name]
     _namespace()["__file__"] = name
     try:
-        await _revive_device()
+        await _settle_device()
         if "torch" in find_imports(source):
             webml.alias_torch()
         value = await eval_code_async(source, _namespace(), filename=name, dedent=False)
         if value is not None and not hasattr(value, "_ipython_display_"):
             print(repr(value))
+        if "webgpu" not in _device.ALIASES:
+            await webgpu.wait()  # A fault in work that nothing read still belongs to this cell.
     except (KeyboardInterrupt, asyncio.CancelledError):
         return {"stopped": True}
     except BaseException as error:
@@ -92,14 +95,13 @@ async def run_script(
     webml.alias_torch()
     if not profile or "webgpu" in _device.ALIASES:
         return {"error": await run(source, name, show), "kernels": []}
-    await _revive_device()
+    await _settle_device()
     error, kernels = None, []
     try:
         async with webml.profile() as recording:
             error = await run(source, name, show)
         kernels = [dataclasses.asdict(kernel) for kernel in recording.kernels]
-    except (webgpu.GPUError, IndexError, OverflowError) as fault:
-        # The end of the profile is a read, at which the GPU reports what the script never read.
+    except _GPU_FAULTS as fault:
         error = error or {"traceback": "".join(traceback.format_exception_only(fault))}
     return {"error": error, "kernels": kernels}
 
@@ -162,13 +164,15 @@ def _resolve(path: str) -> Any:
     return pkgutil.resolve_name(path.replace(":", "."))
 
 
-async def _revive_device() -> None:
-    """Replace a lost device, so that running again is all that a user has to do."""
+async def _settle_device() -> None:
+    """Drop the faults that a failed run left pending, and replace a lost device."""
     if "webgpu" not in _device.ALIASES:
         try:
             await webgpu.wait()
         except webgpu.DeviceLostError:
             await webgpu.reset()
+        except _GPU_FAULTS:
+            return
 
 
 def _namespace() -> dict[str, Any]:

@@ -6,7 +6,6 @@ Its docstring is its help.
 
 import argparse
 import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 
@@ -14,7 +13,7 @@ from webml._version import __version__
 from webml.cli.errors import CommandError
 
 _COMMANDS = ("serve", "build", "run", "train", "sample", "runs", "info")
-INTERRUPTED = 130
+_INTERRUPTED = 130
 
 
 def _make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
@@ -25,8 +24,6 @@ def _make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"webml {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in commands:
-        if importlib.util.find_spec(f"webml.cli.{name}") is None:
-            continue
         module = importlib.import_module(f"webml.cli.{name}")
         description = module.__doc__ or ""
         subparser = subparsers.add_parser(
@@ -52,5 +49,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"webml: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return _INTERRUPTED
     return status

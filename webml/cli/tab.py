@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import os
 import pickle
 import signal
 import sys
@@ -110,13 +111,7 @@ class Tab:
         buffer = io.BytesIO()
         pickler = _Pickler(buffer)
         pickler.dump((function, arguments, keywords))
-        # The tab can import from those entries of the search path that were shared with it.
-        search_path = [
-            to_tab(entry)
-            for entry in map(Path, filter(None, sys.path))
-            if any(entry.is_relative_to(root) for root in self._shares.roots)
-        ]
-        request = [search_path, base64.b64encode(buffer.getvalue()).decode()]
+        request = [self._search_path(), base64.b64encode(buffer.getvalue()).decode()]
         with self._forwarding_interrupts():
             reply = self._request(
                 "webml._host.remote:call", request, pickler.callbacks, self.timeout
@@ -132,6 +127,16 @@ class Tab:
         except Error as error:
             reason = error.message.partition("\n")[0]
             raise self._died(f"the browser tab failed ({reason})") from None
+
+    def _search_path(self) -> list[str]:
+        """Return the shared part of ``sys.path``, less what was installed for this Python."""
+        return [
+            to_tab(entry)
+            for entry in map(Path, filter(None, sys.path))
+            if any(entry.is_relative_to(root) for root in self._shares.roots)
+            and not entry.name.endswith(("-packages", ".zip"))
+            and not entry.is_relative_to(Path(os.__file__).parent)
+        ]
 
     def _launch(self) -> None:
         from playwright.sync_api import sync_playwright

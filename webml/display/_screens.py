@@ -1,10 +1,12 @@
 """What is shown, and the places that can show it."""
 
 import atexit
+import contextlib
 import itertools
 import math
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -59,18 +61,15 @@ class Page:
         self._send({"kind": "image", "id": picture.id, "title": picture.title, "png": png})
 
 
-class _Throttled:
+class _Throttled(ABC):
     """Draws a figure at once, then at intervals, and in its final state when `flush` is called."""
 
-    def __init__(self, seconds: float, draw: Callable[[Chart | Picture], None]) -> None:
-        self._seconds = seconds
-        self._draw = draw
+    _SECONDS: float
+
+    def __init__(self) -> None:
         self._stale: dict[int, Chart | Picture] = {}
 
     def draw_chart(self, chart: Chart, added: Lines) -> None:
-        # One point is no picture yet, and a terminal cannot take it back.
-        if chart.drawn_at == -math.inf and all(len(line) < 2 for line in chart.lines.values()):
-            chart.drawn_at = time.monotonic()
         self._update(chart)
 
     def draw_picture(self, picture: Picture) -> None:
@@ -83,31 +82,56 @@ class _Throttled:
 
     def _update(self, figure: Chart | Picture) -> None:
         self._stale[figure.id] = figure
-        if time.monotonic() - figure.drawn_at >= self._seconds:
+        if time.monotonic() - figure.drawn_at >= self._SECONDS:
             self._draw(self._stale.pop(figure.id))
             figure.drawn_at = time.monotonic()
 
-
-def _print(figure: Chart | Picture) -> None:
-    if isinstance(figure, Chart):
-        text = _drawing.chart_as_text(figure.lines, figure.x_label, figure.log)
-    else:
-        text = _drawing.pixels_as_text(figure.pixels, colour=sys.stdout.isatty())
-    print(f"{figure.title}\n{text}" if figure.title else text, flush=True)
+    @abstractmethod
+    def _draw(self, figure: Chart | Picture) -> None: ...
 
 
-def _show_in_notebook(figure: Chart | Picture) -> None:
-    from IPython.display import display
+class _Terminal(_Throttled):
+    _SECONDS = 10
 
-    if isinstance(figure, Chart):
-        html = _drawing.chart_as_html(figure.title, figure.lines, figure.x_label, figure.log)
-    else:
-        html = _drawing.pixels_as_html(figure.title, figure.pixels)
-    bundle = {"text/html": html, "text/plain": figure.title}
-    if figure.handle is None:
-        figure.handle = display(bundle, raw=True, display_id=True)
-    else:
-        figure.handle.update(bundle, raw=True)
+    def draw_chart(self, chart: Chart, added: Lines) -> None:
+        # One point is no picture yet, and a terminal cannot take it back.
+        if chart.drawn_at == -math.inf and all(len(line) < 2 for line in chart.lines.values()):
+            chart.drawn_at = time.monotonic()
+        self._update(chart)
+
+    def _draw(self, figure: Chart | Picture) -> None:
+        if isinstance(figure, Chart):
+            text = _drawing.chart_as_text(figure.lines, figure.x_label, figure.log)
+        else:
+            text = _drawing.pixels_as_text(figure.pixels, colour=sys.stdout.isatty())
+        print(f"{figure.title}\n{text}" if figure.title else text, flush=True)
+
+
+class _Notebook(_Throttled):
+    _SECONDS = 0.25
+
+    def _update(self, figure: Chart | Picture) -> None:
+        import asyncio
+
+        was_current = not self._stale
+        super()._update(figure)
+        # JupyterLite does not always announce the end of a cell, but it has an event loop.
+        if was_current and self._stale:
+            with contextlib.suppress(RuntimeError):
+                asyncio.get_running_loop().call_later(self._SECONDS, self.flush)
+
+    def _draw(self, figure: Chart | Picture) -> None:
+        from IPython.display import display
+
+        if isinstance(figure, Chart):
+            html = _drawing.chart_as_html(figure.title, figure.lines, figure.x_label, figure.log)
+        else:
+            html = _drawing.pixels_as_html(figure.title, figure.pixels)
+        bundle = {"text/html": html, "text/plain": figure.title}
+        if figure.handle is None:
+            figure.handle = display(bundle, raw=True, display_id=True)
+        else:
+            figure.handle.update(bundle, raw=True)
 
 
 _current: Screen | None = None
@@ -123,10 +147,7 @@ def current() -> Screen:
     global _current
     if _current is None:
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        if hasattr(shell, "kernel"):
-            _current = screen = _Throttled(0.25, _show_in_notebook)
-        else:
-            _current = screen = _Throttled(10, _print)
+        _current = screen = _Notebook() if hasattr(shell, "kernel") else _Terminal()
         if shell is None:
             atexit.register(screen.flush)
         else:
