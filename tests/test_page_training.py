@@ -143,6 +143,9 @@ def test_bad_input_is_explained_and_markup_stays_text(new_page, site_url, hub, t
     expect(app["#estimate-error"]).to_contain_text("must be a multiple of n_head")
     app.press("Reset to the defaults")
     expect(app["#estimate-error"]).to_be_hidden()
+    in_float32 = app["#estimate-total"].inner_text()
+    page.get_by_label("Precision").select_option("float16")
+    expect(app["#estimate-total"]).not_to_have_text(in_float32)
 
     drop = """([name, text]) => {
         const dataTransfer = new DataTransfer();
@@ -156,6 +159,7 @@ def test_bad_input_is_explained_and_markup_stays_text(new_page, site_url, hub, t
     app["[name=steps]"].press("Enter")
     expect(app["#go-on"]).to_be_focused()
     app.wait_for_status("Finished")
+    expect(app["#run-detail"]).to_contain_text("float16")
     expect(app["#sample-after"]).to_contain_text(MARKUP)
     written = "".join(app.generate(f"é{MARKUP}", 12, temperature=0))
     assert len(written) == 12
@@ -166,5 +170,6 @@ def test_bad_input_is_explained_and_markup_stays_text(new_page, site_url, hub, t
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     app.press("Show the Python")
     expect(app["#script"]).to_contain_text(MARKUP)
+    expect(app["#script"]).to_contain_text("autocast")
     assert app["body script, body img"].count() == 0
     assert page.evaluate("window.wasRun") is None

@@ -73,7 +73,8 @@ export class RunView {
     byId("run").dataset.state = state;
     byId("welcome").hidden = state !== "none";
     write("run-name", title);
-    write("run-status", STATUSES[state]);
+    // The first step waits for its kernels to compile, and for the first validation and sample.
+    write("run-status", state === "training" && run?.step === 0 ? "Warming up" : STATUSES[state]);
     if (state !== "training") write("time-left", "–");
     if (state !== "opening") {
       write("run-detail", run ? describe(run) : "");

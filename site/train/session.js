@@ -147,6 +147,10 @@ export class Session extends EventTarget {
     this.#changed();
     this.#reveal();
     try {
+      // The offer to resume is there while Python is still restarting.
+      while (!this.isReady) {
+        await new Promise((resolve) => this.addEventListener("change", resolve, { once: true }));
+      }
       // Two models may not fit at once, but unsaved work stays until the new one is there.
       if (!this.#hasUnsavedSteps) await this.close();
       this.#adopt(await load(this.#view.showProgress), name);

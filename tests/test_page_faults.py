@@ -1,0 +1,91 @@
+"""The training page in browsers that lack something, and when the GPU or Python fails."""
+
+import re
+
+import small_gpt
+from page_driver import NO_JSPI, NO_WEBGPU, QUICK, TrainingPage, expect, exported_weights
+from page_driver import hub as hub
+
+TEXT = {"cafe.txt": small_gpt.TEXT.encode()}
+LOSE_THE_DEVICE = """() => {
+    const { createCommandEncoder } = GPUDevice.prototype;
+    GPUDevice.prototype.createCommandEncoder = function () {
+        GPUDevice.prototype.createCommandEncoder = createCommandEncoder;
+        this.destroy();
+        return this.createCommandEncoder();
+    };
+}"""
+# An exception from the clock unwinds through the interpreter's C code, which is fatal.
+KILL_PYTHON = """() => {
+    addEventListener("unhandledrejection", (event) => event.preventDefault());
+    const now = performance.now;
+    performance.now = () => {
+        if (!new Error().stack.includes("wasm")) return now.call(performance);
+        performance.now = now;
+        throw new Error("the clock broke");
+    };
+}"""
+
+
+def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub, tmp_path):
+    app = TrainingPage(page, site_url, NO_JSPI)
+    assert app.in_worker("'Suspending' in WebAssembly") is False
+    expect(app["#device"]).to_contain_text("WebGPU")
+    app.choose_text(TEXT)
+    app.configure(n_embd=65536)
+    app.press("Train")
+    expect(app["#run-notices"]).to_contain_text(re.compile(r"Out of GPU memory: .*\d.* Try a"))
+
+    app.start_from_hub("Full")
+    app.configure(**QUICK, steps=4, checkpoint_seconds=0)
+    app.when_saving(2, LOSE_THE_DEVICE)
+    app.press("Train")
+    expect(app["#run-notices"]).to_contain_text(re.compile("device was lost.*step 1 is safe"))
+    expect(app["#run-status"]).to_have_text("Interrupted")
+    app.press("Resume from the checkpoint")
+    app.wait_for_status("Finished")
+    resumed = exported_weights(app.export("Latest model", tmp_path / "resumed"))
+    expect(app["#sample-step"]).to_have_text("At step 4")
+    assert len(app.generate("The", 3)) == 3
+    app["#attention summary"].click()
+    expect(app["#attention-map td"].first).to_be_visible()
+
+    app.train("cafe-small-gpt 2")
+    app.wait_for_status("Finished")
+    unbroken = exported_weights(app.export("Latest model", tmp_path / "unbroken"))
+    small_gpt.assert_same_weights(resumed, unbroken)
+
+
+def test_python_is_restarted_when_it_dies(page, site_url):
+    app = TrainingPage(page, site_url, NO_WEBGPU)
+    app.choose_text(TEXT)
+    app.configure(steps=100_000, sample_every=0, checkpoint_seconds=0)
+    app.when_saving(2, KILL_PYTHON)
+    app.press("Train")
+    expect(app["#run-notices"]).to_contain_text(re.compile("Python died.*was restarted"))
+    died_at = app.step
+    app.press("Resume from the checkpoint")
+    app.wait_for_step(died_at + 1)
+    app.stop()
+
+    app.configure(learning_rate=1e30, clip_norm=0)
+    app.press("Train")
+    expect(app["#run-notices"]).to_contain_text(re.compile("The loss became (nan|inf)"))
+    expect(app["#run-name"]).to_have_text("cafe-micro 2")
+    expect(app["#train"]).to_be_enabled()
+
+
+def test_a_failed_start_can_be_tried_again_and_storage_is_optional(page, site_url, tmp_path):
+    page.context.route("**/runtime/manifest.json", lambda route: route.fulfill(status=503), times=1)
+    no_storage = "delete StorageManager.prototype.getDirectory;"
+    app = TrainingPage(page, site_url, NO_WEBGPU + no_storage, wait=False)
+    expect(app["#notices"]).to_contain_text(re.compile("Python could not start.*503"))
+    app.press("Try again")
+    app.wait_until_ready()
+    expect(app["#storage-notices"]).to_contain_text("no storage")
+
+    app.configure(steps=3, sample_every=0)
+    app.train("reference-micro")
+    app.wait_for_status("Finished")
+    expect(app["#run-detail"]).to_contain_text("not saved")
+    assert exported_weights(app.export("Latest model", tmp_path / "model"))
