@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
+from functools import cache
 from typing import Any
 
 import js
@@ -16,11 +18,17 @@ from webml.backends.webgpu.builder import tensor_core_probe
 from webml.backends.webgpu.errors import UnavailableError
 from webml.backends.webgpu.protocol import Executor, Failure, Reply, Ticket
 
-_IMPORT_SOURCE = """async (source) => {
-  const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
-  try { return await import(url); } finally { URL.revokeObjectURL(url); }
-}"""
+_MODULE_URL = '(source) => URL.createObjectURL(new Blob([source], { type: "text/javascript" }))'
+_RELATIVE_IMPORT = re.compile(r'(?<=from ")\./([\w-]+\.js)(?=")')
 _found_no_adapter = False
+
+
+@cache
+def _module_url(name: str) -> str:
+    """Serve a module of js_bridge/ from memory, so that a page needs no set-up of its own."""
+    source = (folder("js_bridge") / name).read_text(encoding="utf-8")
+    source = _RELATIVE_IMPORT.sub(lambda match: _module_url(match[1]), source)
+    return str(run_js(_MODULE_URL)(source))
 
 
 def _cannot_block(what: str, awaitable: str) -> UnavailableError:
@@ -41,8 +49,7 @@ def open_executor() -> Executor:
 async def open_executor_async(default_limits: bool) -> Executor:
     """Open the browser's adapter."""
     global _found_no_adapter
-    source = (folder("js_bridge") / "executor.js").read_text(encoding="utf-8")
-    module = await run_js(_IMPORT_SOURCE)(source)
+    module = await run_js("(url) => import(url)")(_module_url("executor.js"))
     bridge = await module.openExecutor(json.dumps(list(DEFAULT_LIMITS)), default_limits)
     _found_no_adapter = bridge is None
     if bridge is None:

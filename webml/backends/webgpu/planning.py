@@ -56,7 +56,7 @@ class Plan:
     registers: dict[int, int]
     # Pairs of slot and register for the storages that the work creates, and that outlive it.
     created: list[tuple[int, int]]
-    # The residents that the work is the last to use, and the registers that hold nothing afterwards.
+    # The residents that the work is the last to use, and the registers that are empty afterwards.
     consumed: list[int]
     spent: list[int]
     # What the registers of `sizes` were on the last run.

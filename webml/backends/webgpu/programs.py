@@ -15,7 +15,7 @@ _MOST_PROGRAMS = 256
 _UNIFORM_ALIGNMENT = 256
 # The GPU starts on the first dispatches while later ones are being encoded. Each next submit is
 # twice as long, since a submit has its own cost.
-FIRST_SUBMIT = 16
+_FIRST_SUBMIT = 16
 
 
 class Programs:
@@ -59,7 +59,7 @@ class Programs:
     def _submit_points(self, plan: Plan) -> Iterator[bool]:
         """Tell for each launch whether a submit follows it. The last is left to the executor."""
         cost = length = 0
-        longest = FIRST_SUBMIT
+        longest = _FIRST_SUBMIT
         for launch, following in pairwise(plan.launches):
             cost += launch.cost
             length += 1
