@@ -67,7 +67,7 @@ def assert_same(function, inputs, device, tolerance):
 
 
 def check_tile(device, vendor, tile):
-    with posing_as(vendor, matmul={tile: 1}, cores=1, busy_threads=1) as profile:
+    with posing_as(vendor, matmul={tile: (1, 1)}, cores=1, busy_threads=1) as profile:
         assert_same(F.linear, [random(140, 37), random(72, 37), random(72)], device, 1e-5)
     assert any(f"TILE_ROWS = {tile.rows}u" in kernel.source for kernel in profile.kernels)
 

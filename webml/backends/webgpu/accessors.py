@@ -5,7 +5,7 @@ For a view named x, with one index for each axis:
     load_x(...) and store_x(..., value)     one element, as f32 or i32
     load4_x(...) and store4_x(..., value)   four along the last axis, from a multiple of 4
     add_x(..., value)                       an atomic sum, which gives the value before it
-    load_raw_x(...) and halves_of_x(raw)    four as they are stored, and those as a vec4h
+    load_raw_x(...) and halves_of_x(raw)    four as they are stored, and those as packed halves
 
 They hide strides, the storage type, vec4 access, and storages larger than one binding.
 A load past the end is harmless and gives any value. A store past the end is a bug.
@@ -171,9 +171,9 @@ def accessors(
         )
     is_packed = buffer.in_quads and view.dtype is float16
     raw = f"{locate} {buffer.load_packed()}" if is_packed else load4
-    halves = "bitcast<vec4h>(raw)" if is_packed else "vec4h(raw)"
+    halves = "raw" if is_packed else "bitcast<vec2u>(vec4h(raw))"
     functions["load_raw"] = f"({signature}) -> Raw_{name} {{ {raw} }}"
-    functions["halves_of"] = f"(raw: Raw_{name}) -> vec4h {{ return {halves}; }}"
+    functions["halves_of"] = f"(raw: Raw_{name}) -> vec2u {{ return {halves}; }}"
     declared = {f"{verb}_{name}": f"fn {verb}_{name}{rest}" for verb, rest in functions.items()}
     return declared | {f"Raw_{name}": f"alias Raw_{name} = {'vec2u' if is_packed else quad};"}
 

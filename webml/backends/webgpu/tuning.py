@@ -21,6 +21,11 @@ class MatmulTile(NamedTuple):
         """The size of the workgroup."""
         return self.rows // self.thread_rows * (self.columns // self.thread_columns)
 
+    @property
+    def workgroup_bytes(self) -> int:
+        """The memory that the tiles of both factors take, with their padding."""
+        return 4 * self.depth * (self.rows + self.columns + 16)
+
 
 class TensorCoreTile(MatmulTile):
     """A tile in which the smaller share is that of a subgroup of 32 threads."""
@@ -29,6 +34,11 @@ class TensorCoreTile(MatmulTile):
     def threads(self) -> int:
         """The size of the workgroup."""
         return 32 * super().threads
+
+    @property
+    def workgroup_bytes(self) -> int:
+        """At most the memory that the factors take, or the results on their way out."""
+        return max(2 * (self.depth + 8) * (self.rows + self.columns), 72 * self.threads)
 
 
 class AttentionTile(NamedTuple):
@@ -43,8 +53,9 @@ class AttentionTile(NamedTuple):
 class Tuning(NamedTuple):
     """What suits one kind of GPU."""
 
-    # The quickest by estimate is used. Each has its TFLOP/s on a full GPU, and fits default limits.
-    matmul: dict[MatmulTile, float]
+    # The quickest by estimate is used. Each has its TFLOP/s on a full GPU: in general, and where
+    # both factors have to be transposed, as in a linear layer's forward pass.
+    matmul: dict[MatmulTile, tuple[float, float]]
     # The first that fits the workgroup memory is used, and the last always fits.
     attention: tuple[AttentionTile, ...]
     attention_backward: tuple[AttentionTile, ...]
@@ -67,19 +78,20 @@ TUNINGS = {
     # Measured on an H100.
     "nvidia": Tuning(
         matmul={
-            MatmulTile(128, 64, 16, 8, 8): 42,
-            MatmulTile(64, 64, 16, 8, 8): 39,
-            _SMALL_MATMUL: 22,
+            MatmulTile(128, 64, 16, 8, 8): (44, 44),
+            MatmulTile(128, 128, 16, 8, 8): (46, 39),
+            MatmulTile(64, 64, 16, 8, 8): (40, 40),
+            _SMALL_MATMUL: (22, 22),
         },
         attention=_SMALL_ATTENTION,
-        attention_backward=(AttentionTile(32, 64, 8, 16), *_SMALL_ATTENTION),
+        attention_backward=(AttentionTile(32, 64, 16, 16), *_SMALL_ATTENTION),
         cores=132,
         busy_threads=132 * 384,
         submit_cost=400 * 10**9,
     ),
     # Not measured: few registers a thread, which is safe on integrated GPUs.
     "other": Tuning(
-        matmul={MatmulTile(64, 64, 16, 4, 4): 2, _SMALL_MATMUL: 1.4},
+        matmul={MatmulTile(64, 64, 16, 4, 4): (2, 2), _SMALL_MATMUL: (1.4, 1.4)},
         attention=_SMALL_ATTENTION,
         attention_backward=_SMALL_ATTENTION,
         cores=16,
@@ -88,7 +100,7 @@ TUNINGS = {
     ),
     # Small kernels, which compile quickly.
     "software": Tuning(
-        matmul={_SMALL_MATMUL: 0.001},
+        matmul={_SMALL_MATMUL: (0.001, 0.001)},
         attention=_SMALL_ATTENTION[2:],
         attention_backward=_SMALL_ATTENTION[2:],
         cores=4,
@@ -98,11 +110,11 @@ TUNINGS = {
 }
 
 # For float16 on any adapter that has tensor cores. Measured on an H100.
-TENSOR_CORE_MATMUL: dict[MatmulTile, float] = {
-    TensorCoreTile(128, 128, 32, 64, 64): 130,
-    TensorCoreTile(64, 64, 32, 32, 32): 70,
+TENSOR_CORE_MATMUL: dict[MatmulTile, tuple[float, float]] = {
+    TensorCoreTile(128, 128, 32, 32, 64): (130, 130),
+    TensorCoreTile(64, 64, 32, 32, 32): (70, 70),
 }
-TENSOR_CORE_ATTENTION = [AttentionTile(32, 64, 8, 16), AttentionTile(16, 64, 8, 16)]
+TENSOR_CORE_ATTENTION = [AttentionTile(16, 64, 8, 16)]
 
 
 def tuning_for(adapter: Adapter) -> Tuning:

@@ -110,7 +110,7 @@ def _estimate(
     operations = 2 * tile.rows * tile.columns * tile.depth * steps * rounds * tuning.cores
     if parts == 1:
         return operations / speed / 1e12
-    moved = product.size * (2 * parts + 1) * ELEMENT_COST / max(tuning.matmul.values())
+    moved = product.size * (2 * parts + 1) * ELEMENT_COST / max(tuning.matmul.values())[0]
     return (operations / speed + moved) / 1e12 + _DISPATCH_SECONDS
 
 
@@ -118,7 +118,13 @@ def _choose_tiling(product: Product, adapter: Adapter) -> tuple[MatmulTile, int]
     """Return the quickest tile and number of parts of the depth."""
     tuning = tuning_for(adapter)
     is_half = float16 in (product.left.dtype, product.right.dtype)
-    speeds = TENSOR_CORE_MATMUL if is_half and adapter.has_tensor_cores else tuning.matmul
+    listed = TENSOR_CORE_MATMUL if is_half and adapter.has_tensor_cores else tuning.matmul
+    both_along_depth = _runs_along_depth(product.left) and _runs_along_depth(product.right)
+    speeds = {
+        tile: speed[both_along_depth]
+        for tile, speed in listed.items()
+        if tile.workgroup_bytes <= adapter.workgroup_bytes
+    }
     most = max(1, min(product.depth // _SHORTEST_PART, adapter.binding_bytes // (4 * product.size)))
     fewest = min(ceil_divide(product.depth, _LONGEST_PART), most)
     counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
@@ -146,8 +152,8 @@ def _tile_kernel(tile: MatmulTile, adapter: Adapter) -> Kernel:
         COLUMN_FRAGMENTS=tile.thread_columns // 16,
         COLUMN_PAIRS=tile.thread_columns // 32,
         DEPTH_FRAGMENTS=tile.depth // 16,
-        LEFT_ROUNDS=tile.rows * tile.depth // 4 // tile.threads,
-        RIGHT_ROUNDS=tile.columns * tile.depth // 4 // tile.threads,
+        LEFT_ROUNDS=tile.rows * tile.depth // 8 // tile.threads,
+        RIGHT_ROUNDS=tile.columns * tile.depth // 8 // tile.threads,
     )
     return kernel
 
