@@ -27,12 +27,9 @@ def hub(tmp_path, monkeypatch):
     folder = small_gpt.write_model(tmp_path / "small-gpt")
     requested = []
 
-    def fetch(route):
-        repository, _, name = route.partition("/resolve/main/")
+    def fetch(repository, name, progress):
         requested.append(name)
-        if repository != HUB_NAME or not (folder / name).exists():
-            raise hub_mirror.HubError(404, "not found")
-        return folder / name
+        return folder / name if repository == HUB_NAME and (folder / name).exists() else None
 
     monkeypatch.setattr(hub_mirror, "fetch", fetch)
     return requested

@@ -43,6 +43,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(fault, b"")
         if is_get and fault == "silence":
             return self.server.closing.wait()
+        if is_get and fault == "slow":
+            self.server.closing.wait(3)
         etag = hashlib.sha256(data).hexdigest()
         return self.answer(206 if start else 200, data[start:], etag, cut=fault == "cut")
 
@@ -103,10 +105,19 @@ def loader(hub, call):
     return load
 
 
-@pytest.fixture(params=["desktop", "chromium"])
-def load(request, hub):
+def through_the_local_server(hub, tab, monkeypatch):
+    for name, value in hub.environment.items():
+        monkeypatch.setenv(name, value)
+    hub.environment = {}
+    return loader(hub, tab.call)
+
+
+@pytest.fixture(params=["desktop", "chromium", "chromium through the local server"])
+def load(request, hub, monkeypatch):
     import asyncio
 
+    if request.param.endswith("server"):
+        return through_the_local_server(hub, request.getfixturevalue("tab"), monkeypatch)
     if request.param == "chromium":
         return loader(hub, request.getfixturevalue("tab").call)
     return loader(hub, lambda function, *arguments: asyncio.run(function(*arguments)))
@@ -156,7 +167,7 @@ def test_a_later_visit_in_chromium_resumes_a_download(hub, tab):
     load = loader(hub, tab.call)
     hub.faults += ["cut", "silence", 500]
     with pytest.raises(HubError, match="500"):
-        load(_MIRROR_SECONDS=1)
+        load(_SILENCE_SECONDS=1)
     hub.requests.clear()
     load()
     size = (hub.folder / WEIGHTS).stat().st_size
@@ -166,6 +177,12 @@ def test_a_later_visit_in_chromium_resumes_a_download(hub, tab):
     assert size < sizes[hub.model] < 1.2 * size
     tab.call(remove_cached_model, hub.model)
     assert hub.model not in [model["name"] for model in tab.call(cached_models)]
+
+
+def test_a_slow_download_through_the_local_server_is_no_silence(hub, tab, monkeypatch):
+    hub.faults.append("slow")
+    through_the_local_server(hub, tab, monkeypatch)(_SILENCE_SECONDS=2, _RETRY_SECONDS=())
+    assert hub.requests.count((WEIGHTS, 0)) == 1
 
 
 def test_chromium_never_joins_parts_of_two_versions(hub, tab):

@@ -54,7 +54,8 @@ def request(server, path, method="GET", body=None, **headers):
     response = connection.getresponse()
     response.body = response.read()
     connection.close()
-    return response
+    is_underway = response.status == 202
+    return request(server, path, method, body, **headers) if is_underway else response
 
 
 def operate(server, operation, path, body=b"", **query):
@@ -129,8 +130,8 @@ def test_model_files_come_from_the_desktops_cache(server, model_cache):
 def test_a_missing_model_file_differs_from_an_unreachable_hub(server, model_cache):
     assert request(server, MODEL + "absent.json").status == 404
     unreachable = request(server, MODEL + "config.json")
-    assert unreachable.status == 502
-    assert b"cannot reach" in unreachable.body
+    assert unreachable.status == 424
+    assert b"could not download owner/model/config.json" in unreachable.body
 
 
 def test_the_hub_route_serves_only_model_files_to_its_own_pages(server, model_cache):

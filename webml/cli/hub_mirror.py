@@ -3,49 +3,78 @@
 The desktop and the tab then share one download, and a hub that sends no CORS headers still works.
 """
 
+import asyncio
+import os
 import re
-from http import HTTPStatus
+import threading
+from concurrent.futures import Future, wait
 from pathlib import Path
+from typing import NamedTuple
+
+from webml.serialization.files import Progress
 
 _WORD = r"\w[\w.-]*"
 _ROUTE = re.compile(
-    rf"(?P<repository>{_WORD}(/{_WORD})?)/resolve/(?P<revision>{_WORD})"
-    rf"/(?P<file>{_WORD}\.(json|txt|safetensors))",
+    rf"(?P<repository>{_WORD}/{_WORD})/resolve/main/(?P<file>{_WORD}\.(json|txt|safetensors))",
     re.ASCII,
 )
+_PATIENCE_SECONDS = 0.5
 
 
-class HubError(Exception):
-    """A file that cannot be had, with the HTTP status that tells the tab why."""
+class Underway(NamedTuple):
+    """How many bytes the desktop has of a file, and of how many; 0 while that is unknown."""
 
-    def __init__(self, status: HTTPStatus, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    done: int
+    total: int
 
 
-def fetch(route: str) -> Path:
-    """Return the file for ``REPOSITORY/resolve/REVISION/FILE``, downloading it if need be."""
-    import huggingface_hub
-    from huggingface_hub import errors
+def fetch(repository: str, file: str, progress: Progress) -> Path | None:
+    """Return a file, downloading it if need be, or None if the repository has no such file."""
+    from huggingface_hub import try_to_load_from_cache
 
-    match = _ROUTE.fullmatch(route)
-    if match is None:
-        raise HubError(HTTPStatus.NOT_FOUND, "not the name of a model file")
-    repository, revision, file = match.group("repository", "revision", "file")
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
-        if isinstance(cached, str):
-            return Path(cached)
-        if cached is None:
-            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
-    except errors.LocalEntryNotFoundError as error:
-        raise HubError(HTTPStatus.BAD_GATEWAY, f"cannot reach the model hub: {error}") from None
-    except errors.HfHubHTTPError as error:
-        # The hub answers 401 for a repository that does not exist, so as to hide private ones.
-        if error.response.status_code not in (401, 403, 404):
-            raise HubError(HTTPStatus.BAD_GATEWAY, f"the model hub failed: {error}") from None
-    except errors.HFValidationError:
-        pass
-    except OSError as error:
-        raise HubError(HTTPStatus.BAD_GATEWAY, f"the download failed: {error}") from None
-    raise HubError(HTTPStatus.NOT_FOUND, f"the model hub has no {file} in {repository}")
+    from webml.models.hub import DesktopRepository
+
+    cached = try_to_load_from_cache(repository, file, cache_dir=os.environ.get("HF_HUB_CACHE"))
+    if cached is None:
+        return asyncio.run(DesktopRepository(repository, progress).checked_path(file))
+    return Path(cached) if isinstance(cached, str) else None
+
+
+class _Download:
+    def __init__(self, repository: str, file: str) -> None:
+        self.state = Underway(0, 0)
+        self.outcome: Future[Path | None] = Future()
+        # A daemon, so that Ctrl-C need not wait for it.
+        threading.Thread(target=self._run, args=(repository, file), daemon=True).start()
+
+    def _run(self, repository: str, file: str) -> None:
+        try:
+            self.outcome.set_result(fetch(repository, file, self._note))
+        except Exception as error:
+            self.outcome.set_exception(error)
+
+    def _note(self, _label: str, done: int, total: int) -> None:
+        self.state = Underway(done, total)
+
+
+class Mirror:
+    """Downloads in the background, so that a tab can ask how far it is."""
+
+    def __init__(self) -> None:
+        self._downloads: dict[str, _Download] = {}
+        self._lock = threading.Lock()
+
+    def poll(self, route: str) -> Path | Underway | None:
+        """As `fetch`, for ``OWNER/NAME/resolve/main/FILE``, but it returns within a moment."""
+        match = _ROUTE.fullmatch(route)
+        if match is None:
+            return None
+        with self._lock:
+            if route not in self._downloads:
+                self._downloads[route] = _Download(*match.group("repository", "file"))
+            download = self._downloads[route]
+        if not wait([download.outcome], _PATIENCE_SECONDS).done:
+            return download.state
+        with self._lock:
+            self._downloads.pop(route, None)
+        return download.outcome.result()

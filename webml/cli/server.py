@@ -19,6 +19,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from webml.cli import hub_mirror, site
 from webml.cli.errors import CommandError
 from webml.cli.shares import Shares
+from webml.serialization.errors import FormatError
 
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})")
@@ -57,6 +58,7 @@ class Server(socketserver.ThreadingTCPServer):
         self.files = files
         self.shares = shares
         self.refresh = refresh
+        self.mirror = hub_mirror.Mirror()
         # Other pages and users can reach loopback too; only the tab learns this path.
         self.shares_path = f"desktop-{secrets.token_hex(16)}/"
         try:
@@ -161,11 +163,18 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(HTTPStatus.FORBIDDEN, "model files are for this site's own pages")
             return
         try:
-            path = hub_mirror.fetch(route)
-        except hub_mirror.HubError as error:
-            self._refuse(error.status, str(error))
+            found = self.server.mirror.poll(route)
+        except FormatError as error:
+            self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
+        except (OSError, ValueError) as error:
+            self._refuse(HTTPStatus.FAILED_DEPENDENCY, str(error))
         else:
-            self._send_range(path)
+            if found is None:
+                self._refuse(HTTPStatus.NOT_FOUND, "not found")
+            elif isinstance(found, hub_mirror.Underway):
+                self._send(HTTPStatus.ACCEPTED, json.dumps(found).encode())
+            else:
+                self._send_range(found)
 
     def _send_range(self, path: Path) -> None:
         size = path.stat().st_size

@@ -29,7 +29,9 @@ _VERSION = 1
 _PART_BYTES = PIECE_BYTES
 _RETRY_SECONDS = (0.5, 2.0, 5.0)
 _SILENCE_SECONDS = 30.0
-_MIRROR_SECONDS = 1800.0  # The local server answers only when it has the whole file itself.
+# webml's own server answers with the first while it downloads, and with the others if that failed.
+_UNDERWAY = 202
+_RELAYED_ERRORS = {422: FormatError, 424: HubError}
 
 
 class _TransientError(Exception):
@@ -58,8 +60,7 @@ class BrowserRepository(Readable):
 
 class _Download:
     def __init__(self, repository: str, name: str, progress: Progress) -> None:
-        self._mirror = os.environ.get("HF_ENDPOINT", "").rstrip("/")
-        host = self._mirror or "https://huggingface.co"
+        host = os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co"
         self._url = f"{host}/{repository}/resolve/main/{quote(name)}"
         self._label = f"{repository}/{name}"
         self._name = name
@@ -142,8 +143,7 @@ class _Download:
         if resuming:
             options.headers.set("Range", f"bytes={self._size()}-")
         try:
-            patience = _MIRROR_SECONDS if self._mirror else _SILENCE_SECONDS
-            response = await self._within(patience, js.fetch(self._url, options), abandon)
+            response = await self._request(options, abandon)
             status = int(response.status)
             etag = response.headers.get("ETag") or None
             if resuming and (status == 416 or (status == 206 and etag != self._etag)):
@@ -164,6 +164,16 @@ class _Download:
         finally:
             abandon.abort()
 
+    async def _request(self, options: Any, abandon: Any) -> Any:
+        while True:
+            response = await self._within(js.fetch(self._url, options), abandon)
+            if response.status != _UNDERWAY and response.status not in _RELAYED_ERRORS:
+                return response
+            text = await self._within(response.text(), abandon)
+            if response.status != _UNDERWAY:
+                raise _RELAYED_ERRORS[response.status](text)
+            self._progress(f"Downloading {self._name}", *json.loads(text))
+
     async def _receive(self, response: Any, abandon: Any) -> None:
         done = self._size()
         length = int(response.headers.get("Content-Length") or 0)
@@ -172,7 +182,7 @@ class _Download:
         chunks: list[Any] = []
         kept = done
         try:
-            while not (chunk := await self._within(_SILENCE_SECONDS, reader.read(), abandon)).done:
+            while not (chunk := await self._within(reader.read(), abandon)).done:
                 chunks.append(chunk.value)
                 done += chunk.value.length
                 # A compressed response is longer than its Content-Length.
@@ -187,7 +197,8 @@ class _Download:
         if done < total:
             raise _TransientError(f"{self._label} ended after {done:,} of {total:,} bytes")
 
-    async def _within(self, seconds: float, promise: Awaitable[Any], abandon: Any) -> Any:
+    async def _within(self, promise: Awaitable[Any], abandon: Any) -> Any:
+        seconds = _SILENCE_SECONDS
         timer = asyncio.get_event_loop().call_later(seconds, abandon.abort)
         try:
             return await promise

@@ -49,7 +49,7 @@ async def open_model(location: Location | Readable, progress: Progress) -> Reada
         from webml.models.browser_hub import BrowserRepository
 
         return BrowserRepository(name, progress)
-    return _DesktopRepository(name, progress)
+    return DesktopRepository(name, progress)
 
 
 async def check_download(source: Source) -> None:
@@ -75,7 +75,7 @@ def explain_status(name: str, status: int) -> str:
     return f"could not download {name}: {reason} (HTTP {status})"
 
 
-class _DesktopRepository(Readable):
+class DesktopRepository(Readable):
     """Downloads through huggingface_hub, which retries, resumes and keeps the shared cache."""
 
     def __init__(self, name: str, progress: Progress) -> None:
@@ -83,16 +83,20 @@ class _DesktopRepository(Readable):
         self._progress = progress
 
     async def open(self, name: str) -> Source | None:
+        path = await self.checked_path(name)
+        return None if path is None else FileSource.open(path, f"{self.name}/{name}")
+
+    async def checked_path(self, name: str) -> Path | None:
+        """Return where the cache has a whole file, or None if the repository lacks it."""
         if (path := self._download(name)) is None:
             return None
-        source = FileSource.open(path, f"{self.name}/{name}")
         try:
-            await check_download(source)
+            await check_download(FileSource.open(path, f"{self.name}/{name}"))
         except FormatError:
             path.resolve().unlink()  # The cache takes whatever arrives with status 200.
             path.unlink(missing_ok=True)
             raise
-        return source
+        return path
 
     def _download(self, name: str) -> Path | None:
         from huggingface_hub import errors, hf_hub_download
