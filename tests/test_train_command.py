@@ -1,5 +1,6 @@
 """`webml train`, `webml sample` and `webml runs`."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -97,6 +98,10 @@ def test_ctrl_c_saves_and_an_imported_run_ends_with_the_same_weights(capsys):
         (["train"], "already holds a run"),
         (["train", "short.txt", "--resume"], "another text"),
         (["train", "--resume", "--seed", "4"], "the run has --seed 0"),
+        (["train", "--resume", "--preset", "lora"], "does not use LoRA"),
+        (["train", "--out", "new.zip"], "--out names a folder"),
+        (["train", "--out", "theirs"], "best.safetensors that is not a webml run's"),
+        (["train", "--out", "theirs", "--overwrite"], "that is not a webml run's"),
         (["sample", "absent"], "there is no folder absent"),
         (["sample", "out", "--top-p", "2"], "top_p"),
     ],
@@ -106,6 +111,8 @@ def test_mistakes_get_one_line_and_change_nothing(capsys, words, message):
         return {path: path.is_file() and path.read_bytes() for path in Path().rglob("[!.]*")}
 
     Path("short.txt").write_text("The café", "utf-8")
+    Path("theirs/checkpoints").mkdir(parents=True)
+    Path("theirs/checkpoints/best.safetensors").write_text("another program's")
     assert main(["train", "a text.txt", *QUICK, "--steps", "1"]) == 0
     before = files()
     capsys.readouterr()
@@ -113,6 +120,27 @@ def test_mistakes_get_one_line_and_change_nothing(capsys, words, message):
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
     assert files() == before
+
+
+def test_other_files_among_the_checkpoints_are_neither_listed_nor_deleted(capsys):
+    theirs = [Path(name, "checkpoints", "epoch-3.partial") for name in ("out", "other")]
+    for path in theirs:
+        path.parent.mkdir(parents=True)
+        path.write_text("another program's")
+    assert main(["train", "a text.txt", *QUICK, "--steps", "1"]) == 0
+    assert main(["runs", "delete", "out"]) == 0
+    capsys.readouterr()
+    assert main(["runs", "list"]) == 0
+    assert "There is no run" in capsys.readouterr().out
+    assert set(Path().glob("*/checkpoints/[!.]*")) == set(theirs)
+
+
+def test_sampling_tells_of_a_checkpoint_that_is_newer_than_the_model(capsys):
+    assert main(["train", "a text.txt", *QUICK, "--steps", "1"]) == 0
+    for is_stale in (False, True):
+        assert main(["sample", "out", "--tokens=1", "--device=cpu"]) == 0
+        assert ("older than its last checkpoint" in capsys.readouterr().err) == is_stale
+        os.utime("out/model.safetensors", (0, 0))
 
 
 def test_training_and_sampling_in_chromium(capsys):

@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 def run_on_desktop(path: Path, arguments: Sequence[str], torch: bool) -> int:
@@ -37,7 +37,7 @@ async def run_in_tab(path: Path, arguments: Sequence[str], torch: bool) -> int:
         if (coroutine := _start(path, arguments, torch)) is not None:
             await coroutine
     except asyncio.CancelledError:
-        status = _INTERRUPTED
+        status = INTERRUPTED
     except BaseException as error:
         status = _report(error, path)
     # The tab is closed, not shut down: do the part of that which flushes files left open.
@@ -87,4 +87,4 @@ def _report(error: BaseException, path: Path) -> int:
         print(error.code, file=sys.stderr)
         return 1
     print(user_traceback(error, str(path)), end="", file=sys.stderr)
-    return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+    return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1

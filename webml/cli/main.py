@@ -9,11 +9,11 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from webml._host.script import INTERRUPTED
 from webml._version import __version__
 from webml.cli.errors import CommandError
 
 _COMMANDS = ("serve", "build", "run", "train", "sample", "runs", "info")
-_INTERRUPTED = 130
 
 
 def _make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
@@ -49,5 +49,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"webml: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     return status

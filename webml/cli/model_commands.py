@@ -52,6 +52,10 @@ def one_line_errors() -> Iterator[None]:
         raise
     except (OSError, ValueError, NonFiniteLossError, webml.webgpu.GPUError) as error:
         raise CommandError(str(error)) from None
+    except MemoryError as error:
+        raise CommandError(
+            f"out of memory ({error or 'no size given'}); use a smaller model, batch or text"
+        ) from None
 
 
 def execute(

@@ -24,6 +24,8 @@ from webml.cli.model_commands import (
 )
 from webml.serialization.files import Progress
 
+_CLOCK_SECONDS = 2  # Some file systems keep times no finer.
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
@@ -66,11 +68,15 @@ async def sample(arguments: argparse.Namespace, progress: Progress) -> None:
     if arguments.tokens < 0:
         raise ValueError(f"--tokens must be 0 or more, got {arguments.tokens}")
     folder = Path(arguments.model)
-    if not (folder / "config.json").exists() and await Run(folder).exists():
-        raise FileNotFoundError(
-            f"{folder} holds checkpoints but no model yet; write one with "
-            f"`webml runs export {folder} MODEL --model last`"
-        )
+    if await Run(folder).exists():
+        export = f"`webml runs export {folder} MODEL --model last`"
+        weights = folder / "model.safetensors"
+        if not weights.exists():
+            raise FileNotFoundError(
+                f"{folder} holds checkpoints but no model yet; write one with {export}"
+            )
+        if (await Run(folder).summary())["updated"] > weights.stat().st_mtime + _CLOCK_SECONDS:
+            notify(f"the model in {folder} is older than its last checkpoint; see {export}")
     device = await choose_device(arguments.device)
     dtype = getattr(webml, arguments.precision)
     model = await GPT2.from_pretrained_async(

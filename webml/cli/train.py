@@ -20,6 +20,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from webml._host.script import INTERRUPTED
 from webml.cli.errors import CommandError
 from webml.cli.model_commands import (
     TransferBars,
@@ -65,7 +66,6 @@ _SETTINGS: dict[str, tuple[type, str]] = {
     "checkpoint_seconds": (float, "between checkpoints"),
 }
 _LINE_SECONDS = 5.0
-_INTERRUPTED = 130
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -104,6 +104,8 @@ def main(arguments: argparse.Namespace) -> int:
             )
     if arguments.out.exists() and not arguments.out.is_dir():
         raise CommandError(f"{arguments.out} is a file; --out names a folder")
+    if arguments.out.suffix.lower() == ".zip":
+        raise CommandError("--out names a folder; `webml runs export` makes a zip of it")
     dry = arguments.estimate or arguments.script
     if not dry:
         execute(_check_destination, arguments)
@@ -122,7 +124,7 @@ def main(arguments: argparse.Namespace) -> int:
             read=[*arguments.text, *local_paths(arguments.init)],
             write=[arguments.out],
         )
-    return 0 if finished else _INTERRUPTED
+    return 0 if finished else INTERRUPTED
 
 
 async def _check_destination(arguments: argparse.Namespace) -> None:
@@ -180,7 +182,9 @@ async def train(
     if arguments.resume:
         manifest = await run._manifest()
         settings, names = manifest.settings, manifest.text_names
-        _check_same_settings(arguments, settings)
+        _check_same_settings(arguments, settings, manifest.config.n_positions)
+        if arguments.steps is not None:
+            settings = settings.replace(steps=arguments.steps)
     else:
         settings, names = _settings(arguments, device), text.names
     if arguments.script:
@@ -211,19 +215,20 @@ async def train(
     return finished
 
 
-def _check_same_settings(arguments: argparse.Namespace, stored: Settings) -> None:
+def _check_same_settings(arguments: argparse.Namespace, stored: Settings, positions: int) -> None:
     from webml.training import PRESETS
 
     changes = _changes(arguments)
     for name, value in changes.items():
         # A context that was too long for a pretrained model has been shortened.
-        shortened = name == "context" and stored.init is not None and value > stored.context
+        is_pretrained = stored.init is not None
+        shortened = name == "context" and is_pretrained and value > stored.context == positions
         if name != "steps" and value != getattr(stored, name) and not shortened:
             raise ValueError(
                 f"the run has {_flag(name)} {getattr(stored, name)}; only --steps can change on "
                 "--resume"
             )
-    if arguments.lora and not stored.lora_rank:
+    if (arguments.lora or arguments.preset == "lora") and not stored.lora_rank:
         raise ValueError("the run does not use LoRA; only --steps can change on --resume")
     if arguments.preset is not None and stored.init is None:
         wanted = PRESETS[arguments.preset].replace(**changes)

@@ -21,6 +21,8 @@ PIECE_BYTES = 16 * 2**20
 SMALL_FILE_BYTES = 64 * 2**20
 """The most that a header, a configuration or a vocabulary may take."""
 
+LOCK_FILE = ".lock"
+
 Progress = Callable[[str, int, int], None]
 """Called with a label, the amount done and the total, which is 0 while unknown."""
 
@@ -117,7 +119,8 @@ class Folder(Readable, Writable):
     async def sweep(self) -> None:
         """Remove what interrupted writes left behind. The caller holds the lock."""
         for name in await self.file_sizes():
-            if name.endswith((".partial", ".crswap")):  # Ours, and Chromium's.
+            is_ours = name.startswith(".") and name.endswith(".partial")
+            if is_ours or name.endswith(".crswap"):  # Chromium writes to such a file first.
                 await self.remove(name)
 
 
@@ -221,7 +224,7 @@ class LocalFolder(Folder):
 
         import filelock
 
-        lock = filelock.FileLock(self.path / ".lock", thread_local=False)
+        lock = filelock.FileLock(self.path / LOCK_FILE, thread_local=False)
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -229,7 +232,9 @@ class LocalFolder(Folder):
         return lock.release
 
     async def is_locked(self) -> bool:
-        if not self.path.is_dir():
+        if in_browser():
+            return self.path.resolve() in _locked_in_this_tab
+        if not (self.path / LOCK_FILE).exists():
             return False
         try:
             (await self.lock())()

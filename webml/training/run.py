@@ -19,7 +19,15 @@ from webml.models.tokenizer_files import read_tokenizer, write_tokenizer
 from webml.models.weights import load_parameters, module_shapes, write_model
 from webml.serialization.archive import Export, Location, open_location
 from webml.serialization.errors import FormatError, LockedError, check_version
-from webml.serialization.files import Folder, LocalFolder, Progress, Readable, Release, Writable
+from webml.serialization.files import (
+    LOCK_FILE,
+    Folder,
+    LocalFolder,
+    Progress,
+    Readable,
+    Release,
+    Writable,
+)
 from webml.serialization.tensor_file import Entry, read_header, write_tensors
 from webml.training.checkpoint import Checkpoint, History, write_checkpoint
 from webml.training.settings import Settings
@@ -33,8 +41,9 @@ _MANIFEST = "run.json"
 _TOKENS = "tokens.safetensors"
 _FROZEN = "frozen.safetensors"
 _CHECKPOINTS = {"last": "last.safetensors", "best": "best.safetensors"}
-# The manifest is written last, so that a run exists only once it is whole.
-_FILES = ("tokenizer.json", _TOKENS, _FROZEN, *_CHECKPOINTS.values(), _MANIFEST)
+# The manifest is written last, so that a run exists only once it is whole. The tokens come first
+# and go last, which tells the remains of a run from another program's files of the same names.
+_FILES = (_TOKENS, "tokenizer.json", _FROZEN, *_CHECKPOINTS.values(), _MANIFEST)
 
 
 @dataclass(frozen=True)
@@ -161,13 +170,15 @@ class Run:
             release()
 
     async def delete(self) -> None:
-        """Delete the checkpoints. A model that was exported beside them stays."""
+        """Delete the run's own files. A model that was exported beside them stays."""
+        await self._refuse_foreign_files()
         release = await self._lock()
         try:
             await self._clear()
         finally:
             release()
-        await self._home.remove(STATE_FOLDER)
+        if {*await self._folder.file_sizes(), *await self._folder.children()} <= {LOCK_FILE}:
+            await self._home.remove(STATE_FOLDER)
 
     # What follows is for the trainer.
 
@@ -187,7 +198,26 @@ class Run:
         for name in reversed(_FILES):
             await self._folder.remove(name)
 
+    async def _is_ours(self) -> bool:
+        """Whether the folder holds a run, or a part of one."""
+        if await self._folder.open(_TOKENS) is not None:
+            return True
+        try:
+            await self._manifest()
+        except (FormatError, FileNotFoundError):
+            return False
+        return True
+
+    async def _refuse_foreign_files(self) -> None:
+        present = [name for name in await self._folder.file_sizes() if name in _FILES]
+        if present and not await self._is_ours():
+            raise FileExistsError(
+                f"{self._folder.name} holds a {present[0]} that is not a webml run's; "
+                "move it, or choose another folder"
+            )
+
     async def _require_new(self) -> None:
+        await self._refuse_foreign_files()
         if await self.exists():
             raise FileExistsError(f"{self.name} already holds a run; resume it or delete it")
 
@@ -211,9 +241,9 @@ class Run:
         history: History,
     ) -> None:
         async with self._creating():
-            await self._folder.write("tokenizer.json", tokenizer._files()["tokenizer.json"])
             async with self._folder.create(_TOKENS) as write:
                 await write_tensors(write, {"tokens": tokens})
+            await self._folder.write("tokenizer.json", tokenizer._files()["tokenizer.json"])
             frozen = {name: w for name, w in model.named_parameters() if not w.requires_grad}
             if frozen:
                 async with self._folder.create(_FROZEN) as write:

@@ -11,7 +11,7 @@ from typing import Any
 from webml.serialization.archive import Location
 from webml.serialization.files import Folder, LocalFolder, Progress
 from webml.serialization.waiting import in_browser
-from webml.training.run import STATE_FOLDER, Run
+from webml.training.run import Run
 
 _LONGEST_NAME = 60
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]')
@@ -44,13 +44,9 @@ class RunStore:
 
     async def list(self) -> list[dict[str, Any]]:
         """Return each run's `Run.summary`, the most recently saved first."""
-        summaries = [
-            await self._run(name).summary()
-            for name in await self._folder.children()
-            if STATE_FOLDER in await self._folder.child(name).children()
-        ]
-        started = [summary for summary in summaries if summary["size"]]
-        return sorted(started, key=lambda summary: -summary["updated"])
+        runs = [self._run(name) for name in await self._folder.children()]
+        summaries = [await run.summary() for run in runs if await run._is_ours()]
+        return sorted(summaries, key=lambda summary: -summary["updated"])
 
     async def create(self, name: str) -> Run:
         """Return a new, empty run. Its name is `name` made safe for a file system, and unique."""

@@ -93,8 +93,8 @@ class Trainer:
         `files` are a model's files to use in place of `settings.init`, which is then only a label.
         """
         text = Text(text) if isinstance(text, str) else text
-        if run is not None and not overwrite:
-            await run._require_new()
+        if run is not None:
+            await (run._refuse_foreign_files() if overwrite else run._require_new())
         report = resolve_progress(progress)
         model, tokenizer, data, settings, notices = await prepare(
             text, settings, device or default_device(), files, report
