@@ -4,9 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Each worker runs a browser and a software GPU of its own.
 WORKERS ?= 2
-PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
+PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadgroup
 
-.PHONY: serve site test test-slow lint format system
+.PHONY: serve site test test-slow soak lint format system
 
 serve: .venv/installed
 	$(BIN)/webml serve $(ARGS)
@@ -18,7 +18,10 @@ test: system
 	$(PYTEST) $(ARGS)
 
 test-slow: system
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m 'slow and not soak' $(ARGS)
+
+soak: system
+	$(PYTEST) -m soak -rP $(ARGS)
 
 lint: .venv/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import os
 import re
 import runpy
 import threading
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import webml
 from webml.cli import browser as browsers
 from webml.cli import cache, site
 from webml.cli.main import main
@@ -22,6 +24,15 @@ from webml.cli.tab import Tab
 
 ROOT = Path(__file__).parent.parent
 CONFIG = SimpleNamespace(**runpy.run_path(str(ROOT / "playwright.config.py")))
+# The device that a fixture or a parameter stands for.
+DEVICES = {
+    "aliased_tab": "aliased",
+    "measured_tab": "measured",
+    "tab": "tab",
+    "chromium": "tab",
+    "chromium through the local server": "tab",
+    "wgpu": "wgpu",
+}
 PYTEST_FOR_THE_TAB = {
     "iniconfig==2.3.1": "9121e2c1fdb355232495be3194c8dfe87ccc2d5dee45947b78e68f499790d7a7",
     "packaging==26.4": "81383611a09c1bc0b08b76e0fd5829d7c6824c65b27a6aee339da133f4233ea2",
@@ -31,6 +42,22 @@ PYTEST_FOR_THE_TAB = {
 }
 
 
+# Most of the tests' time is spent compiling kernels, which lavapipe does sooner like this.
+os.environ.setdefault("GALLIVM_PERF", "nopt")
+os.environ.setdefault("LP_NATIVE_VECTOR_WIDTH", "128")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the tests of one device on one worker, so that each kernel is compiled once."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = {*item.fixturenames, *(each for each in parameters if isinstance(each, str))}
+        groups = [group for name, group in DEVICES.items() if name in names]
+        if groups and not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group(groups[0]))
+
+
 @pytest.fixture(scope="session")
 def new_tab(tmp_path_factory):
     """``with new_tab(prelude="...") as tab``: a tab of one's own, for tests that spoil it.
@@ -38,12 +65,12 @@ def new_tab(tmp_path_factory):
     It can read tests/, examples/ and benchmarks/, and write to every ``tmp_path``.
     """
 
-    def make(read=(), **options):
+    def make(read=(), flags=(), **options):
         return Tab(
             read=[ROOT / "tests", ROOT / "examples", ROOT / "benchmarks", *read],
             write=[tmp_path_factory.getbasetemp()],
             wheels=cache.wheels(PYTEST_FOR_THE_TAB),
-            launch_options=CONFIG.LAUNCH,
+            launch_options={**CONFIG.LAUNCH, "args": [*CONFIG.LAUNCH["args"], *flags]},
             timeout=CONFIG.CALL_TIMEOUT,
             **options,
         )
@@ -63,6 +90,14 @@ def tab(session_tab, request):
     is_slow = request.node.get_closest_marker("slow")
     session_tab.timeout = CONFIG.SLOW_CALL_TIMEOUT if is_slow else CONFIG.CALL_TIMEOUT
     return session_tab
+
+
+@pytest.fixture(scope="session")
+def aliased_tab(new_tab):
+    """A tab in which ``import torch`` gives webml, for whole programs that change global state."""
+    with new_tab() as tab:
+        tab.call(webml.alias_torch)
+        yield tab
 
 
 class Runner:

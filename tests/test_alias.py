@@ -17,17 +17,6 @@ ROOT = Path(__file__).parent.parent
 EXAMPLES = ["autoencoder", "char_lstm", "cnn", "gpt", "llama"]
 
 
-@pytest.fixture(scope="module")
-def aliased_tab(new_tab):
-    with new_tab() as tab:
-        tab.call(start_alias)
-        yield tab
-
-
-def start_alias():
-    webml.alias_torch()
-
-
 def load(folder, name):
     sys.path.insert(0, str(ROOT / folder))
     try:
@@ -87,6 +76,10 @@ def queries():
     assert (torch.cuda.device_count(), torch.cuda.is_bf16_supported()) == (1, False)
     assert torch.cuda.get_device_name(0) == webml.webgpu.info()["name"]
     assert torch.accelerator.current_accelerator() == torch.device("mps") == "webgpu"
+    assert not (torch.distributed.is_available() or torch.xpu.is_available() or torch.version.cuda)
+    assert importlib.import_module("torch.optim.rmsprop").RMSprop is torch.optim.RMSprop
+    with pytest.warns(UserWarning, match="scatter"):
+        torch.use_deterministic_algorithms(True)
     cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
     torch.set_float32_matmul_precision("high")
     torch.cuda.manual_seed_all(0)
@@ -102,7 +95,9 @@ def queries():
     assert 0 < torch.cuda.memory_allocated() <= torch.cuda.max_memory_allocated()
 
     for name, use in {
-        "torch.distributed": lambda: importlib.import_module("torch.distributed"),
+        "torch.distributed.init_process_group": lambda: torch.distributed.init_process_group,
+        "total_memory": lambda: torch.cuda.get_device_properties(0).total_memory,
+        "torch.tensor": lambda: importlib.import_module("torch.tensor"),
         "torch.nn.parallel": lambda: importlib.import_module("torch.nn.parallel"),
         "torch.cuda.nvtx": lambda: importlib.import_module("torch.cuda.nvtx"),
         "torch.cuda.Stream": lambda: torch.cuda.Stream,

@@ -34,22 +34,17 @@ def small_model(tmp_path_factory):
     weights = random_weights(dataclasses.replace(CONFIG, **shape))
     path = write_model(tmp_path_factory.mktemp("model"), weights, **shape)
 
-    def fetch(route):
-        file = path / route.rpartition("/")[2]
-        if not file.exists():
-            raise hub_mirror.HubError(404, "no such file")
-        return file
+    def fetch(repository, name, progress):
+        return path / name if (path / name).exists() else None
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hub_mirror, "fetch", fetch)
         yield
 
 
-@pytest.fixture(scope="module")
-def cells(new_tab, small_model):
-    """A tab of their own, since examples change global state."""
-    with new_tab() as tab:
-        yield tab
+@pytest.fixture
+def cells(aliased_tab, small_model):
+    return aliased_tab
 
 
 async def run_page(examples):

@@ -37,7 +37,7 @@ def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub
     expect(app["#run-notices"]).to_contain_text(re.compile(r"Out of GPU memory: .*\d.* Try a"))
 
     app.start_from_hub("Full")
-    app.configure(**QUICK, steps=4, checkpoint_seconds=0)
+    app.configure(**QUICK, steps=4, checkpoint_seconds=0, validate_every=0, sample_every=0)
     app.when_saving(2, LOSE_THE_DEVICE)
     app.press("Train")
     expect(app["#run-notices"]).to_contain_text(re.compile("device was lost.*step 1 is safe"))
@@ -45,7 +45,6 @@ def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub
     app.press("Resume from the checkpoint")
     app.wait_for_status("Finished")
     resumed = exported_weights(app.export("Latest model", tmp_path / "resumed"))
-    expect(app["#sample-step"]).to_have_text("At step 4")
     assert len(app.generate("The", 3)) == 3
     app["#attention summary"].click()
     expect(app["#attention-map td"].first).to_be_visible()

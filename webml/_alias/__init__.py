@@ -19,6 +19,10 @@ _MOVED = {
     "torch.distributions.normal": "webml.distributions.continuous",
     "torch.nn.modules.sparse": "webml.nn.modules.linear",
     "torch.optim.adamw": "webml.optim.adam",
+    **dict.fromkeys(
+        [f"torch.optim.{name}" for name in ("adadelta", "adagrad", "adamax", "rmsprop")],
+        "webml.optim.adaptive",
+    ),
 }
 
 
@@ -34,8 +38,9 @@ class _Finder:
         if not name.startswith("torch."):
             return None
         own = _MOVED.get(name, "webml" + name.removeprefix("torch"))
-        is_below_extra = name.rpartition(".")[0] in self.extras
-        if name not in self.extras and (is_below_extra or not importlib.util.find_spec(own)):
+        # Importing torch.tensor would put a module in the place of the function.
+        is_absent = name.rpartition(".")[0] in self.extras or name == "torch.tensor"
+        if name not in self.extras and (is_absent or not importlib.util.find_spec(own)):
             raise ModuleNotFoundError(f"{name} is not supported by webml", name=name)
         return ModuleSpec(name, self, loader_state=own)  # type: ignore[arg-type]
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import enum
+import warnings
 from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -10,6 +12,8 @@ from typing import Any
 import webml
 from webml import amp, webgpu
 from webml._device import ALIASES
+
+_RANDOM = ("manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state")
 
 
 class _Module(ModuleType):
@@ -52,7 +56,25 @@ def _accelerator(check_available: bool = False) -> webml.device | None:
     return webml.device("webgpu") if _is_available() else None
 
 
+def _use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    if mode:
+        warnings.warn(
+            "use_deterministic_algorithms: webml repeats its results, except where a scatter or "
+            "the gradient of a gather adds to one element of a GPU tensor several times",
+            stacklevel=2,
+        )
+
+
+def _device_properties(device: Any = None) -> ModuleType:
+    """WebGPU tells neither the memory nor the processors, so asking for them raises."""
+    properties = _Module("torch.cuda.get_device_properties()")
+    vars(properties).update(name=webgpu.info()["name"])
+    return properties
+
+
 ATTRIBUTES = {
+    "use_deterministic_algorithms": _use_deterministic_algorithms,
+    "set_num_interop_threads": _nothing,
     "compile": _unchanged,
     "set_float32_matmul_precision": _nothing,
     "get_float32_matmul_precision": lambda: "highest",
@@ -79,10 +101,16 @@ def modules() -> dict[str, ModuleType]:
             "current_device": lambda: 0,
             "set_device": _set_device,
             "get_device_name": lambda device=None: webgpu.info()["name"],
+            "get_device_properties": _device_properties,
+            # Programs compare this with (8, 0) to choose bfloat16 or TF32, which webml lacks.
+            "get_device_capability": lambda device=None: (0, 0),
+            "get_rng_state": lambda device=None: webml.get_rng_state(),
+            "set_rng_state": lambda new_state, device=None: webml.set_rng_state(new_state),
             "is_bf16_supported": lambda including_emulation=True: False,
             "memory_allocated": _counter("live_bytes"),
             "memory_reserved": _counter("reserved_bytes"),
             "max_memory_allocated": _counter("peak_bytes"),
+            "max_memory_reserved": _counter("peak_bytes"),
             "reset_peak_memory_stats": lambda device=None: webgpu.reset_peak_stats(),
             "OutOfMemoryError": webgpu.OutOfMemoryError,
         },
@@ -106,6 +134,16 @@ def modules() -> dict[str, ModuleType]:
             "is_available": lambda: False,
             "flags": _no_effect,
         },
+        "torch.nn.attention": {
+            "sdpa_kernel": _no_effect,
+            "SDPBackend": enum.Enum(
+                "SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION"
+            ),
+        },
+        "torch.random": {name: getattr(webml, name) for name in _RANDOM},
+        "torch.version": {"cuda": None, "hip": None},
+        "torch.xpu": {"is_available": lambda: False},
+        "torch.distributed": {"is_available": lambda: False, "is_initialized": lambda: False},
         "torch.jit": {"script": _unchanged, "is_scripting": lambda: False},
     }
     made: dict[str, ModuleType] = {}

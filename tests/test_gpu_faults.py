@@ -1,0 +1,307 @@
+"""What can go wrong on a GPU raises at the next read, and the program can go on."""
+
+import contextlib
+import gc
+import itertools
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import webml
+from webml import nn, webgpu
+from webml.backends.webgpu import backend, tuning
+
+MIB = 1 << 20
+NO_JSPI = "delete WebAssembly.Suspending; delete WebAssembly.promising;"
+# Refuses buffers as a full GPU does: with an invalid one, and an error in the open scope.
+LIMIT_MEMORY = """(device, budget) => {
+    const real = (name, ...values) => GPUDevice.prototype[name].apply(device, values);
+    const scopes = [];
+    device.pushErrorScope = (filter) => (scopes.push({ filter }), real("pushErrorScope", filter));
+    device.popErrorScope = () => {
+        const { error } = scopes.pop();
+        return real("popErrorScope").then((other) => error ?? other);
+    };
+    device.createBuffer = ({ size, usage }) => {
+        if (size > budget) {
+            const scope = scopes.findLast(({ filter }) => filter === "out-of-memory");
+            scope.error = new GPUOutOfMemoryError("the GPU is full");
+            real("pushErrorScope", "validation");
+            const invalid = real("createBuffer", { size, usage: 0 });
+            real("popErrorScope");
+            return invalid;
+        }
+        budget -= size;
+        const buffer = real("createBuffer", { size, usage });
+        buffer.destroy = () => ((budget += size), GPUBuffer.prototype.destroy.call(buffer));
+        return buffer;
+    };
+}"""
+
+
+@pytest.fixture(scope="module")
+def own_tab(new_tab):
+    with new_tab() as tab:
+        yield tab
+
+
+@pytest.fixture
+def tab(own_tab):
+    """A new device compiles every kernel again, which the shared tab is spared."""
+    return own_tab
+
+
+@contextlib.asynccontextmanager
+async def new_device(**options):
+    await webgpu.reset(**options)
+    try:
+        yield backend.device.executor
+    finally:
+        await webgpu.reset()
+
+
+def limit_memory(executor, budget):
+    if sys.platform == "emscripten":
+        from pyodide.code import run_js
+
+        run_js(LIMIT_MEMORY)(executor.bridge.device, budget)
+        return
+    import wgpu
+
+    create = executor.device.create_buffer
+
+    def create_within_budget(*, size, usage):
+        if size + sum(buffer.size for buffer in executor._buffers.values()) > budget:
+            raise wgpu.GPUValidationError("Not enough memory left.")
+        return create(size=size, usage=usage)
+
+    executor.device.create_buffer = create_within_budget
+
+
+def ones(mebibytes, device):
+    return webml.ones(mebibytes * MIB // 4, device=device)
+
+
+async def check_out_of_memory(device):
+    async with new_device() as executor:
+        limit_memory(executor, 8 * MIB)
+        kept = ones(1, device)
+        assert ones(2, device)[-1].item() == 1
+        # This fits only once the idle buffer of the line above is given up.
+        assert ones(6, device)[-1].item() == 1
+
+        too_large = ones(8, device)
+        with pytest.raises(webgpu.OutOfMemoryError, match="could not allocate 8,388,608 bytes"):
+            too_large[-1].item()
+        with pytest.raises(webgpu.OutOfMemoryError):
+            too_large + 1
+        assert (kept + ones(1, device))[-1].item() == 2
+
+
+def test_out_of_memory_frees_the_pool_and_retries_before_it_raises(run_gpu):
+    run_gpu(check_out_of_memory)
+
+
+async def check_lost_device(device):
+    async with new_device() as executor:
+        x = webml.ones(4, device=device)
+        assert x.tolist() == [1] * 4
+        x.add_(1)
+        executor.close()
+        for _ in range(2):
+            with pytest.raises(webgpu.DeviceLostError, match="webml.webgpu.reset"):
+                x.tolist()
+    with pytest.raises(webgpu.DeviceLostError, match="has since been reset"):
+        x.tolist()
+    assert webml.ones(4, device=device).tolist() == [1] * 4
+
+
+def test_after_a_lost_device_reads_raise_until_a_reset(run_gpu):
+    run_gpu(check_lost_device)
+
+
+def check_refused_work(device):
+    broken = webml.wgsl_op("broken", ["x"], "return x + nonsense;")
+    x = webml.ones(4, device=device)
+    with pytest.raises(webgpu.GPUError, match="nonsense"):
+        broken(x)
+
+    # Under capture it is not tried out first, so it takes the write beside it down too.
+    written = webml.zeros(4, device=device)
+    result = webml.capture(lambda: broken(written.add_(1)))()
+    for spoiled in (result, written, result):
+        with pytest.raises(webgpu.GPUError, match="nonsense"):
+            spoiled.tolist()
+    assert (x + 1).tolist() == [2] * 4
+
+
+def test_refused_work_never_gives_stale_data(run_gpu):
+    run_gpu(check_refused_work)
+
+
+def check_bad_index(device):
+    table = nn.Embedding(3, 1).to(device)
+    weights = table.weight.tolist()
+    for index in (3, -1):
+        rows = table(webml.tensor([0, index], device=device)) * 2
+        for _ in range(2):
+            with pytest.raises(IndexError, match="out of range"):
+                rows.tolist()
+    assert table(webml.tensor([0, 2], device=device)).tolist() == weights[::2]
+
+
+def test_a_bad_index_spoils_only_what_depends_on_it(run_gpu):
+    run_gpu(check_bad_index)
+
+
+async def check_default_limits(device):
+    async with new_device(default_limits=True):
+        assert webgpu.info()["features"] == []
+        with pytest.raises(webgpu.OutOfMemoryError, match="314,572,800 bytes.* 268,435,456 bytes"):
+            ones(300, device)
+
+        # Two rows more than one binding holds.
+        table = webml.empty(32770, 1024, device=device)
+        table[::32769] = webml.tensor([[1.0], [2.0]], device=device)
+        rows = nn.functional.embedding(webml.tensor([32769, 0], device=device), table)
+        assert rows[:, -1].tolist() == [2, 1]
+
+        with webml.profile() as profile:
+            (rows + 1).tolist()
+        assert [(kernel.count, kernel.milliseconds) for kernel in profile.kernels] == [(1, None)]
+
+
+def test_within_the_default_limits(run_gpu):
+    run_gpu(check_default_limits)
+
+
+async def check_long_work(device):
+    rows = dict(tuning.TUNINGS)
+    tuning.TUNINGS.update({kind: row._replace(submit_cost=10**6) for kind, row in rows.items()})
+    try:
+        async with new_device():
+            left, right = webml.randn(1024, 64), webml.randn(64, 64)
+            factors = left.to(device), right.to(device)
+            before = webgpu.stats()["submits"]
+            webml.testing.assert_close((factors[0] @ factors[1]).cpu(), left @ right)
+            assert webgpu.stats()["submits"] - before >= 8
+    finally:
+        tuning.TUNINGS.update(rows)
+
+
+def test_one_long_matmul_is_spread_over_submits(run_gpu):
+    run_gpu(check_long_work)
+
+
+def check_bounded_queue(device):
+    x = webml.zeros(4, device=device)
+    step = webml.capture(lambda: x.add_(1))
+    longest = 0
+    for _ in range(500):
+        step()
+        longest = max(longest, len(backend.device._unconfirmed))
+    assert longest <= 2 * 32 + 1
+    assert x[0].item() == 500
+
+
+def test_a_loop_that_never_reads_is_held_back(run_gpu):
+    run_gpu(check_bounded_queue)
+
+
+def check_freed_while_queued(device):
+    gc.collect()
+    gc.disable()
+    try:
+        before = webgpu.stats()["live_bytes"]
+        x = webml.tensor([1.0, 2.0], device=device, requires_grad=True)
+        webgpu.synchronize()
+        y = x.exp().log() + 1
+        del x
+        webgpu.empty_cache()
+        assert y.tolist() == pytest.approx([2, 3])
+        assert webgpu.stats()["live_bytes"] > before
+        del y
+        assert webgpu.stats()["live_bytes"] == before
+    finally:
+        gc.enable()
+
+
+def test_memory_outlives_queued_work_and_is_freed_without_the_collector(run_gpu):
+    run_gpu(check_freed_while_queued)
+
+
+def interrupt_at(number, function):
+    """Call `function` with Ctrl-C at its nth function call. Tell whether it got that far."""
+    calls = itertools.count()
+
+    def trace(frame, event, argument):
+        # Python ignores an exception while it frees an object, so there Ctrl-C is only lost.
+        if frame.f_code.co_name not in ("__del__", "<genexpr>") and next(calls) == number:
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.settrace(trace)
+    with contextlib.suppress(KeyboardInterrupt):
+        function()
+    sys.settrace(None)
+    signal.signal(signal.SIGINT, previous)
+    return next(calls) > number
+
+
+def check_interrupts(device):
+    weight = webml.tensor([1.0, 2.0], device=device, requires_grad=True)
+
+    def gradient(x):
+        return webml.autograd.grad(weight * x, weight, x)[0]
+
+    def step():
+        x = webml.tensor([3.0, 4.0], device=device)
+        return gradient(x).tolist(), captured(x).tolist()
+
+    captured = webml.capture(gradient)
+    for _ in range(4):
+        step()
+    number = 0
+    while interrupt_at(number, step):
+        assert step() == ([9, 16], [9, 16]), number
+        number += 1
+    assert number > 100
+
+
+def test_ctrl_c_anywhere_in_a_step_leaves_the_device_usable(run_gpu):
+    run_gpu(check_interrupts)
+
+
+def check_high_addresses():
+    ballast = [np.empty(256 * MIB, np.uint8) for _ in range(8)]
+    values = np.arange(4 * MIB, dtype=np.float32)
+    assert values.ctypes.data % 2**32 > 2**31
+    np.testing.assert_array_equal(webml.from_numpy(values).to("webgpu").cpu(), values)
+    del ballast
+
+
+def test_data_crosses_the_bridge_from_a_heap_above_2_gib(tab):
+    tab.call(check_high_addresses)
+
+
+async def check_without_jspi():
+    with pytest.raises(webgpu.UnavailableError, match=r"await webml.webgpu.init\(\)"):
+        webml.ones(1, device="webgpu").item()
+    await webgpu.init()
+    x = webml.zeros(1, device="webgpu")
+    with pytest.raises(webgpu.UnavailableError, match=r"await tensor.read\(\)"):
+        x.item()
+    assert await (x + 1).read() == 1
+
+    step = webml.capture(lambda: x.add_(1))
+    with pytest.raises(webgpu.UnavailableError, match=r"await webml.webgpu.wait\(\)"):
+        for _ in range(10_000):
+            step()
+    assert await x.read() > 4000
+
+
+def test_without_jspi_blocking_calls_name_their_awaitable_forms(new_tab):
+    with new_tab(prelude=NO_JSPI) as tab:
+        tab.call(check_without_jspi)
