@@ -15,6 +15,7 @@ import { Resources } from "./executor-resources.js";
 const TENSOR_CORE_FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
 // After this long, the browser's own polling adds little to a wait.
 const HURRY_MILLISECONDS = 10;
+const HEXADECIMAL_BYTES = 256;
 
 /**
  * Whether 32 threads can multiply 16 by 16 halves into floats, which is what our kernels ask.
@@ -69,6 +70,10 @@ function answer(failure, data = new Uint8Array(), times = []) {
     },
   };
 }
+
+/** @param {Uint8Array} data */
+const toHexadecimal = (data) =>
+  data.reduce((text, byte) => text + byte.toString(16).padStart(2, "0"), "");
 
 /** @param {number} milliseconds */
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -247,7 +252,7 @@ class Executor {
   /**
    * @param {GPUBuffer} staging
    * @param {number} size
-   * @returns {Promise<Answer>}
+   * @returns {Promise<Answer | string>}
    */
   async #receive(staging, size) {
     const checked = this.#checked;
@@ -270,7 +275,9 @@ class Executor {
       this.#times.push(...Array.from(new BigUint64Array(buffer.getMappedRange()), Number));
       buffer.destroy();
     }
-    return answer(this.#failure, data, this.#times);
+    // A string reaches Python without a proxy, which matters when a loss is read on every step.
+    const isPlain = !this.#failure && !this.#times.length && size <= HEXADECIMAL_BYTES;
+    return isPlain ? toHexadecimal(data) : answer(this.#failure, data, this.#times);
   }
 
   /**

@@ -105,14 +105,16 @@ async function download(name) {
 /** @param {{ id: number, target: string, text: string, buffers: Uint8Array[] }} message */
 async function call({ id, target, text, buffers }) {
   runningCalls += 1;
+  outputAllowance = OUTPUT_BURST;
   const arrays = pyodide.toPy([]);
-  for (const bytes of buffers) {
-    const array = python.allocate(bytes.length);
-    withBytes(array, (view) => view.set(bytes));
-    arrays.append(array);
-    array.destroy();
-  }
   try {
+    for (const bytes of buffers) {
+      const array = python.allocate(id, bytes.length);
+      if (!array) return;
+      withBytes(array, (view) => view.set(bytes));
+      arrays.append(array);
+      array.destroy();
+    }
     await python.call(id, target, text, arrays);
   } finally {
     if (--runningCalls === 0) signal[0] = 0;

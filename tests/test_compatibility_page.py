@@ -13,7 +13,7 @@ MARK = "<!-- The rest of this page is generated: python tests/test_compatibility
 MODULES = [
     *("autograd", "linalg", "nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"),
     *("optim", "optim.lr_scheduler", "amp", "utils.data", "utils.checkpoint", "distributions"),
-    "testing",
+    *("autograd.functional", "testing"),
 ]
 
 

@@ -75,6 +75,16 @@ def test_the_javascript_api_works_without_jspi(page, site_url):
         "cannot send",
     ]
 
+    refused = page.evaluate(
+        """async () => {
+            await python.run("import webml._host.worker as w; w.bytearray = lambda n: bytes(2**40)");
+            const error = await python.call("builtins:len", new Uint8Array(9)).catch((e) => e);
+            await python.run("del w.bytearray");
+            return error.type;
+        }"""
+    )
+    assert refused == "MemoryError"
+
     # On an isolated page, Stop reaches a busy loop and the variables survive.
     stopped = page.evaluate(
         """async () => {

@@ -1,5 +1,6 @@
 """Generation, against a plain loop over transformers' model."""
 
+import asyncio
 import gc
 
 import numpy as np
@@ -8,7 +9,15 @@ import small_gpt
 from small_gpt import CONFIG, random_ids
 
 import webml
-from webml.models import GPT2, CharTokenizer, GPT2Config, generation, load_tokenizer, stream_text
+from webml.models import (
+    GPT2,
+    CharTokenizer,
+    GPT2Config,
+    generation,
+    load_tokenizer,
+    stream_text,
+    token_probabilities,
+)
 
 
 @pytest.fixture
@@ -168,6 +177,13 @@ def stream_split_character(device, folder):
         for place, token in enumerate((first, second, third, fourth, prompt[0])):
             model.wpe.weight[place] = 50 * model.wte.weight[token]
     return [list(stream_text(model, tokenizer, "a", count, temperature=0)) for count in (5, 2)]
+
+
+def test_the_padding_of_a_vocabulary_is_never_chosen_or_offered():
+    model, tokenizer = GPT2(GPT2Config(64, 8, 8, 1, 1)), CharTokenizer("abc")
+    assert set("".join(stream_text(model, tokenizer, "a", 40, seed=0))) == set("abc")
+    items = asyncio.run(token_probabilities(model, tokenizer, [0, 1]))
+    assert sorted(other["text"] for other in items[1]["alternatives"]) == ["a", "b", "c"]
 
 
 def test_a_character_split_over_tokens_arrives_whole(run, folder):

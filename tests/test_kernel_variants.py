@@ -121,7 +121,7 @@ def test_unrolled_attention_agrees_with_the_cpu(run_gpu):
 
 def check_tensor_core_matmul(device):
     is_real = has_tensor_cores()
-    sizes = [(70, 37, 44), *([(1031, 515, 2053), (2048, 256, 4096), (64, 9000, 64)] * is_real)]
+    sizes = [(70, 37, 44), *([(1031, 67, 2053), (1536, 96, 1536), (64, 9000, 64)] * is_real)]
     with tensor_cores() as profile:
         for rows, depth, columns in sizes:
             shapes = [(rows, depth), (columns, depth), (columns,)]

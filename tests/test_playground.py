@@ -120,6 +120,8 @@ def test_drafts_and_links_carry_code_and_never_run_it(new_page, static_url):
 
     page.goto(link[:-6])
     expect(page.locator("#message")).to_contain_text("damaged")
+    page.goto(link.replace("#", "#other=1&"))
+    expect(page.locator("#message")).to_contain_text("has not been run")
     page.goto(link)
     page.reload()
     expect(playground.editor).to_have_text(code)

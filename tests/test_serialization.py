@@ -82,6 +82,7 @@ def check_nested(loaded, device):
 
 def save_and_load(device, path):
     webml.save(nested_example(device), path)
+    check_nested(webml.load(path, map_location={"cuda:0": "cpu"}), "cpu")
     moved = webml.load(path, map_location="cpu")
     return check_nested(webml.load(path), device), check_nested(moved, "cpu")
 

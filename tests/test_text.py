@@ -6,8 +6,11 @@ import random
 import zipfile
 
 import pytest
+import small_gpt
 
+from webml.models import load_tokenizer
 from webml.training import TextData, TextError, read_text, text
+from webml.training.data import tokenize
 
 CLEAN = "“Naïve café” – 5 €\nsecond line\n\nend\n"
 
@@ -32,10 +35,17 @@ def test_encodings_and_line_ends_give_the_clean_text(mark, encoding, announced, 
     assert [announced in notice for notice in result.notices] == ([True] if announced else [])
 
 
-def test_utf8_that_is_cut_in_a_character_stays_utf8():
-    result = read_text([("a.txt", (CLEAN + "é").encode()[:-1])])
-    assert result.content == CLEAN
-    assert "damaged" in result.notices[0]
+@pytest.mark.parametrize("content", [CLEAN, "one é\n", "a real \ufffd stays\n"])
+def test_utf8_that_is_cut_in_a_character_stays_utf8(content):
+    result = read_text([("a.txt", (content + "é").encode()[:-1])])
+    assert result.content == content
+    assert "1 damaged" in result.notices[0]
+
+
+def test_a_stray_zero_byte_does_not_make_a_text_utf16():
+    content = "a line of plain words \0" + "and more of them\n" * 21
+    assert len(content) % 2 == 0
+    assert read_text([("a.txt", content.encode())]) == text.Text(content, ("a.txt",))
 
 
 def test_several_files_each_start_a_line(tmp_path):
@@ -90,3 +100,20 @@ def test_batches_keep_to_their_part_of_the_text():
     assert (ids.min().item(), targets.max().item()) == (0, 89)
     [(ids, targets)] = data.validation_batches(8, 1000)
     assert ids.flatten().tolist() == list(range(90, 98))
+
+
+async def tokenize_megabytes(folder, megabytes):
+    tokenizer = load_tokenizer(folder)
+    # The emoji makes Python store four bytes for every character.
+    copy = f"{small_gpt.TEXT.strip()} 😀<|endoftext|>"
+    copies = megabytes * 10**6 // len(copy.encode())
+    content = read_text([("long.txt", copy.encode() * copies)]).content
+    tokens = await tokenize(content, tokenizer, lambda *_: None)
+    assert (tokens.reshape(copies, -1) == tokenizer.encode(copy)).all()
+
+
+@pytest.mark.parametrize(
+    "megabytes", [1, *(pytest.param(size, marks=pytest.mark.slow) for size in (10, 100, 200))]
+)
+def test_a_text_up_to_the_limit_is_tokenized_in_a_tab(tab, tmp_path, megabytes):
+    tab.call(tokenize_megabytes, small_gpt.write_model(tmp_path / "model"), megabytes)

@@ -17,3 +17,11 @@ export function element(tag, properties = {}, ...children) {
  * @returns {any}
  */
 export const byId = (id) => document.getElementById(id);
+
+const DOWNLOAD_MILLISECONDS = 60_000;
+
+/** Saves a blob, and frees it once the browser has it. @param {string} url @param {string} name */
+export function download(url, name) {
+  element("a", { href: url, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(url), DOWNLOAD_MILLISECONDS);
+}

@@ -1,5 +1,6 @@
 // The program's working directory. The page keeps a copy, so that files outlive a restart of Python.
-import { element } from "../cell/dom.js";
+import { download, element } from "../cell/dom.js";
+import * as format from "../shared/format.js";
 
 const DIRECTORY = "/home/pyodide/files/";
 
@@ -82,29 +83,16 @@ export class Files {
         this.#removed.add(name);
         this.#render();
       };
-      const download = () => save(name, blob);
+      const save = () => download(URL.createObjectURL(blob), name.replace(/^.*\//, ""));
       return element(
         "li",
         {},
         element("code", {}, name),
-        element("span", { className: "muted" }, formatSize(blob.size)),
-        element("button", { onclick: download, ariaLabel: `Download ${name}` }, "Download"),
+        element("span", { className: "muted" }, format.size(blob.size)),
+        element("button", { onclick: save, ariaLabel: `Download ${name}` }, "Download"),
         element("button", { onclick: remove, ariaLabel: `Remove ${name}` }, "Remove"),
       );
     });
     this.#list.replaceChildren(...rows);
   }
-}
-
-/** @param {string} name @param {Blob} blob */
-function save(name, blob) {
-  const href = URL.createObjectURL(blob);
-  element("a", { href, download: name.split("/").at(-1) }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-/** @param {number} bytes */
-function formatSize(bytes) {
-  if (bytes < 1e3) return `${bytes} B`;
-  return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
 }

@@ -61,7 +61,7 @@ function stop() {
 /** Shows the program that the address names. It never runs it. */
 async function open() {
   const { hash } = location;
-  const isShared = hash.startsWith("#code=");
+  const isShared = programs.isShared(hash);
   let original = "";
   try {
     original = await programs.loadOriginal(hash);

@@ -20,6 +20,9 @@ export const loadGallery = async () => (await download(new URL("index.json", EXA
 export const loadExample = async (file) =>
   (await download(new URL(encodeURIComponent(file), EXAMPLES))).text();
 
+/** Whether the address carries someone's code. @param {string} hash */
+export const isShared = (hash) => new URLSearchParams(hash.slice(1)).has("code");
+
 /**
  * Returns the program that an address names, without any edits.
  * @param {string} hash

@@ -1,7 +1,7 @@
 // The attention map of the last generation, by layer and head.
 import { byId, element } from "../cell/dom.js";
 import { call } from "./backend.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 
 // More tokens than this cannot be labelled legibly.
 const TOKENS = 32;

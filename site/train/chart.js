@@ -1,7 +1,7 @@
 // The loss curves, on uPlot.
 import { byId } from "../cell/dom.js";
 import uPlot from "../vendor/uplot.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 
 const SMOOTHED_SHARE = 0.01;
 

@@ -1,7 +1,5 @@
-// File pickers, downloads and questions.
+// File pickers and questions.
 import { byId } from "../cell/dom.js";
-
-const DOWNLOAD_MILLISECONDS = 60_000;
 
 /**
  * Makes a button open a hidden file input.
@@ -17,12 +15,6 @@ export function onFiles(buttonId, inputId, listener) {
     input.value = ""; // The same file can then be chosen again.
     if (files.length) listener(files);
   };
-}
-
-/** Saves a blob, and frees it once the browser has it. @param {string} url @param {string} name */
-export function download(url, name) {
-  Object.assign(document.createElement("a"), { href: url, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(url), DOWNLOAD_MILLISECONDS);
 }
 
 /**

@@ -1,7 +1,7 @@
 // The memory that a run will take, shown before it starts.
 import { byId, element } from "../cell/dom.js";
 import { call } from "./backend.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { explain } from "./notices.js";
 
 const PARTS = ["weights", "gradients", "optimizer", "activations"];

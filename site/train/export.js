@@ -1,8 +1,7 @@
 // The dialog that takes a model, or a whole run, out of the browser.
-import { byId, element } from "../cell/dom.js";
+import { byId, download, element } from "../cell/dom.js";
 import { call } from "./backend.js";
-import { download } from "./controls.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 
 const FOR_TRANSFORMERS =

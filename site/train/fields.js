@@ -52,7 +52,7 @@ const ADVANCED = {
     micro_batch_size: {
       label: "Micro-batch",
       input: { ...POSITIVE, required: false, placeholder: "Whole batch" },
-      help: "Sequences in memory at once; it does not change what a step computes",
+      help: "Sequences in memory at once; a step still learns from the whole batch",
     },
     activation_checkpointing: {
       label: "Activation checkpointing",

@@ -2,7 +2,7 @@
 import { byId } from "../cell/dom.js";
 import { call, faults, python } from "./backend.js";
 import { showExports } from "./export.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 import { PromptBox } from "./prompt.js";
 import { showScript } from "./script.js";

@@ -3,7 +3,7 @@ import { byId } from "../cell/dom.js";
 import { AttentionView } from "./attention.js";
 import { call } from "./backend.js";
 import { valueOf } from "./fields.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 import { TokenView } from "./tokens.js";
 

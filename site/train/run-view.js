@@ -1,7 +1,7 @@
 // Draws the open run: its state, its figures, its curves and its samples.
 import { byId } from "../cell/dom.js";
 import { LossChart } from "./chart.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { Samples } from "./samples.js";
 
 /**

@@ -1,6 +1,6 @@
 // What the model wrote from one prompt: before training, and at any step since.
 import { byId, element } from "../cell/dom.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 
 export class Samples {
   /** @type {[number, string][]} */

@@ -1,6 +1,5 @@
 // The dialog that shows a run as a Python program.
-import { byId, element } from "../cell/dom.js";
-import { download } from "./controls.js";
+import { byId, download, element } from "../cell/dom.js";
 
 /** @type {Record<string, string>} */
 const CLASSES = {

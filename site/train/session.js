@@ -3,7 +3,7 @@ import { byId, element } from "../cell/dom.js";
 import { keepingAwake } from "./awake.js";
 import { call } from "./backend.js";
 import { ask } from "./controls.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 import { RunView } from "./run-view.js";
 

@@ -3,7 +3,7 @@ import { byId, element } from "../cell/dom.js";
 import { call, link } from "./backend.js";
 import { ask, onFiles } from "./controls.js";
 import { showExports } from "./export.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 
 /**

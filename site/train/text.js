@@ -2,7 +2,7 @@
 import { byId } from "../cell/dom.js";
 import { call } from "./backend.js";
 import { onFiles } from "./controls.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 
 const EXAMPLE = "Python reference";

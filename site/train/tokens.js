@@ -1,6 +1,6 @@
 // Generated tokens, coloured by probability, and the alternatives to the one pointed at.
 import { byId, element } from "../cell/dom.js";
-import * as format from "./format.js";
+import * as format from "../shared/format.js";
 
 /**
  * @typedef {{ id: number, text: string, probability: number }} Candidate

@@ -103,7 +103,7 @@ ROWS = [
         "scans",
         "x.cumsum(1), x.cumsum(-1), scalar.cumsum(0), x.clone().cumsum_(0)",
         "long.cumsum(1), i.cumsum(1), mask.cumsum(0), i.cumsum(0, dtype=torch.float32)",
-        "near_one.cumprod(1), near_one.cumprod(0)",
+        "near_one.cumprod(1), near_one.cumprod(0), near_one.clone().cumprod_(1)",
         "x.cummax(2), i.cummin(0)",
         "x.diff(), x.diff(2, 0), mask.diff(dim=1), x.diff(prepend=y, append=y)",
         variants=VARIANTS,

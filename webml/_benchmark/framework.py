@@ -111,12 +111,14 @@ class Framework:
         return {name: stats[name] for name in ("dispatches", "bridge_calls", "pipelines")}
 
     async def time(self, call: Callable[[], Awaitable[object]], pace: Pace) -> Figures:
-        """Return the median time of `call`, until the GPU is idle, and the counters of one call."""
+        """Return the median time of `call`, and the counters of one call.
+
+        `call` must end by waiting for the GPU, or by reading the result of its last work.
+        """
 
         async def timed() -> float:
             began = time.perf_counter()
             await call()
-            await self.wait()
             return time.perf_counter() - began
 
         await self.wait()

@@ -101,6 +101,7 @@ class Matmul(Workload):
 
         async def call() -> None:
             replay()
+            await framework.wait()
 
         figures = await framework.time(call, Pace(2, 1, 0) if self.brief else Pace(3, 3, 0.08))
         if figures.get("dispatches", self.repeats) < self.repeats:
@@ -243,6 +244,7 @@ class Decoding(Workload):
         async def generate() -> None:
             nonlocal ids
             ids = await framework.generate(model, prompt, self.count)
+            await framework.wait()
 
         await framework.release_memory()
         figures = await framework.time(generate, Pace(1, 1, 0) if self.brief else Pace(1, 3, 0.3))

@@ -75,9 +75,14 @@ def cancel_waiting_calls() -> bool:
     return any([task.cancel() for task in waiting])  # noqa: C419 (every task, not only the first)
 
 
-def allocate(size: int) -> bytearray:
-    """Make room for bytes that JavaScript fills in."""
-    return bytearray(size)
+def allocate(identifier: int, size: int) -> bytearray | None:
+    """Make room for a call's bytes, which JavaScript fills in, or else fail that call."""
+    try:
+        return bytearray(size)
+    except (MemoryError, OverflowError):
+        error = MemoryError(f"Python's heap has no room for {size:,} more bytes")
+        _post({"kind": "error", "id": identifier}, _describe(error))
+        return None
 
 
 def write_file(path: str, data: bytes | str) -> None:

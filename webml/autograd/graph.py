@@ -88,7 +88,10 @@ class Node:
         # Freeing a long chain by recursion overflows the stack of a browser, which is fatal.
         # So the outermost finalizer frees all the others, one at a time.
         global _unlinking
-        _orphans.append((self.edges, self.checks, self.saved, self.backward, self.hooks))
+        try:
+            _orphans.append((self.edges, self.checks, self.saved, self.backward, self.hooks))
+        except AttributeError:  # Ctrl-C came before the node was whole.
+            return
         self.edges = self.checks = ()
         self.saved = self.backward = self.hooks = None
         if not _unlinking:

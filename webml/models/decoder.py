@@ -25,6 +25,8 @@ class Sampling:
     temperature: float
     top_k: int | None
     top_p: float | None
+    tokens: int | None = None
+    """How many ids may be chosen. A vocabulary is often padded past its tokenizer's, for speed."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf:
@@ -34,11 +36,12 @@ class Sampling:
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, or None, got {self.top_p!r}")
 
-    def structure(self, vocab_size: int) -> tuple[bool, int, bool]:
-        """Return what decides a step's instructions: greedy, the candidates, top-p or not."""
+    def structure(self, vocab_size: int) -> tuple[bool, int, int, bool]:
+        """Return what decides a step's instructions: greedy, ids, candidates, top-p or not."""
+        tokens = min(self.tokens or vocab_size, vocab_size)
         if self.temperature < _GREEDY_TEMPERATURE or self.top_k == 1:
-            return True, 1, False
-        return False, min(self.top_k or vocab_size, vocab_size), self.top_p not in (None, 1)
+            return True, tokens, 1, False
+        return False, tokens, min(self.top_k or tokens, tokens), self.top_p not in (None, 1)
 
 
 class KeyValueCache:
@@ -75,7 +78,8 @@ class Decoder:
     def __init__(self, model: GPT2, batch: int, capacity: int, sampling: Sampling) -> None:
         device = model.device
         self._model = weakref.proxy(model)  # The model keeps its decoder, not the reverse.
-        self._greedy, self._candidates, self._nucleus = sampling.structure(model.config.vocab_size)
+        structure = sampling.structure(model.config.vocab_size)
+        self._greedy, self._allowed, self._candidates, self._nucleus = structure
         self._cache = KeyValueCache(model, batch, capacity)
         self._slots = webml.arange(capacity, device=device)
         self._position = webml.zeros(1, dtype=webml.int64, device=device)
@@ -114,7 +118,7 @@ class Decoder:
             self._append(features)
 
     def _append(self, features: Tensor) -> None:
-        token = self._choose(self._model.head(features[:, -1]).float())
+        token = self._choose(self._model.head(features[:, -1])[:, : self._allowed].float())
         self._token.copy_(token)
         self._position += 1
         self.tokens.index_copy_(1, self._position, token)

@@ -57,7 +57,8 @@ async def token_probabilities(
                 logits = model.head(features[first - 1 - start : last - 1 - start])
                 probabilities = logits.float().softmax(-1)
                 chosen = probabilities.gather(1, tokens[first:last].unsqueeze(1))
-                likeliest = probabilities.topk(min(alternatives, model.config.vocab_size))
+                spelled = probabilities[:, : tokenizer.vocab_size]
+                likeliest = spelled.topk(min(alternatives, spelled.shape[1]))
             reads = [tensor.read() for tensor in (chosen, *likeliest)]
             rows = [(await read).tolist() for read in reads]
             for item, (probability,), values, others in zip(items[first:last], *rows, strict=True):

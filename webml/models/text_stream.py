@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
 import webml
+from webml.models.decoder import Sampling
+from webml.models.generation import TokenStream
 from webml.models.gpt2 import GPT2
 from webml.models.tokenizer import Tokenizer, name_characters
 from webml.serialization.waiting import iterate
@@ -35,13 +37,12 @@ class TextStream:
         self.prompt_ids = self._encode(tokenizer, prompt, context)
         self.ids: list[int] = []
         self._tokenizer = tokenizer
-        self._tokens = model.stream(
+        self._tokens = TokenStream(
+            model,
             webml.tensor([self.prompt_ids], device="cpu"),
             max_new_tokens,
-            temperature,
-            top_k,
-            top_p,
-            seed=seed,
+            Sampling(temperature, top_k, top_p, tokenizer.vocab_size),
+            seed,
             window_stride=max(1, context // 4),
         )
 

@@ -338,6 +338,7 @@ class Methods:
     bitwise_left_shift_ = in_place(logic.bitwise_left_shift)
     bitwise_right_shift_ = in_place(logic.bitwise_right_shift)
     cumsum_ = in_place(scans.cumsum)
+    cumprod_ = in_place(scans.cumprod)
     addmm_ = in_place(matmul_ops.addmm)
     tril_ = in_place(rearranging.tril)
     triu_ = in_place(rearranging.triu)

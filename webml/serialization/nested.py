@@ -27,12 +27,12 @@ _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter"
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 
-def save(obj: object, f: File) -> None:
+def save(obj: object, f: File, *, pickle_protocol: int = 2) -> None:
     """Save tensors and plain data, nested in dicts, lists, tuples and sets, to a path or a file.
 
     Plain data are None, numbers, strings, bytes, dtypes, devices and NumPy arrays. Nothing is
     pickled, so save a module's `state_dict()` and not the module. A file at the path is replaced
-    only once the new one is whole.
+    only once the new one is whole. `pickle_protocol` is a hint that changes nothing.
     """
     block(save_async(obj, f), "await webml.serialization.save_async(...)")
 
@@ -91,7 +91,11 @@ async def load_async(f: File, map_location: Any = None) -> Any:
 
 def _placement(map_location: Any) -> Place:
     if isinstance(map_location, Mapping):
-        mapped = {saved: webml.device(device) for saved, device in map_location.items()}
+        mapped = {str(saved): webml.device(device) for saved, device in map_location.items()}
+        # webml's own files call the GPU "webgpu", whatever the program that saved them called it.
+        names = [name for name in ("webgpu", "cuda:0", "cuda", "mps:0", "mps") if name in mapped]
+        if names:
+            mapped["webgpu"] = mapped[names[0]]
         return lambda saved: mapped.get(saved) or _same_kind(saved)
     if callable(map_location):
         return lambda saved: _ask(map_location, saved)

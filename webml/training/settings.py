@@ -42,7 +42,7 @@ class Settings:
     steps: int = 2000
     batch_size: int = 12
     micro_batch_size: int | None = None
-    """How many sequences are in memory at once. It does not change what a step computes."""
+    """How many sequences are in memory at once. Apart from dropout's draws, no result changes."""
     learning_rate: float = 1e-3
     final_learning_rate_ratio: float = 0.1
     warmup_steps: int = 100

@@ -121,23 +121,31 @@ def _decode(name: str, data: bytes, notices: list[str]) -> str:
                 raise TextError(
                     f"{name} is marked as {encoding.upper()} but is damaged at byte {error.start:,}"
                 ) from None
-    if b"\0" in data[:_SAMPLE] and (text := _unmarked_utf16(data)) is not None:
+    if _could_be_utf16(data[:_SAMPLE]) and (text := _unmarked_utf16(data)) is not None:
         notices.append(f"{name} has no byte-order mark, and was read as UTF-16.")
         return text
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError:
         pass
-    text = data.decode("utf-8", "replace")
-    damaged = text.count("\ufffd")
-    if len(text) - len(text.encode("ascii", "ignore")) > 2 * damaged:
+    text = data.decode("utf-8", "ignore")
+    damaged = len(data.decode("utf-8", "replace")) - len(text)
+    # Windows-1252 seldom forms valid UTF-8 by chance. A cut last character is no sign of it.
+    before_the_end = len(codecs.getincrementaldecoder("utf-8")("replace").decode(data)) - len(text)
+    if len(text) - len(text.encode("ascii", "ignore")) > before_the_end:
         notices.append(f"{name} is UTF-8 with {damaged:,} damaged characters, which were left out.")
-        return text.replace("\ufffd", "")
+        return text
     notices.append(
         f"{name} is not UTF-8, and was read as Windows-1252. If its accents or letters come out "
         "wrong, save it as UTF-8."
     )
     return codecs.charmap_decode(data.removeprefix(codecs.BOM_UTF8), "strict", _WINDOWS_1252)[0]
+
+
+def _could_be_utf16(sample: bytes) -> bool:
+    """Whether there are zero bytes, and not only stray ones in what is otherwise UTF-8."""
+    as_utf8 = sample.decode("utf-8", "replace")
+    return b"\0" in sample and ("\ufffd" in as_utf8[:-1] or _looks_binary(as_utf8))
 
 
 def _unmarked_utf16(data: bytes) -> str | None:

@@ -83,6 +83,9 @@ class _Promise(Ticket):
         return self._reply or self._receive(await self._promise)
 
     def _receive(self, answer: Any) -> Reply:
+        if isinstance(answer, str):
+            self._reply = Reply(None, memoryview(bytearray.fromhex(answer)), [])
+            return self._reply
         size, failure, times = json.loads(answer.summarize())
         data = bytearray(size)
         if size:
