@@ -34,9 +34,9 @@ def _layers(model: GPT, tokens: int) -> Workloads:
 def _paced(workload: Workload, smoke: bool) -> Workload:
     if smoke or not isinstance(workload, Matmul):
         return replace(workload, brief=smoke)
-    # About a teraflop a call, with results that fit in 2 GiB.
+    # Enough that the wait for a call's end counts for little, with results that fit in 2 GiB.
     fitting = (2 << 30) // (4 * workload.rows * workload.columns)
-    return replace(workload, repeats=min(math.ceil(1e12 / workload.operations), fitting, 100))
+    return replace(workload, repeats=min(math.ceil(4e12 / workload.operations), fitting, 400))
 
 
 def groups(*, smoke: bool = False) -> dict[str, Workloads]:

@@ -235,18 +235,24 @@ def test_memory_outlives_queued_work_and_is_freed_without_the_collector(run_gpu)
 def interrupt_at(number, function):
     """Call `function` with Ctrl-C at its nth function call. Tell whether it got that far."""
     calls = itertools.count()
+    worker = sys.modules.get("webml._host.worker")
 
     def trace(frame, event, argument):
         # Python ignores an exception while it frees an object, so there Ctrl-C is only lost.
-        if frame.f_code.co_name not in ("__del__", "<genexpr>") and next(calls) == number:
+        may_be_freeing = frame.f_code.co_name in ("__del__", "<genexpr>")
+        is_held_back = worker and worker._is_machinery(frame)
+        if not (may_be_freeing or is_held_back) and next(calls) == number:
             signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.settrace(trace)
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         function()
-    sys.settrace(None)
-    signal.signal(signal.SIGINT, previous)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+        signal.signal(signal.SIGINT, previous)
     return next(calls) > number
 
 

@@ -152,7 +152,7 @@ class Step(Workload):
 
         await framework.release_memory()
         # A captured step is recorded three times before it is replayed.
-        figures = await framework.time(advance, Pace(4, 1, 0) if self.brief else Pace(5, 5, 0.3))
+        figures = await framework.time(advance, Pace(4, 1, 0) if self.brief else Pace(5, 5, 1.0))
         return {**figures, "losses": losses}
 
     def value(self, seconds: float) -> float:

@@ -113,8 +113,8 @@ class Captured(Generic[P, R]):
             results = self._replay(call, arguments)
         else:
             call, results = self._record(structure, arguments)
-        with no_grad():
-            for index in call.mutated:
+        for index in call.mutated:
+            with no_grad():
                 tensors[index].copy_(arguments[index])
         if call not in variants.ready:
             self._compare(call, variants)

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,10 +130,9 @@ def _watch(key: Hashable, read: Callable[[], object], names: Sequence[str]) -> N
         # Items may be read by any key. Growth alone, as of a list of losses, changes nothing.
         items = value.values if isinstance(value, dict) else value.__iter__  # type: ignore[attr-defined]
         count = min(len(value), 64)  # type: ignore[arg-type]
-        recording.watch(
-            (key, "items"),
-            lambda: [_summary(x) for x, _ in zip(items(), range(count), strict=False)],
-        )
+        are_on_gpu = all(isinstance(x, Tensor) and not x.is_cpu for x in islice(items(), count))
+        summarize = recording.operands if are_on_gpu else lambda held: list(map(_summary, held))
+        recording.watch((key, "items"), lambda: summarize(islice(items(), count)))
     elif not isinstance(value, (Tensor, types.ModuleType)):
         held = getattr(value, "__dict__", {})
         if used := [name for name in names if name in held]:

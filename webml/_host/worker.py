@@ -18,8 +18,8 @@ import numpy as np
 from pyodide.ffi import create_proxy
 
 _TAG = "$webml"
-# Only the machinery that runs tasks lives here, and it must not be cut off halfway.
-_MACHINERY = ("asyncio.", "pyodide.webloop", "_pyodide.", __name__)
+# What runs tasks and converts values for JavaScript must not be cut off halfway.
+_MACHINERY = ("abc", "collections.abc", "inspect", "asyncio", "pyodide", "_pyodide", __name__)
 _tasks: set[asyncio.Task[Any]] = set()
 
 
@@ -97,8 +97,13 @@ def read_file(path: str) -> bytes:
     return Path(path).read_bytes()
 
 
+def _is_machinery(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return module in _MACHINERY or module.partition(".")[0] in _MACHINERY
+
+
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    if frame is not None and not frame.f_globals.get("__name__", "").startswith(_MACHINERY):
+    if frame is not None and not _is_machinery(frame):
         callers = (caller for caller, _ in traceback.walk_stack(frame))
         if any(caller.f_code.co_flags & inspect.CO_COROUTINE for caller in callers):
             raise KeyboardInterrupt

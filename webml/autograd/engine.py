@@ -37,20 +37,22 @@ def _fitted(gradient: Tensor, layout: Layout, op: str) -> Tensor:
     return gradient.to(layout.dtype)
 
 
-def _watch(leaf: Leaf) -> None:
-    reference = weakref.ref(leaf)
+class _Leaves(dict[int, weakref.ref[Leaf]]):
+    """One guard for all the gradients of a step, since it runs before every replay."""
 
-    def state() -> object:
-        alive = reference()
-        return alive and (alive.active, None if alive.grad is None else alive.grad._operand)
-
-    recording.watch(("grad", leaf.sequence), state)
+    def __call__(self) -> object:
+        return [
+            leaf and (leaf.active, None if leaf.grad is None else leaf.grad._operand)
+            for leaf in map(weakref.ref.__call__, self.values())
+        ]
 
 
 def accumulate(leaf: Leaf, gradient: Tensor) -> None:
     """Add to `.grad`. The caller gives up `gradient`, which is an alias that nothing else holds."""
     if recording.guards is not None:
-        _watch(leaf)
+        leaves = recording.guards.setdefault("gradients", _Leaves())
+        assert isinstance(leaves, _Leaves)
+        leaves[leaf.sequence] = weakref.ref(leaf)
     if leaf.grad is None:
         layout = gradient._layout
         # Only a whole storage that no other tensor sees can be taken over. The two references

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from itertools import repeat
 
 Guard = Callable[[], object]
 
@@ -18,3 +19,8 @@ def watch(key: Hashable, guard: Guard) -> None:
     """
     if guards is not None:
         guards.setdefault(key, guard)
+
+
+def operands(values: Iterable[object]) -> list[object]:
+    """Return where each tensor lives, and None for any other value, with no Python for each."""
+    return list(map(getattr, values, repeat("_operand"), repeat(None)))

@@ -6,6 +6,7 @@ import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 import webml
@@ -68,15 +69,9 @@ class Optimizer:
 
     def _tensors_now(self) -> object:
         parameters = self._all_parameters()
-        return (
-            [parameter._operand for parameter in parameters],
-            [None if (g := parameter.grad) is None else g._operand for parameter in parameters],
-            [
-                value._operand if isinstance(value, Tensor) else None
-                for state in self.state.values()
-                for value in state.values()
-            ],
-        )
+        gradients = [each._leaf and each._leaf.grad for each in parameters]
+        state = chain.from_iterable(map(dict.values, self.state.values()))
+        return recording.operands(chain(parameters, gradients, state))
 
     def add_param_group(self, param_group: Group) -> None:
         """Add parameters, with settings of their own."""

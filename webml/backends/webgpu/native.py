@@ -9,6 +9,7 @@ from typing import Any
 
 from webml.backends.webgpu.adapter import DEFAULT_LIMITS, Adapter
 from webml.backends.webgpu.errors import UnavailableError
+from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.protocol import (
     FAULT_BUFFER,
     FAULT_BYTES,
@@ -85,7 +86,8 @@ class _Mapping(Ticket):
 
     def wait(self) -> Reply:
         if self._reply is None:
-            self._reply = self._receive()
+            with Uninterrupted():  # Cut short, wgpu's wait would look like a lost device.
+                self._reply = self._receive()
         return self._reply
 
     def _receive(self) -> Reply:

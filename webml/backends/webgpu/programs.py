@@ -14,8 +14,9 @@ _MOST_PIPELINES = 2048
 _MOST_PROGRAMS = 256
 _UNIFORM_ALIGNMENT = 256
 # The GPU starts on the first dispatches while later ones are being encoded. Each next submit is
-# twice as long, since a submit has its own cost.
+# twice as long up to a point, since a submit has its own cost.
 _FIRST_SUBMIT = 16
+_LONGEST_SUBMIT = 32
 
 
 class Programs:
@@ -66,7 +67,7 @@ class Programs:
             submit = length >= longest or cost + following.cost > self._submit_cost
             if submit:
                 cost = length = 0
-                longest *= 2
+                longest = min(2 * longest, _LONGEST_SUBMIT)
             yield submit
         yield False
 

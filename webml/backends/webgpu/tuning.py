@@ -112,6 +112,7 @@ TUNINGS = {
 # For float16 on any adapter that has tensor cores. Measured on an H100.
 TENSOR_CORE_MATMUL: dict[MatmulTile, tuple[float, float]] = {
     TensorCoreTile(128, 128, 32, 32, 64): (130, 130),
+    TensorCoreTile(128, 128, 32, 64, 64): (142, 120),
     TensorCoreTile(64, 64, 32, 32, 32): (70, 70),
 }
 TENSOR_CORE_ATTENTION = [AttentionTile(16, 64, 8, 16)]
