@@ -13,10 +13,8 @@ from webml.backends.webgpu.protocol import Message, Opcode
 _MOST_PIPELINES = 2048
 _MOST_PROGRAMS = 256
 _UNIFORM_ALIGNMENT = 256
-# The GPU starts on the first dispatches while later ones are being encoded. Each next submit is
-# twice as long up to a point, since a submit has its own cost.
-_FIRST_SUBMIT = 16
-_LONGEST_SUBMIT = 32
+# Short submits let the GPU run the first dispatches while the browser still encodes later ones.
+_SUBMIT_DISPATCHES = 16
 
 
 class Programs:
@@ -60,14 +58,12 @@ class Programs:
     def _submit_points(self, plan: Plan) -> Iterator[bool]:
         """Tell for each launch whether a submit follows it. The last is left to the executor."""
         cost = length = 0
-        longest = _FIRST_SUBMIT
         for launch, following in pairwise(plan.launches):
             cost += launch.cost
             length += 1
-            submit = length >= longest or cost + following.cost > self._submit_cost
+            submit = length >= _SUBMIT_DISPATCHES or cost + following.cost > self._submit_cost
             if submit:
                 cost = length = 0
-                longest = min(2 * longest, _LONGEST_SUBMIT)
             yield submit
         yield False
 
