@@ -21,5 +21,8 @@ CALL_TIMEOUT = 300
 #: Seconds for the same in a test that is marked slow.
 SLOW_CALL_TIMEOUT = 3600
 
+#: Seconds for a whole test that is not marked slow. Playwright's ``evaluate`` has no limit.
+TEST_TIMEOUT = 600
+
 #: Where a failing test leaves a screenshot of each of its pages.
 OUTPUT = Path(__file__).parent / "test-results"

@@ -51,10 +51,13 @@ os.environ.setdefault("LP_NATIVE_VECTOR_WIDTH", "128")
 def pytest_collection_modifyitems(items):
     """Keep the tests of one device on one worker, so that each kernel is compiled once."""
     for item in items:
+        if item.get_closest_marker("slow"):
+            continue
+        item.add_marker(pytest.mark.timeout(CONFIG.TEST_TIMEOUT))
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {*item.fixturenames, *(each for each in parameters if isinstance(each, str))}
         groups = [group for name, group in DEVICES.items() if name in names]
-        if groups and not item.get_closest_marker("slow"):
+        if groups:
             item.add_marker(pytest.mark.xdist_group(groups[0]))
 
 

@@ -77,7 +77,8 @@ def test_the_javascript_api_works_without_jspi(page, site_url):
 
     refused = page.evaluate(
         """async () => {
-            await python.run("import webml._host.worker as w; w.bytearray = lambda n: bytes(2**40)");
+            await python.run("class Full(bytearray):\\n def __init__(*_): raise MemoryError");
+            await python.run("import webml._host.worker as w; w.bytearray = Full");
             const error = await python.call("builtins:len", new Uint8Array(9)).catch((e) => e);
             await python.run("del w.bytearray");
             return error.type;
