@@ -40,6 +40,15 @@ LIMIT_MEMORY = """(device, budget) => {
     };
 }"""
 
+COUNT_ERROR_SCOPES = """(device) => {
+    const scopes = [];
+    device.pushErrorScope = (filter) => {
+        scopes.push(filter);
+        GPUDevice.prototype.pushErrorScope.call(device, filter);
+    };
+    return () => scopes.splice(0).length;
+}"""
+
 
 @pytest.fixture(scope="module")
 def own_tab(new_tab):
@@ -278,6 +287,24 @@ def check_interrupts(device):
 
 def test_ctrl_c_anywhere_in_a_step_leaves_the_device_usable(run_gpu):
     run_gpu(check_interrupts)
+
+
+async def check_hurried_reads():
+    from pyodide.code import run_js
+
+    async with new_device() as executor:
+        count = run_js(COUNT_ERROR_SCOPES)(executor.bridge.device)
+        x = webml.zeros(1, device="webgpu")
+        counts = []
+        for is_software in (True, True, False):
+            executor.bridge.isSoftware = is_software
+            assert [x.zero_().add_(number).item() for number in range(20)] == list(range(20))
+            counts.append(count())
+    assert counts[2] >= counts[1] + 15
+
+
+def test_on_hardware_a_read_keeps_asking_the_browser(tab):
+    tab.call(check_hurried_reads)
 
 
 def check_high_addresses():
