@@ -1,11 +1,11 @@
 // Activation functions, each beside its derivative. All stay finite for large inputs.
 
 fn float_relu(x: f32) -> f32 {
-  return select(0, x, x > 0 || is_nan(x));
+  return select(0, x, (x > 0) | is_nan(x));
 }
 
 fn float_relu_backward(gradient: f32, y: f32) -> f32 {
-  return select(0, gradient, y > 0 || is_nan(y));
+  return select(0, gradient, (y > 0) | is_nan(y));
 }
 
 fn float_leaky_relu(x: f32, slope: f32) -> f32 {
@@ -13,7 +13,7 @@ fn float_leaky_relu(x: f32, slope: f32) -> f32 {
 }
 
 fn float_leaky_relu_backward(gradient: f32, x: f32, slope: f32) -> f32 {
-  return select(gradient * slope, gradient, x > 0 && !is_nan(x));
+  return select(gradient * slope, gradient, (x > 0) & !is_nan(x));
 }
 
 // Only exp of a negative number is taken, which cannot overflow.
@@ -59,7 +59,7 @@ fn float_gelu_tanh(x: f32) -> f32 {
 
 fn float_gelu_tanh_backward(gradient: f32, x: f32) -> f32 {
   // The derivative is constant out there, and x cubed could overflow.
-  let near = select(x, with_sign_of(15, x), abs(x) > 15 && is_finite(x));
+  let near = select(x, with_sign_of(15, x), (abs(x) > 15) & is_finite(x));
   let gate = float_sigmoid(near * (GELU_LINEAR + GELU_CUBIC * near * near));
   let slope = GELU_LINEAR + 3 * GELU_CUBIC * near * near;
   return gradient * gate * (1 + near * (1 - gate) * slope);

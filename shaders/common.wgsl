@@ -54,7 +54,7 @@ fn divide(a: f32, b: f32) -> f32 {
     return quotient;
   }
   let corrected = quotient + fma(-quotient, b, a) / b;
-  return select(quotient, corrected, is_finite(corrected) && quotient != 0);
+  return select(quotient, corrected, is_finite(corrected) & (quotient != 0));
 }
 
 // The built-ins leave their results open at NaN, infinity and zero.
@@ -70,7 +70,7 @@ fn logarithm(x: f32) -> f32 {
 // An integer that orders floats as PyTorch does: NaN above all, and the two zeros equal.
 fn float_order(x: f32) -> i32 {
   let magnitude = i32(min(magnitude_bits(x), INFINITY_BITS + 1));
-  return select(magnitude, -magnitude, bitcast<i32>(x) < 0 && !is_nan(x));
+  return select(magnitude, -magnitude, (bitcast<i32>(x) < 0) & !is_nan(x));
 }
 
 fn integer_order(x: i32) -> i32 {

@@ -21,16 +21,16 @@ fn log1p_series(x: f32) -> f32 {
 
 // The built-in has an absolute error, which near 1 is large beside the result.
 fn float_log(x: f32) -> f32 {
-  return select(logarithm(x), log1p_series(x - 1), x > 0.7 && x < 1.4);
+  return select(logarithm(x), log1p_series(x - 1), (x > 0.7) & (x < 1.4));
 }
 
 fn float_log1p(x: f32) -> f32 {
-  return select(logarithm(1 + x), log1p_series(x), x > -0.3 && x < 0.4);
+  return select(logarithm(1 + x), log1p_series(x), (x > -0.3) & (x < 0.4));
 }
 
 fn float_pow(base: f32, exponent: f32) -> f32 {
-  let is_whole = exponent == floor(exponent) && !is_nan(exponent);
-  if (is_whole && abs(exponent) <= 64) {
+  let is_whole = (exponent == floor(exponent)) & !is_nan(exponent);
+  if (is_whole & (abs(exponent) <= 64)) {
     // Repeated squaring is exact where the result is.
     var result = 1.0;
     var square = base;
@@ -40,14 +40,14 @@ fn float_pow(base: f32, exponent: f32) -> f32 {
     }
     return select(result, divide(1, result), exponent < 0);
   }
-  if (bitcast<u32>(base) == bitcast<u32>(1f) || (base == -1 && is_infinite(exponent))) {
+  if ((bitcast<u32>(base) == bitcast<u32>(1f)) | ((base == -1) & is_infinite(exponent))) {
     return 1;
   }
   let magnitude = exponential(exponent * float_log(abs(base)));
-  if (base < 0 && is_finite(base) && !is_whole) {
+  if ((base < 0) & is_finite(base) & !is_whole) {
     return nan();
   }
-  let is_odd = is_whole && is_finite(exponent) && fract(exponent * 0.5) != 0;
+  let is_odd = is_whole & is_finite(exponent) & (fract(exponent * 0.5) != 0);
   return select(magnitude, with_sign_of(magnitude, base), is_odd);
 }
 
@@ -72,7 +72,7 @@ fn float_erf(x: f32) -> f32 {
 // Winitzki's approximation, then Newton's method.
 fn float_erfinv(y: f32) -> f32 {
   let goal = abs(y);
-  if (goal >= 1 || is_nan(y)) {
+  if ((goal >= 1) | is_nan(y)) {
     return select(nan(), y * p.infinity, goal == 1);
   }
   let logged = logarithm((1 - goal) * (1 + goal));
@@ -141,14 +141,14 @@ fn float_tan(x: f32) -> f32 {
 fn float_atan2(y: f32, x: f32) -> f32 {
   let larger = max(abs(x), abs(y));
   var ratio = select(min(abs(x), abs(y)) / larger, 0, larger == 0);
-  ratio = select(ratio, 1, is_infinite(x) && is_infinite(y));
+  ratio = select(ratio, 1, is_infinite(x) & is_infinite(y));
   let s = ratio * ratio;
   var sum = ((0.00278170789 * s - 0.0157938357) * s + 0.0422410352) * s - 0.0746577875;
   sum = (((sum * s + 0.106226535) * s - 0.141989198) * s + 0.199920174) * s - 0.33333044;
   var angle = ratio + ratio * s * sum;
   angle = select(angle, PI / 2 - angle, abs(y) > abs(x));
   angle = select(angle, PI - angle, bitcast<i32>(x) < 0);
-  return select(with_sign_of(angle, y), nan(), is_nan(x) || is_nan(y));
+  return select(with_sign_of(angle, y), nan(), is_nan(x) | is_nan(y));
 }
 
 fn float_atan(x: f32) -> f32 {

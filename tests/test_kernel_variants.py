@@ -89,6 +89,23 @@ def test_a_long_depth_is_split_and_the_parts_take_the_fused_maps(run_gpu):
     run_gpu(check_split)
 
 
+def check_conditions(device):
+    def chain(y):
+        for _ in range(5):
+            y = (y > 0.3) * y % 3
+        return y
+
+    x = webml.arange(64.0).view(8, 8) % 5
+    with webml.profile() as profile:
+        result = chain(x.to(device) @ x.T.to(device)).tolist()
+    assert result == chain(x @ x.T).tolist()
+    assert max(kernel.name.count("remainder") for kernel in profile.kernels) == 5
+
+
+def test_a_long_chain_of_conditions_compiles(run_gpu):
+    run_gpu(check_conditions)
+
+
 def check_quads(device):
     def chain(x, row, column):
         return F.gelu(x * row, approximate="tanh") / column.abs().sqrt()

@@ -19,11 +19,11 @@ _ANY = {
 _FLOAT = {
     **_ANY,
     **{
-        name: f"i32(is_ordered({{0}}, {{1}}) && {{0}} {sign} {{1}})"
+        name: f"i32(is_ordered({{0}}, {{1}}) & ({{0}} {sign} {{1}}))"
         for name, sign in _COMPARISONS.items()
     },
     **{name: f"{name}({{0}})" for name in ("floor", "ceil", "round", "trunc")},
-    "ne": "i32(!is_ordered({0}, {1}) || {0} != {1})",
+    "ne": "i32(!is_ordered({0}, {1}) | ({0} != {1}))",
     "div": "divide({0}, {1})",
     "trunc_divide": "trunc(divide({0}, {1}))",
     "logical_not": "i32(magnitude_bits({0}) == 0)",
