@@ -4,6 +4,7 @@ WEBML_GPT2_REFERENCE may name a JSON file of recorded figures, laid out as `comp
 returns them. Without it they are computed here.
 """
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import webml
+from webml.backends.webgpu import backend, tuning
 from webml.models import GPT2, GPT2Tokenizer
 from webml.training import default_text
 
@@ -165,5 +167,15 @@ def test_an_embedding_larger_than_a_binding_in_chromium(patient_tab, reference):
     assert loss == pytest.approx(expected_loss, abs=1e-2)
 
 
+def use_hardware_kernels():
+    """A software adapter's own kernels compile quickly, but would need an hour for this model."""
+    adapter = backend.device.adapter
+    if adapter.is_software:
+        matmul = {tuning.MatmulTile(64, 64, 16, 8, 8): (1, 1)}
+        tuning.TUNINGS["other"] = tuning.TUNINGS["software"]._replace(matmul=matmul)
+        backend.device.adapter = dataclasses.replace(adapter, vendor="other", is_software=False)
+
+
 def test_two_fine_tuning_losses_in_chromium(patient_tab, reference):
+    patient_tab.call(use_hardware_kernels)
     check_losses(patient_tab.call(fine_tune, "webgpu", reference["overfit_tokens"], 2), reference)
