@@ -248,7 +248,7 @@ def interrupt_at(number, function):
 
     def trace(frame, event, argument):
         # Python ignores an exception while it frees an object, so there Ctrl-C is only lost.
-        may_be_freeing = frame.f_code.co_name in ("__del__", "<genexpr>")
+        may_be_freeing = frame.f_code.co_name in ("__del__", "_release", "<genexpr>")
         is_held_back = worker and worker._is_machinery(frame)
         if not (may_be_freeing or is_held_back) and next(calls) == number:
             signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)

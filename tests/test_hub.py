@@ -193,3 +193,19 @@ def test_chromium_never_joins_parts_of_two_versions(hub, tab):
         load()
     small_gpt.write_model(hub.folder)
     load()
+
+
+async def open_stored_download():
+    from webml.models.browser_hub import BrowserRepository
+    from webml.serialization.browser_files import PrivateFolder
+
+    folder = PrivateFolder("webml", "models", "tests%2Fstored", "config.json")
+    stored = {"0": b'{"a"', "1": b": 1}", "download.json": b'{"version":1,"etag":"e","size":8}'}
+    for name, data in stored.items():
+        await folder.write(name, data)
+    source = await BrowserRepository("tests/stored", print)._download("config.json").cached()
+    return await source.read_json()
+
+
+def test_a_download_of_version_1_still_opens_in_chromium(tab):
+    assert tab.call(open_stored_download) == {"a": 1}

@@ -106,6 +106,13 @@ def test_stop_and_a_fatal_error_keep_the_code_and_the_files(playground):
     expect(output).to_have_text("'still here'")
 
 
+def test_a_draft_of_version_1_still_opens(playground):
+    key = "webml.draft.v1:/some/path/playground/"
+    playground.page.evaluate("(key) => localStorage.setItem(key, 'old = 1')", key)
+    playground.page.reload()
+    expect(playground.editor).to_have_text("old = 1")
+
+
 def test_drafts_and_links_carry_code_and_never_run_it(new_page, static_url):
     page = new_page(permissions=["clipboard-read", "clipboard-write"])
     playground = Playground(page, static_url + "playground/")
