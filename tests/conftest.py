@@ -11,10 +11,10 @@ import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from paths import ROOT
 
 import webml
 from webml.cli import browser as browsers
@@ -23,7 +23,6 @@ from webml.cli.main import main
 from webml.cli.server import Server
 from webml.cli.tab import Tab
 
-ROOT = Path(__file__).parent.parent
 CONFIG = SimpleNamespace(**runpy.run_path(str(ROOT / "playwright.config.py")))
 # The device that a fixture or a parameter stands for.
 DEVICES = {

@@ -1,6 +1,6 @@
 """Photographs the training page in mid-run, for the README. It is meant for a real GPU.
 
-python tests/take_screenshot.py docs/images/training-page.png [TEXT]
+PYTHONPATH=tests/support python tests/pages/take_screenshot.py docs/images/training-page.png [TEXT]
 """
 
 import sys

@@ -8,8 +8,8 @@ from pathlib import Path
 import webml
 from webml._alias import queries
 
-PAGE = Path(__file__).parent.parent / "docs" / "compatibility.md"
-MARK = "<!-- The rest of this page is generated: python tests/test_compatibility_page.py -->\n"
+PAGE = Path(__file__).parents[2] / "docs" / "compatibility.md"
+MARK = "<!-- Generated from here on: python tests/alias/test_compatibility_page.py -->\n"
 MODULES = [
     *("autograd", "linalg", "nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"),
     *("optim", "optim.lr_scheduler", "amp", "utils.data", "utils.checkpoint", "distributions"),
@@ -50,7 +50,7 @@ def current_page():
 
 
 def test_the_page_lists_the_public_api():
-    assert PAGE.read_text() == current_page(), "run: python tests/test_compatibility_page.py"
+    assert PAGE.read_text() == current_page(), "run: python tests/alias/test_compatibility_page.py"
 
 
 if __name__ == "__main__":

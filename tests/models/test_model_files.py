@@ -6,20 +6,19 @@ import json
 import shutil
 import tracemalloc
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
 import small_gpt
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from paths import FIXTURES
 
 import webml
 from webml.models import GPT2
 from webml.serialization import FormatError
 from webml.training import Run, Trainer
 
-FIXTURES = Path(__file__).parent / "fixtures"
 IDS = small_gpt.random_ids(1, 9)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import small_gpt
+from paths import FIXTURES
 from small_gpt import SETTINGS, TEXT
 
 import webml
@@ -24,8 +25,6 @@ from webml.training import (
     estimate_memory,
     read_text,
 )
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 async def straight_and_resumed(device, folder, changes):

@@ -6,16 +6,14 @@ import math
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import ROOT
 
 from webml._benchmark.framework import Framework
 from webml._benchmark.inputs import PERIOD, TOY, Noise
 from webml._benchmark.workloads import Decoding, Matmul, Training, WrongResultError
-
-ROOT = Path(__file__).parent.parent
 
 
 def benchmark(folder, command_line, **environment):

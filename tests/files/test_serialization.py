@@ -4,16 +4,15 @@ import io
 import math
 import pickle
 from collections import OrderedDict
-from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import FIXTURES
 
 import webml
 from webml import safetensors
 from webml.serialization import FormatError, tensor_file
 
-FIXTURES = Path(__file__).parent / "fixtures"
 ARRAYS = {
     "matrix": np.arange(35, dtype=np.float32).reshape(5, 7),
     "flags": np.array([True, False, True]),

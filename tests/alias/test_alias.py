@@ -5,15 +5,14 @@ import importlib
 import io
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import ROOT
 from side_by_side import normal, plain
 
 import webml
 
-ROOT = Path(__file__).parent.parent
 EXAMPLES = ["autoencoder", "char_lstm", "cnn", "gpt", "llama"]
 
 

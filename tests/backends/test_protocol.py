@@ -3,11 +3,12 @@
 import json
 import random
 import subprocess
-from pathlib import Path
+
+from paths import ROOT
 
 from webml.backends.webgpu.protocol import Message, Opcode, commands
 
-READER = Path(__file__).parents[1] / "js_bridge" / "executor-protocol.js"
+READER = ROOT / "js_bridge" / "executor-protocol.js"
 READ_IN_JAVASCRIPT = """
 import { readFileSync } from "node:fs";
 const { parseCommands } = await import(process.argv[1]);

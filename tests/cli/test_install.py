@@ -6,13 +6,11 @@ import sys
 import urllib.request
 import venv
 import zipfile
-from pathlib import Path
 
 import pytest
+from paths import ROOT
 
 from webml.cli import wheel
-
-ROOT = Path(__file__).parent.parent
 
 
 def build_wheel(folder):
