@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from webml.serialization.files import FileSource, create_file
+from webml._files.folders import FileSource, create_file
+from webml._files.waiting import block
 from webml.serialization.tensor_file import read_header, write_tensors
-from webml.serialization.waiting import block
 from webml.tensor import Tensor
 
 __all__ = ["load_file", "load_file_async", "save_file", "save_file_async"]

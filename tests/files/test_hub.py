@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 import small_gpt
 
+from webml._files.waiting import in_browser
 from webml.models import GPT2, HubError, cached_models, load_tokenizer_async, remove_cached_model
 from webml.serialization import FormatError
-from webml.serialization.waiting import in_browser
 
 WEIGHTS = "model.safetensors"
 
@@ -89,7 +89,7 @@ async def download(environment, name, overrides):
         stack.enter_context(mock.patch.dict(os.environ, environment))
         if in_browser():
             overrides = {"_PART_BYTES": 10_000, "_RETRY_SECONDS": (0, 0)} | overrides
-            stack.enter_context(mock.patch.multiple("webml.models.browser_hub", **overrides))
+            stack.enter_context(mock.patch.multiple("webml._files.browser_hub", **overrides))
         labels = set()
         model = await GPT2.from_pretrained_async(name, progress=lambda text, *_: labels.add(text))
         await load_tokenizer_async(name)
@@ -196,8 +196,8 @@ def test_chromium_never_joins_parts_of_two_versions(hub, tab):
 
 
 async def open_stored_download():
-    from webml.models.browser_hub import BrowserRepository
-    from webml.serialization.browser_files import PrivateFolder
+    from webml._files.browser_files import PrivateFolder
+    from webml._files.browser_hub import BrowserRepository
 
     folder = PrivateFolder("webml", "models", "tests%2Fstored", "config.json")
     stored = {"0": b'{"a"', "1": b": 1}", "download.json": b'{"version":1,"etag":"e","size":8}'}

@@ -12,8 +12,8 @@ import small_gpt
 from small_gpt import SETTINGS, TEXT
 
 import webml
+from webml._files.waiting import in_browser
 from webml.serialization import FormatError
-from webml.serialization.waiting import in_browser
 from webml.training import RunInUseError, RunStore, Trainer, checkpoint
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from webml.serialization.files import Progress
+from webml._files.folders import Progress
 
 _WORD = r"\w[\w.-]*"
 _ROUTE = re.compile(
@@ -32,7 +32,7 @@ def fetch(repository: str, file: str, progress: Progress) -> Path | None:
     """Return a file, downloading it if need be, or None if the repository has no such file."""
     from huggingface_hub import try_to_load_from_cache
 
-    from webml.models.hub import DesktopRepository
+    from webml._files.hub import DesktopRepository
 
     cached = try_to_load_from_cache(repository, file, cache_dir=os.environ.get("HF_HUB_CACHE"))
     if cached is None:

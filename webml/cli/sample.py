@@ -14,6 +14,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+from webml._files.folders import Progress
 from webml.cli.model_commands import (
     TransferBars,
     add_device_arguments,
@@ -22,7 +23,6 @@ from webml.cli.model_commands import (
     local_paths,
     notify,
 )
-from webml.serialization.files import Progress
 
 _CLOCK_SECONDS = 2  # Some file systems keep times no finer.
 

@@ -16,10 +16,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+from webml._files.errors import FormatError
 from webml.cli import hub_mirror, site
 from webml.cli.errors import CommandError
 from webml.cli.shares import Shares
-from webml.serialization.errors import FormatError
 
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})")

@@ -32,7 +32,7 @@ from webml.cli.model_commands import (
 )
 
 if TYPE_CHECKING:
-    from webml.serialization.files import Progress
+    from webml._files.folders import Progress
     from webml.training import Run, Settings, Text, Trainer
 
 _PRESETS = ("micro", "tiny", "baby", "gpt2", "finetune", "lora")

@@ -1,10 +1,10 @@
 """GPT-2, its tokenizers, and what goes with them: generation, LoRA and the Hugging Face hub."""
 
+from webml._files.hub import HubError, cached_models, remove_cached_model
 from webml.models.bpe import GPT2Tokenizer
 from webml.models.config import GPT2Config
 from webml.models.generation import TokenStream
 from webml.models.gpt2 import GPT2
-from webml.models.hub import HubError, cached_models, remove_cached_model
 from webml.models.insight import attention_maps, token_probabilities
 from webml.models.lora import LoRALinear, add_lora
 from webml.models.text_stream import TextStream, stream_text

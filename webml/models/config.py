@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from webml.serialization.errors import FormatError, is_count
+from webml._files.errors import FormatError, is_count
 
 # Options of transformers that change the arithmetic, and the values that this model implements.
 _FIXED: dict[str, tuple[object, ...]] = {

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 import webml
 from webml import Tensor
+from webml._files.waiting import iterate
 from webml.models.decoder import Decoder, Sampling
-from webml.serialization.waiting import iterate
 
 if TYPE_CHECKING:
     from webml.models.gpt2 import GPT2

@@ -10,15 +10,15 @@ from typing import Any
 import webml
 import webml.nn.functional as F
 from webml import Tensor, nn
+from webml._files.archive import Location
+from webml._files.folders import LocalFolder, Progress
+from webml._files.hub import open_model
+from webml._files.progress import resolve_progress
+from webml._files.waiting import block
 from webml.models import weights
 from webml.models.config import GPT2Config
 from webml.models.decoder import KeyValueCache, Sampling
 from webml.models.generation import TokenStream
-from webml.models.hub import open_model
-from webml.models.progress import resolve_progress
-from webml.serialization.archive import Location
-from webml.serialization.files import LocalFolder, Progress
-from webml.serialization.waiting import block
 from webml.utils.checkpoint import checkpoint
 
 

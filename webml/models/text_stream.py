@@ -7,11 +7,11 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
 import webml
+from webml._files.waiting import iterate
 from webml.models.decoder import Sampling
 from webml.models.generation import TokenStream
 from webml.models.gpt2 import GPT2
 from webml.models.tokenizer import Tokenizer, name_characters
-from webml.serialization.waiting import iterate
 
 
 class TextStream:

@@ -12,10 +12,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from webml.serialization.archive import Location
-from webml.serialization.errors import FormatError
-from webml.serialization.files import LocalFolder, Progress
-from webml.serialization.waiting import block
+from webml._files.archive import Location
+from webml._files.errors import FormatError
+from webml._files.folders import LocalFolder, Progress
+from webml._files.waiting import block
 
 BLOCK_CHARACTERS = 2**17
 """Long texts are encoded about this much at a time, which bounds memory and pauses."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from webml._files.archive import Location
+from webml._files.errors import FormatError, refuse_impostor
+from webml._files.folders import Progress, Readable, Writable
+from webml._files.hub import open_model
+from webml._files.progress import resolve_progress
+from webml._files.waiting import block
 from webml.models.bpe import END_OF_TEXT, GPT2Tokenizer
-from webml.models.hub import open_model
-from webml.models.progress import resolve_progress
 from webml.models.tokenizer import CharTokenizer, Tokenizer
-from webml.serialization.archive import Location
-from webml.serialization.errors import FormatError, refuse_impostor
-from webml.serialization.files import Progress, Readable, Writable
-from webml.serialization.waiting import block
 
 
 def load_tokenizer(name_or_folder: Location, *, progress: Progress | bool = True) -> Tokenizer:

@@ -9,10 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from webml import Tensor
+from webml._files.errors import FormatError
+from webml._files.folders import Progress, Readable, Writable
 from webml.models.config import GPT2Config, from_transformers, to_transformers
 from webml.models.lora import LoRALinear
-from webml.serialization.errors import FormatError
-from webml.serialization.files import Progress, Readable, Writable
 from webml.serialization.tensor_file import Computed, Entry, dtype_of, read_header, write_tensors
 
 if TYPE_CHECKING:

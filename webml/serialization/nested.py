@@ -11,11 +11,11 @@ from typing import IO, Any
 import numpy as np
 
 import webml
+from webml._files.errors import FormatError, check_version, parse_json
+from webml._files.folders import FileSource, Source, create_file, writer
+from webml._files.waiting import block
 from webml.core.dtype import DType, from_name
-from webml.serialization.errors import FormatError, check_version, parse_json
-from webml.serialization.files import FileSource, Source, create_file, writer
 from webml.serialization.tensor_file import Array, Entry, read_header, write_tensors
-from webml.serialization.waiting import block
 from webml.tensor import Tensor
 
 File = str | os.PathLike[str] | IO[bytes]

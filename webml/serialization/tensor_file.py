@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import webml
+from webml._files.errors import FormatError, is_count, parse_json, refuse_impostor
+from webml._files.folders import PIECE_BYTES, SMALL_FILE_BYTES, Progress, Source, Write
 from webml.core.dtype import DType, from_name
-from webml.serialization.errors import FormatError, is_count, parse_json, refuse_impostor
-from webml.serialization.files import PIECE_BYTES, SMALL_FILE_BYTES, Progress, Source, Write
 from webml.tensor import Tensor
 
 Array = NDArray[Any]

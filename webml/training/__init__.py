@@ -1,7 +1,7 @@
 """The trainer behind the page and `webml train`, with its settings, data and checkpoints."""
 
-from webml.serialization.errors import LockedError as RunInUseError
-from webml.serialization.errors import StorageUnavailableError
+from webml._files.errors import LockedError as RunInUseError
+from webml._files.errors import StorageUnavailableError
 from webml.training.data import TextData
 from webml.training.memory import estimate_memory
 from webml.training.run import Run

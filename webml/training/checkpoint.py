@@ -12,8 +12,8 @@ import numpy as np
 
 import webml
 from webml import Tensor
-from webml.serialization.errors import FormatError, check_version, is_count, parse_json
-from webml.serialization.files import Folder, Source
+from webml._files.errors import FormatError, check_version, is_count, parse_json
+from webml._files.folders import Folder, Source
 from webml.serialization.tensor_file import Entry, read_header, write_tensors
 from webml.training.step import Optimization
 

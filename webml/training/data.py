@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 import webml
 from webml import Tensor
+from webml._files.folders import Progress
 from webml.models import Tokenizer
-from webml.serialization.files import Progress
 from webml.training.text import TextError
 
 _PAUSE_SECONDS = 0.05

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from webml.models.hub import open_model
-from webml.models.progress import resolve_progress
+from webml._files.archive import Location
+from webml._files.hub import open_model
+from webml._files.progress import resolve_progress
 from webml.models.weights import read_config
-from webml.serialization.archive import Location
 from webml.training.run import parameter_shapes
 from webml.training.settings import Settings
 

@@ -6,12 +6,12 @@ import dataclasses
 from typing import Any
 
 import webml
+from webml._files.archive import Location
+from webml._files.folders import Progress
+from webml._files.hub import open_model
 from webml.models import GPT2, CharTokenizer, Tokenizer, add_lora, load_tokenizer_async, stream_text
-from webml.models.hub import open_model
 from webml.models.tokenizer_files import read_tokenizer
 from webml.models.weights import read_config
-from webml.serialization.archive import Location
-from webml.serialization.files import Progress
 from webml.training.data import TextData, tokenize
 from webml.training.settings import Settings
 from webml.training.text import Text

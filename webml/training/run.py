@@ -12,14 +12,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from webml.models import GPT2, GPT2Config, Tokenizer, add_lora
-from webml.models.config import from_transformers, to_transformers
-from webml.models.progress import resolve_progress
-from webml.models.tokenizer_files import read_tokenizer, write_tokenizer
-from webml.models.weights import load_parameters, module_shapes, write_model
-from webml.serialization.archive import Export, Location, open_location
-from webml.serialization.errors import FormatError, LockedError, check_version
-from webml.serialization.files import (
+from webml._files.archive import Export, Location, open_location
+from webml._files.errors import FormatError, LockedError, check_version
+from webml._files.folders import (
     LOCK_FILE,
     Folder,
     LocalFolder,
@@ -28,6 +23,11 @@ from webml.serialization.files import (
     Release,
     Writable,
 )
+from webml._files.progress import resolve_progress
+from webml.models import GPT2, GPT2Config, Tokenizer, add_lora
+from webml.models.config import from_transformers, to_transformers
+from webml.models.tokenizer_files import read_tokenizer, write_tokenizer
+from webml.models.weights import load_parameters, module_shapes, write_model
 from webml.serialization.tensor_file import Entry, read_header, write_tensors
 from webml.training.checkpoint import Checkpoint, History, write_checkpoint
 from webml.training.settings import Settings

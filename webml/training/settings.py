@@ -10,9 +10,9 @@ from types import MappingProxyType
 from typing import Any
 
 import webml
+from webml._files.waiting import in_browser
 from webml.core.dtype import DType
 from webml.models import GPT2Config
-from webml.serialization.waiting import in_browser
 
 _POSITIVE_INTEGERS = ("n_layer", "n_head", "n_embd", "context", "steps", "batch_size")
 _COUNTS = (

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from webml.serialization.archive import Location
-from webml.serialization.files import Folder, LocalFolder, Progress
-from webml.serialization.waiting import in_browser
+from webml._files.archive import Location
+from webml._files.folders import Folder, LocalFolder, Progress
+from webml._files.waiting import in_browser
 from webml.training.run import Run
 
 _LONGEST_NAME = 60
@@ -31,7 +31,7 @@ class RunStore:
         if not in_browser():
             raise ValueError("RunStore.open: on the desktop, name a folder")
 
-        from webml.serialization.browser_files import PrivateFolder
+        from webml._files.browser_files import PrivateFolder
 
         private = PrivateFolder("webml", "runs")
         await private.check_available()

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from webml.serialization.waiting import in_browser
+from webml._files.waiting import in_browser
 
 MAX_TEXT_BYTES = 200 * 10**6
 """The most text that a run takes. Up to here, text and tokens fit a tab's heap together."""

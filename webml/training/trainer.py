@@ -11,15 +11,15 @@ from contextlib import aclosing
 from typing import Any
 
 import webml
+from webml._files.archive import Location
+from webml._files.folders import Progress, Release
+from webml._files.progress import resolve_progress
 from webml.models import (
     GPT2,
     Tokenizer,
     stream_text,
 )
 from webml.models.insight import evaluating
-from webml.models.progress import resolve_progress
-from webml.serialization.archive import Location
-from webml.serialization.files import Progress, Release
 from webml.training.checkpoint import History
 from webml.training.data import TextData
 from webml.training.preparation import prepare

@@ -8,11 +8,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from webml.serialization.archive import Location, open_location
-from webml.serialization.errors import FormatError, refuse_impostor
-from webml.serialization.files import FileSource, Progress, Readable, Source
+from webml._files.archive import Location, open_location
+from webml._files.errors import FormatError, refuse_impostor
+from webml._files.folders import FileSource, Progress, Readable, Source
+from webml._files.waiting import in_browser
 from webml.serialization.tensor_file import read_header
-from webml.serialization.waiting import in_browser
 
 _SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
@@ -46,7 +46,7 @@ async def open_model(location: Location | Readable, progress: Progress) -> Reada
                 f"{error}; name a model folder, gpt2, distilgpt2, or owner/name on the hub"
             ) from None
     if in_browser():
-        from webml.models.browser_hub import BrowserRepository
+        from webml._files.browser_hub import BrowserRepository
 
         return BrowserRepository(name, progress)
     return DesktopRepository(name, progress)
@@ -140,7 +140,7 @@ def _forwarding_bar(progress: Progress, label: str) -> Any:
 async def cached_models() -> list[dict[str, Any]]:
     """In a tab, return the `name` and the `size` in bytes of each model that the browser keeps."""
     _require_browser("cached_models")
-    from webml.models import browser_hub
+    from webml._files import browser_hub
 
     return await browser_hub.cached_models()
 
@@ -148,7 +148,7 @@ async def cached_models() -> list[dict[str, Any]]:
 async def remove_cached_model(name: str) -> None:
     """In a tab, delete a model's downloaded files."""
     _require_browser("remove_cached_model")
-    from webml.models import browser_hub
+    from webml._files import browser_hub
 
     await browser_hub.remove_cached_model(_SHORT_NAMES.get(name, name))
 

@@ -12,8 +12,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from webml.serialization.errors import FormatError, LockedError, parse_json
-from webml.serialization.waiting import in_browser
+from webml._files.errors import FormatError, LockedError, parse_json
+from webml._files.waiting import in_browser
 
 PIECE_BYTES = 16 * 2**20
 """Large files move in pieces of this size, since Pyodide's whole heap ends at 4 GiB."""

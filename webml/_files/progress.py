@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 
-from webml.serialization.files import Progress
+from webml._files.folders import Progress
 
 _WIDTH = 24
 

@@ -15,8 +15,8 @@ from typing import Any
 import js
 from pyodide.ffi import JsException, create_once_callable, create_proxy
 
-from webml.serialization.errors import LockedError, StorageUnavailableError
-from webml.serialization.files import Folder, Readable, Release, Source, Write
+from webml._files.errors import LockedError, StorageUnavailableError
+from webml._files.folders import Folder, Readable, Release, Source, Write
 
 # Pyodide takes an error without a stack for no exception, and awaiting it would never return.
 if hasattr(js, "QuotaExceededError") and not js.Reflect.has(

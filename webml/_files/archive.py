@@ -12,8 +12,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from webml.serialization.errors import FormatError, refuse_impostor
-from webml.serialization.files import (
+from webml._files.errors import FormatError, refuse_impostor
+from webml._files.folders import (
     FileSource,
     LocalFolder,
     Readable,
@@ -22,7 +22,7 @@ from webml.serialization.files import (
     Write,
     create_file,
 )
-from webml.serialization.waiting import in_browser
+from webml._files.waiting import in_browser
 
 Location = str | os.PathLike[str] | Iterable[Any]
 """The path of a folder or a zip archive, or JavaScript Files: those of a folder, or one archive."""
@@ -174,7 +174,7 @@ async def open_location(location: Location) -> Readable:
     if not in_browser():
         raise TypeError(f"expected a name or a path, got {type(location).__name__}")
 
-    from webml.serialization.browser_files import DroppedFiles
+    from webml._files.browser_files import DroppedFiles
 
     files = DroppedFiles(location)
     sources = list(files.sources.values())
@@ -206,7 +206,7 @@ class Export:
     @asynccontextmanager
     async def _blob(self) -> AsyncIterator[Write]:
         # A blob takes no quota, so a user whose storage is full can still leave with their work.
-        from webml.serialization.browser_files import join_blobs, to_blob
+        from webml._files.browser_files import join_blobs, to_blob
 
         parts = []
 

@@ -18,10 +18,10 @@ from urllib.parse import quote, unquote
 import js
 from pyodide.ffi import JsException
 
-from webml.models.hub import HubError, check_download, explain_status
-from webml.serialization.browser_files import BlobSource, PrivateFolder, join_blobs
-from webml.serialization.errors import FormatError, StorageUnavailableError
-from webml.serialization.files import PIECE_BYTES, Progress, Readable, Source
+from webml._files.browser_files import BlobSource, PrivateFolder, join_blobs
+from webml._files.errors import FormatError, StorageUnavailableError
+from webml._files.folders import PIECE_BYTES, Progress, Readable, Source
+from webml._files.hub import HubError, check_download, explain_status
 
 _CACHE = PrivateFolder("webml", "models")
 _RECORD = "download.json"

@@ -1,0 +1,1 @@
+"""Files, archives, the hub, blocking and progress. Nothing here knows a tensor or a model."""
