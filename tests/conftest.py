@@ -8,7 +8,6 @@ import os
 import re
 import runpy
 import threading
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -33,18 +32,9 @@ DEVICES = {
     "chromium through the local server": "tab",
     "wgpu": "wgpu",
 }
-# wgpu runs the same kernels as Chromium, so `make test` runs a sixth of its tests, and all of
-# these, which are about its executor. `make test-slow` runs the others.
-EXECUTOR_TESTS = {"test_capture", "test_gpu_faults", "test_profile", "test_programs"}
-# These take a quarter of a minute or more, and other tests run the same kernels or paths.
-COSTLY = {
-    "test_attention[chromium-128-None-0.0-False-False]",
-    "test_chromium_gets_the_float16_flag_only_for_half_precision",
-    "test_chromium_without_jspi_does_everything_and_survives_a_lost_device",
-    "test_draws_follow_temperature_top_k_and_top_p[chromium]",
-    "test_mixed_precision_follows_float32_and_resumes[chromium]",
-    "test_row[chromium-Transformer]",
-}
+# What `make test` runs a test on, unless its `backends` mark says otherwise. wgpu gets the same
+# kernels as Chromium, which is the stricter of the two. `make test-slow` has the others.
+QUICK_BACKENDS = ("cpu", "chromium")
 PYTEST_FOR_THE_TAB = {
     "iniconfig==2.3.1": "9121e2c1fdb355232495be3194c8dfe87ccc2d5dee45947b78e68f499790d7a7",
     "packaging==26.4": "81383611a09c1bc0b08b76e0fd5829d7c6824c65b27a6aee339da133f4233ea2",
@@ -65,8 +55,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {*item.fixturenames, *(each for each in parameters if isinstance(each, str))}
-        is_repeat = "wgpu" in names and item.path.stem not in EXECUTOR_TESTS
-        if item.name in COSTLY or (is_repeat and zlib.crc32(item.name.encode()) % 6):
+        mark = item.get_closest_marker("backends")
+        if names & {"cpu", "wgpu", "chromium"} - set(mark.args if mark else QUICK_BACKENDS):
             item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("slow"):
             continue
