@@ -8,13 +8,13 @@ import sys
 
 import numpy as np
 import pytest
+from preludes import NO_JSPI
 
 import webml
 from webml import nn, webgpu
 from webml.backends.webgpu import backend, tuning
 
 MIB = 1 << 20
-NO_JSPI = "delete WebAssembly.Suspending; delete WebAssembly.promising;"
 # Refuses buffers as a full GPU does: with an invalid one, and an error in the open scope.
 LIMIT_MEMORY = """(device, budget) => {
     const real = (name, ...values) => GPUDevice.prototype[name].apply(device, values);

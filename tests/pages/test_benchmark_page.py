@@ -3,19 +3,12 @@
 import re
 
 from playwright.sync_api import expect
-
-
-def before_the_worker(page, source):
-    def prepend(route):
-        response = route.fetch()
-        route.fulfill(response=response, body=f"{source}\n{response.text()}")
-
-    page.context.route("**/js_bridge/worker.js", prepend)
+from preludes import NO_JSPI, NO_WEBGPU, before_the_worker
 
 
 def test_a_visitor_stops_runs_and_copies_without_jspi(new_page, site_url):
     page = new_page(permissions=["clipboard-read", "clipboard-write"])
-    before_the_worker(page, "delete WebAssembly.Suspending; delete WebAssembly.promising;")
+    before_the_worker(page, NO_JSPI)
     page.goto(site_url + "benchmark/")
     run, copy = (page.get_by_role("button", name=name) for name in ("Run", "Copy"))
     status, rows = page.get_by_role("status"), page.locator("#rows tr")
@@ -56,7 +49,7 @@ def test_a_visitor_stops_runs_and_copies_without_jspi(new_page, site_url):
 
 
 def test_without_webgpu_the_page_says_so(page, site_url):
-    before_the_worker(page, "delete WorkerNavigator.prototype.gpu;")
+    before_the_worker(page, NO_WEBGPU)
     page.goto(site_url + "benchmark/")
     expect(page.get_by_role("alert")).to_contain_text("WebGPU")
     expect(page.get_by_role("button", name="Run")).to_be_disabled()

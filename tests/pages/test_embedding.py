@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect
+from preludes import NO_JSPI, before_the_worker
 
 from webml._resources import folder
 from webml.cli import cache, wheel
@@ -35,13 +36,7 @@ def test_cells_run_on_a_foreign_page(page, plain_host, static_url, tmp_path):
 
 
 def test_the_javascript_api_works_without_jspi(page, site_url):
-    page.context.route(
-        "**/js_bridge/worker.js",
-        lambda route: route.fulfill(
-            response=(response := route.fetch()),
-            body="delete WebAssembly.Suspending; delete WebAssembly.promising;" + response.text(),
-        ),
-    )
+    before_the_worker(page, NO_JSPI)
     page.goto(site_url + "default-text.txt")
     snippet = documented("js", site_url) + "export { python, probabilities };"
     page.evaluate(

@@ -3,8 +3,9 @@
 import re
 
 import small_gpt
-from page_driver import NO_JSPI, NO_WEBGPU, QUICK, TrainingPage, expect, exported_weights
+from page_driver import QUICK, TrainingPage, expect, exported_weights
 from page_driver import hub as hub
+from preludes import NO_JSPI, NO_WEBGPU
 
 TEXT = {"cafe.txt": small_gpt.TEXT.encode()}
 LOSE_THE_DEVICE = """() => {

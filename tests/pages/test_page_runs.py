@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import small_gpt
-from page_driver import HUB_NAME, NO_WEBGPU, QUICK, TrainingPage, expect, exported_weights
+from page_driver import HUB_NAME, QUICK, TrainingPage, expect, exported_weights
 from page_driver import hub as hub
+from preludes import NO_WEBGPU
 
 import webml
 from webml.models import GPT2

@@ -6,8 +6,9 @@ import runpy
 import numpy as np
 import pytest
 import small_gpt
-from page_driver import HUB_NAME, NO_WEBGPU, QUICK, TrainingPage, expect, exported_weights
+from page_driver import HUB_NAME, QUICK, TrainingPage, expect, exported_weights
 from page_driver import hub as hub
+from preludes import NO_WEBGPU
 
 MARKUP = "<script>window.wasRun=1</script><img src=x onerror=window.wasRun=1>"
 

@@ -5,6 +5,7 @@ import re
 from urllib.parse import unquote, urldefrag, urljoin
 
 from playwright.sync_api import expect
+from preludes import NO_WEBGPU, before_the_worker
 
 from webml._resources import folder
 from webml.cli import build, docs
@@ -95,13 +96,7 @@ def test_after_one_visit_an_example_runs_offline(new_page, plain_host, built_sit
 
 
 def test_without_webgpu_the_docs_run_on_numpy_and_say_so(page, static_url):
-    page.context.route(
-        "**/js_bridge/worker.js",
-        lambda route: route.fulfill(
-            response=(response := route.fetch()),
-            body="delete WorkerNavigator.prototype.gpu;" + response.text(),
-        ),
-    )
+    before_the_worker(page, NO_WEBGPU)
     page.goto(static_url + "docs/")
     cell = page.locator("webml-cell")
     cell.get_by_role("button", name="Run").click()

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 import small_gpt
+from preludes import before_the_worker
 
 from webml.cli import hub_mirror
 
 HUB_NAME = "tests/small-gpt"
-NO_JSPI = "delete WebAssembly.Suspending; delete WebAssembly.promising;"
-NO_WEBGPU = "delete WorkerNavigator.prototype.gpu;"
 # Settings for the small model, which keep a run short.
 QUICK = {"batch_size": 2, "validation_tokens": 32, "sample_tokens": 4, "learning_rate": 0.01}
 
@@ -41,12 +40,7 @@ class TrainingPage:
     def __init__(self, page, url, prelude="", wait=True):
         self.page = page
         if prelude:
-
-            def prepend(route):
-                response = route.fetch()
-                route.fulfill(response=response, body=f"{prelude}\n{response.text()}")
-
-            page.context.route("**/js_bridge/worker.js", prepend)
+            before_the_worker(page, prelude)
         page.on("dialog", lambda dialog: dialog.accept())
         page.goto(url)
         if wait:

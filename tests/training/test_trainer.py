@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import small_gpt
 from paths import FIXTURES
+from preludes import NO_JSPI
 from small_gpt import SETTINGS, TEXT
 
 import webml
@@ -258,7 +259,7 @@ async def lose_the_device():
 
 
 def test_chromium_without_jspi_does_everything_and_survives_a_lost_device(new_tab, tmp_path):
-    with new_tab(prelude="delete WebAssembly.Suspending; delete WebAssembly.promising") as tab:
+    with new_tab(prelude=NO_JSPI) as tab:
         text, sample = tab.call(whole_session, small_gpt.write_model(tmp_path))
         assert [3, text] == sample
         assert tab.call(lose_the_device) == 2
