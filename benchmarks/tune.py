@@ -86,22 +86,18 @@ def candidate(base: tuning.Tuning, kernel: str, half: bool, sizes: list[int]) ->
         return base
     if kernel == "attention":
         tile = tuning.AttentionTile(*sizes)
-        tuning.TENSOR_CORE_ATTENTION.insert(0, tile)
-        tiles = (tile, base.attention[-1])
-        return base._replace(attention=tiles, attention_backward=tiles)
+        return base._replace(
+            attention=(tile, base.attention[-1]),
+            attention_backward=(tile, base.attention[-1]),
+            tensor_core_attention=(tile, *base.tensor_core_attention),
+        )
     if half:
-        speed = max(tuning.TENSOR_CORE_MATMUL.values())
-        tuning.TENSOR_CORE_MATMUL.clear()
-        tuning.TENSOR_CORE_MATMUL[tuning.TensorCoreTile(*sizes)] = speed
-        return base
-    return base._replace(matmul={tuning.MatmulTile(*sizes): max(base.matmul.values())})
-
-
-def use(row: tuning.Tuning) -> None:
-    for kind in tuning.TUNINGS:
-        tuning.TUNINGS[kind] = row
-    # Kernels are cached by the adapter's identity.
-    backend.device.adapter = dataclasses.replace(backend.device.adapter)
+        best = max(base.tensor_core_matmul, key=lambda timed: timed.speed)
+        return base._replace(
+            tensor_core_matmul=(best._replace(tile=tuning.TensorCoreTile(*sizes)),)
+        )
+    best = max(base.matmul, key=lambda timed: timed.speed)
+    return base._replace(matmul=(best._replace(tile=tuning.MatmulTile(*sizes)),))
 
 
 def main() -> None:
@@ -111,14 +107,15 @@ def main() -> None:
     parser.add_argument("--half", action="store_true", help="use float16")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes, for a rehearsal")
     arguments = parser.parse_args()
-    base = tuning.tuning_for(backend.device.adapter)
+    target = backend.device.target
     make_cases = matmul_cases if arguments.kernel == "matmul" else attention_cases
     cases = make_cases(arguments.shrink, webml.float16 if arguments.half else webml.float32)
     print(webml.webgpu.info(), *cases, sep=" | ")
 
     for text in arguments.tiles:
         sizes = [] if text == "current" else [int(size) for size in text.split(",")]
-        use(candidate(base, arguments.kernel, arguments.half, sizes))
+        tried = candidate(target.tuning, arguments.kernel, arguments.half, sizes)
+        backend.retarget(dataclasses.replace(target, tuning=tried))
         start = time.perf_counter()
         results = [work() for work, _ in cases.values()]
         webml.webgpu.synchronize()

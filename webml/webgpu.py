@@ -70,7 +70,7 @@ def info() -> dict[str, Any]:
         "is_software": adapter.is_software,
         "has_tensor_cores": adapter.has_tensor_cores,
         "features": sorted(adapter.features),
-        "limits": dict(adapter.limits),
+        "limits": adapter.limits._asdict(),
     }
 
 

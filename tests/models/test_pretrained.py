@@ -4,7 +4,6 @@ WEBML_GPT2_REFERENCE may name a JSON file of recorded figures, laid out as `comp
 returns them. Without it they are computed here.
 """
 
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -13,7 +12,9 @@ import numpy as np
 import pytest
 
 import webml
-from webml.backends.webgpu import backend, tuning
+from webml.backends.webgpu import backend
+from webml.backends.webgpu.target import HARDWARE_STYLE, Target
+from webml.backends.webgpu.tuning import MatmulTile, TimedTile
 from webml.models import GPT2, GPT2Tokenizer
 from webml.training import default_text
 
@@ -169,11 +170,11 @@ def test_an_embedding_larger_than_a_binding_in_chromium(patient_tab, reference):
 
 def use_hardware_kernels():
     """A software adapter's own kernels compile quickly, but would need an hour for this model."""
-    adapter = backend.device.adapter
-    if adapter.is_software:
-        matmul = {tuning.MatmulTile(64, 64, 16, 8, 8): (1, 1)}
-        tuning.TUNINGS["other"] = tuning.TUNINGS["software"]._replace(matmul=matmul)
-        backend.device.adapter = dataclasses.replace(adapter, vendor="other", is_software=False)
+    target = backend.device.target
+    if target.adapter.is_software:
+        matmul = (TimedTile(MatmulTile(64, 64, 16, 8, 8), 1, 1),)
+        tuning = target.tuning._replace(matmul=matmul, has_slow_barriers=False)
+        backend.retarget(Target(target.adapter, tuning, HARDWARE_STYLE))
 
 
 def test_two_fine_tuning_losses_in_chromium(patient_tab, reference):

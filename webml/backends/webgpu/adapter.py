@@ -1,16 +1,9 @@
-"""What the open device can do."""
+"""What a GPU can do."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-DEFAULT_LIMITS = {
-    "maxBufferSize": 256 << 20,
-    "maxStorageBufferBindingSize": 128 << 20,
-    "maxStorageBuffersPerShaderStage": 8,
-    "maxComputeWorkgroupStorageSize": 16 << 10,
-}
-"""The limits that are raised to the adapter's best. Kernels keep to the default of every other."""
+from typing import NamedTuple
 
 TENSOR_CORES = "chromium-experimental-subgroup-matrix"
 
@@ -18,15 +11,27 @@ TENSOR_CORES = "chromium-experimental-subgroup-matrix"
 _LARGEST_BUFFER = (1 << 32) - (1 << 20)
 
 
-@dataclass(frozen=True, eq=False)
+class Limits(NamedTuple):
+    """The limits that are raised to the adapter's best, with WebGPU's names and defaults.
+
+    Kernels keep to the default of every other limit.
+    """
+
+    maxBufferSize: int = 256 << 20
+    maxStorageBufferBindingSize: int = 128 << 20
+    maxStorageBuffersPerShaderStage: int = 8
+    maxComputeWorkgroupStorageSize: int = 16 << 10
+
+
+@dataclass(frozen=True)
 class Adapter:
-    """Kernels are chosen from this alone. It hashes by identity, as a cheap cache key."""
+    """What a GPU says of itself."""
 
     name: str
     vendor: str
     is_software: bool
     features: frozenset[str]
-    limits: dict[str, int]
+    limits: Limits
 
     @property
     def has_tensor_cores(self) -> bool:
@@ -36,23 +41,23 @@ class Adapter:
     @property
     def bindings(self) -> int:
         """How many storage buffers a kernel can bind."""
-        return self.limits["maxStorageBuffersPerShaderStage"]
+        return self.limits.maxStorageBuffersPerShaderStage
 
     @property
     def binding_bytes(self) -> int:
         """The size of the windows through which a larger buffer is bound."""
-        return min(self.limits["maxStorageBufferBindingSize"], _LARGEST_BUFFER) // 256 * 256
+        return min(self.limits.maxStorageBufferBindingSize, _LARGEST_BUFFER) // 256 * 256
 
     @property
     def workgroup_bytes(self) -> int:
         """How much memory a workgroup's threads can share."""
-        return self.limits["maxComputeWorkgroupStorageSize"]
+        return self.limits.maxComputeWorkgroupStorageSize
 
     @property
     def buffer_bytes(self) -> int:
         """The size of the largest storage, such that a kernel can still bind four of them."""
         bindable = self.binding_bytes * (self.bindings // 4)
-        return min(self.limits["maxBufferSize"], bindable, _LARGEST_BUFFER) // 256 * 256
+        return min(self.limits.maxBufferSize, bindable, _LARGEST_BUFFER) // 256 * 256
 
     def windows(self, size: int) -> int:
         """Return how many bindings it takes to see `size` bytes."""

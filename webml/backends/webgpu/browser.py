@@ -13,7 +13,7 @@ from pyodide.code import run_js
 from pyodide.ffi import can_run_sync, create_proxy, run_sync
 
 from webml._resources import folder
-from webml.backends.webgpu.adapter import DEFAULT_LIMITS, TENSOR_CORES, Adapter
+from webml.backends.webgpu.adapter import TENSOR_CORES, Adapter, Limits
 from webml.backends.webgpu.builder import tensor_core_probe
 from webml.backends.webgpu.errors import UnavailableError
 from webml.backends.webgpu.protocol import Executor, Failure, Reply, Ticket
@@ -50,7 +50,7 @@ async def open_executor_async(default_limits: bool) -> Executor:
     """Open the browser's adapter."""
     global _found_no_adapter
     module = await run_js("(url) => import(url)")(_module_url("executor.js"))
-    bridge = await module.openExecutor(json.dumps(list(DEFAULT_LIMITS)), default_limits)
+    bridge = await module.openExecutor(json.dumps(Limits._fields), default_limits)
     _found_no_adapter = bridge is None
     if bridge is None:
         raise UnavailableError(
@@ -101,7 +101,9 @@ class _BrowserExecutor(Executor):
         self.bridge = bridge
         self._send = bridge.send
         description = json.loads(bridge.description)
-        self.adapter = Adapter(**description | {"features": frozenset(description["features"])})
+        description["features"] = frozenset(description["features"])
+        description["limits"] = Limits(**description["limits"])
+        self.adapter = Adapter(**description)
 
     def send(self, serial: int, message: bytearray) -> Ticket | None:
         # The message crosses as a proxy: above 2 GiB of heap, `to_js` gives wrong bytes.

@@ -12,7 +12,7 @@ from webml.backends.webgpu.accessors import Buffer, accessors, bounded_store
 from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.errors import GPUError
 from webml.backends.webgpu.protocol import FAULT_BYTES, Binding
-from webml.backends.webgpu.tuning import tuning_for
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View
 from webml.core.dtype import float16
 
@@ -78,7 +78,7 @@ def _pack(value: int | float) -> bytes:
 
 def tensor_core_probe(adapter: Adapter) -> str:
     """Return a shader that compiles only where ours for tensor cores do."""
-    kernel = Kernel(adapter, "tensor_core_probe", threads=32)
+    kernel = Kernel(Target.of(adapter), "tensor_core_probe", threads=32)
     kernel.use_tensor_cores()
     return kernel.launch(1, 0)[0].shader.source
 
@@ -86,8 +86,8 @@ def tensor_core_probe(adapter: Adapter) -> str:
 class Kernel:
     """Collects what `fn entry(group: u32, thread: u32)`, from one of `files`, is launched with."""
 
-    def __init__(self, adapter: Adapter, entry: str, *files: str, threads: int = THREADS) -> None:
-        self.adapter = adapter
+    def __init__(self, target: Target, entry: str, *files: str, threads: int = THREADS) -> None:
+        self.target = target
         self.name = entry
         self.threads = threads
         # Goes first, as it is: directives, and users' code.
@@ -95,7 +95,10 @@ class Kernel:
         self.hooks: dict[str, str] = {}
         self._entry = entry
         self._files = ("common", *files)
-        self._constants: dict[str, int] = {"THREADS": threads, "IS_SOFTWARE": adapter.is_software}
+        self._constants: dict[str, int] = {
+            "THREADS": threads,
+            "IS_SOFTWARE": target.style.has_software_arithmetic,
+        }
         # A constant infinity does not compile, so it is data.
         self._parameters: dict[str, int | float] = {"infinity": math.inf}
         self._generated: dict[str, str] = {}
@@ -165,13 +168,13 @@ class Kernel:
         buffer = self._buffers.setdefault(view.slot, Buffer(f"{name}_data", view.dtype))
         buffer.extent = max(buffer.extent, view.extent)
         buffer.in_quads = buffer.in_quads and quads and view.has_aligned_quads()
-        buffer.windows = self.adapter.windows(buffer.extent)
-        buffer.window_bytes = self.adapter.binding_bytes
+        buffer.windows = self.target.adapter.windows(buffer.extent)
+        buffer.window_bytes = self.target.adapter.binding_bytes
         return buffer
 
     def check_iterations(self, count: int) -> None:
         """Refuse a kernel whose threads loop `count` times, where the driver would cut it short."""
-        if count > _LAVAPIPE_ITERATIONS and "llvmpipe" in self.adapter.name:
+        if count > _LAVAPIPE_ITERATIONS and "llvmpipe" in self.target.adapter.name:
             raise GPUError(f"{self.name}: too large for the lavapipe software driver; use the CPU")
 
     def launch_each(self, count: int, cost: int = 1) -> list[Launch]:
@@ -187,7 +190,7 @@ class Kernel:
         """Launch workgroups, in as many dispatches as keep each short of the watchdog."""
         shader, bindings = self._compile()
         parameters = b"".join(map(_pack, self._parameters.values()))
-        pieces = max(1, ceil_divide(cost, tuning_for(self.adapter).submit_cost))
+        pieces = max(1, ceil_divide(cost, self.target.tuning.submit_cost))
         step = ceil_divide(groups, pieces)
         launches = []
         for first in range(0, groups, step):
@@ -207,10 +210,11 @@ class Kernel:
                 buffer.in_quads = False
                 excess -= 1
         if excess > 0:
+            adapter = self.target.adapter
             sizes = ", ".join(f"{buffer.extent:,}" for buffer in self._buffers.values())
             raise GPUError(
                 f"{self.name}: tensors of {sizes} bytes need more than this GPU's "
-                f"{self.adapter.bindings} bindings of {self.adapter.binding_bytes:,} bytes; "
+                f"{adapter.bindings} bindings of {adapter.binding_bytes:,} bytes; "
                 "use smaller tensors"
             )
 
@@ -231,14 +235,13 @@ class Kernel:
             "}\n"
         )
         body = linker.link(entry, dict(ChainMap(*files, generated)), self.hooks)
-        # Software adapters take seconds to compile unrolled code.
-        return body if self.adapter.is_software else linker.unroll(body, self._constants)
+        return linker.unroll(body, self._constants) if self.target.style.unrolls else body
 
     def _compile(self) -> tuple[Shader, tuple[tuple[int, int, int], ...]]:
         body = self._link()
         can_fault = "&faults[" in body
         excess = sum(buffer.windows for buffer in self._buffers.values())
-        excess += can_fault - self.adapter.bindings
+        excess += can_fault - self.target.adapter.bindings
         if excess > 0:
             self._bind_as_uniforms(excess)
             body = self._link()

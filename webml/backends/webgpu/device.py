@@ -21,8 +21,8 @@ from webml.backends.webgpu.protocol import (
     Reply,
     Ticket,
 )
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.timing import Timer
-from webml.backends.webgpu.tuning import tuning_for
 
 # A fence is sent after this much, and waited for when the next is due.
 _FENCE_RUNS = 32
@@ -47,9 +47,9 @@ class Device:
     def __init__(self, executor: Executor, timer: Timer) -> None:
         self.executor = executor
         self.adapter = executor.adapter
+        self.target = Target.of(self.adapter)
         self.pool = Pool()
-        self._submit_cost = tuning_for(self.adapter).submit_cost
-        self.programs = Programs(self._submit_cost)
+        self.programs = Programs()
         self.counters = dict.fromkeys(("dispatches", "submits", "bridge_calls", "readbacks"), 0)
         self.poisons = False
         self.lost: DeviceLostError | None = None
@@ -107,7 +107,7 @@ class Device:
             del buffers[storages[slot]]
         self.pool.release([table[register] for register in plan.spent])
         self._unconfirmed.append(faults.Run(self._serial, plan, storages))
-        self._load += 1 / _FENCE_RUNS + plan.cost / (_FENCE_SUBMITS * self._submit_cost)
+        self._load += 1 / _FENCE_RUNS + plan.cost / (_FENCE_SUBMITS * plan.submit_cost)
 
     def _write(self, buffer: int, data: bytes) -> None:
         self._count_submit()

@@ -11,6 +11,8 @@ from webml.backends.webgpu.protocol import FAULT_BUFFER, Message, Opcode
 _IDLE_RUNS = 1024
 _IDLE_RUNS_WHEN_GROWING = 64
 _NONE = -1
+# Shared by all pools: a plan outlives its device, and must not prefer a new buffer by an old id.
+_BUFFER_IDS = count(FAULT_BUFFER + 1)
 
 
 def size_class(size: int) -> int:
@@ -46,7 +48,6 @@ class Pool:
     def __init__(self) -> None:
         self.reserved_bytes = 0
         self.peak_bytes = 0
-        self._ids = count(FAULT_BUFFER + 1)
         self._free = FreeLists()
         # By buffer: the free list that it goes back to.
         self._homes: dict[int, dict[int, int]] = {}
@@ -82,7 +83,7 @@ class Pool:
         return buffers
 
     def _create(self, size: int, created: list[int]) -> int:
-        buffer = next(self._ids)
+        buffer = next(_BUFFER_IDS)
         self._homes[buffer] = self._free.by_size.setdefault(size, {})
         self.reserved_bytes += size
         created += (buffer, size)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from webml.backends.webgpu.adapter import DEFAULT_LIMITS, Adapter
+from webml.backends.webgpu.adapter import Adapter, Limits
 from webml.backends.webgpu.errors import UnavailableError
 from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.protocol import (
@@ -106,12 +106,12 @@ class _Mapping(Ticket):
 
 class _NativeExecutor(Executor):
     def __init__(self, adapter: Any, default_limits: bool) -> None:
-        best = {name: adapter.limits[_wgpu_name(name)] for name in DEFAULT_LIMITS}
-        limits = dict(DEFAULT_LIMITS) if default_limits else best
+        best = Limits(*[adapter.limits[_wgpu_name(name)] for name in Limits._fields])
+        limits = Limits() if default_limits else best
         features = set() if default_limits else adapter.features & {"timestamp-query"}
         self.device = adapter.request_device_sync(
             required_features=sorted(features),
-            required_limits={_wgpu_name(name): value for name, value in limits.items()},
+            required_limits={_wgpu_name(name): value for name, value in limits._asdict().items()},
         )
         info = adapter.info
         self.adapter = Adapter(

@@ -11,11 +11,11 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import FAULTS, Launch
 from webml.backends.webgpu.fusion import fuse
 from webml.backends.webgpu.kernels import lower
 from webml.backends.webgpu.memory import FreeLists, size_class
+from webml.backends.webgpu.target import Target
 from webml.core.instructions import Instruction
 
 
@@ -48,7 +48,9 @@ class Plan:
 
     work: Work
     launches: list[Launch]
+    # In operations: all the work, and the most that one submit should hold.
     cost: int
+    submit_cost: int
     # The next registers start as these slots' buffers, and the rest as any of these sizes.
     residents: list[int]
     sizes: list[int]
@@ -71,7 +73,7 @@ def slots_of(instruction: Instruction) -> Iterator[int]:
 
 
 def _lower_group(
-    group: Sequence[Instruction], live: set[int], adapter: Adapter
+    group: Sequence[Instruction], live: set[int], target: Target
 ) -> tuple[list[int], Sequence[Launch]]:
     """Lower with the group's own numbering of slots, so that repeated layers share the result."""
     slots = list(dict.fromkeys(slot for member in group for slot in slots_of(member)))
@@ -85,7 +87,7 @@ def _lower_group(
         )
         for kind, options, inputs, outputs in group
     )
-    return slots, lower(renumbered, frozenset(local[slot] for slot in live), adapter)
+    return slots, lower(renumbered, frozenset(local[slot] for slot in live), target)
 
 
 class _Registers:
@@ -109,7 +111,7 @@ class _Registers:
 
 
 @lru_cache(maxsize=128)
-def plan(work: Work, adapter: Adapter) -> Plan:
+def plan(work: Work, target: Target) -> Plan:
     """Fuse, choose kernels, and assign registers by liveness."""
     instructions, slots = work
     last_use = [len(instructions) if slot.survives else -1 for slot in slots]
@@ -117,18 +119,18 @@ def plan(work: Work, adapter: Adapter) -> Plan:
         for slot in slots_of(instruction):
             last_use[slot] = max(last_use[slot], index)
 
-    pool = _Registers(adapter.buffer_bytes)
+    pool = _Registers(target.adapter.buffer_bytes)
     # Uploads land before any dispatch, so their registers are taken from the start too.
     residents = [index for index, slot in enumerate(slots) if slot.origin is Origin.RESIDENT]
     uploads = [index for index, slot in enumerate(slots) if slot.origin is Origin.UPLOADED]
     registers = {slot: pool.take(slots[slot].size) for slot in residents + uploads}
 
     launches = []
-    for members in fuse(instructions, [slot.size for slot in slots], last_use, adapter):
+    for members in fuse(instructions, [slot.size for slot in slots], last_use, target.adapter):
         group = instructions[members.start : members.stop]
         written = {slot for member in group for slot, _ in member.outputs}
         live = {slot for slot in written if last_use[slot] >= members.stop}
-        used, lowered = _lower_group(group, live, adapter)
+        used, lowered = _lower_group(group, live, target)
 
         extents: dict[int, int] = {}
         for launch in lowered:
@@ -158,6 +160,7 @@ def plan(work: Work, adapter: Adapter) -> Plan:
         work=work,
         launches=launches,
         cost=sum(launch.cost for launch in launches),
+        submit_cost=target.tuning.submit_cost,
         residents=residents,
         sizes=pool.sizes[1 + len(residents) :],
         registers=registers,

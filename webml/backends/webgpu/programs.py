@@ -20,9 +20,8 @@ _SUBMIT_DISPATCHES = 16
 class Programs:
     """Sends each plan once, and drops what was used least recently."""
 
-    def __init__(self, submit_cost: int) -> None:
+    def __init__(self) -> None:
         self.compiled = 0
-        self._submit_cost = submit_cost
         self._ids = count()
         self._pipelines: OrderedDict[Shader, int] = OrderedDict()
         self._programs: OrderedDict[Plan, tuple[int, int]] = OrderedDict()
@@ -61,7 +60,7 @@ class Programs:
         for launch, following in pairwise(plan.launches):
             cost += launch.cost
             length += 1
-            submit = length >= _SUBMIT_DISPATCHES or cost + following.cost > self._submit_cost
+            submit = length >= _SUBMIT_DISPATCHES or cost + following.cost > plan.submit_cost
             if submit:
                 cost = length = 0
             yield submit

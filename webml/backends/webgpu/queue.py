@@ -21,6 +21,7 @@ from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.planning import Origin, Plan, Slot, Work, plan
 from webml.backends.webgpu.protocol import Executor, Reply
 from webml.backends.webgpu.recording import Recording, user_line
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.timing import Timer
 from webml.core.backend import Array, Backend, PendingRead
 from webml.core.dtype import DType, bool_
@@ -127,6 +128,11 @@ class WebGPUBackend(Backend):
         self._device = Device(executor, self.timer)
         self._failed = self._device.failed
         self._largest = executor.adapter.buffer_bytes
+
+    def retarget(self, target: Target) -> None:
+        """Lower later work for another target, until a reset. Captured steps keep their kernels."""
+        self.flush()
+        self.device.target = target
 
     def allocate(self, dtype: DType, count: int) -> int:
         size = encoding.padded_bytes(dtype, count)
@@ -261,7 +267,7 @@ class WebGPUBackend(Backend):
         try:
             if self._failed:
                 self._check(storages)
-            staged = plan(self._describe(batch, set(released)), device.adapter)
+            staged = plan(self._describe(batch, set(released)), device.target)
         except Exception as error:
             self._discard(batch, error)
             raise

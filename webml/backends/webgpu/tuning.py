@@ -50,12 +50,20 @@ class AttentionTile(NamedTuple):
     column_threads: int
 
 
+class TimedTile(NamedTuple):
+    """A matmul tile, and its TFLOP/s on a full GPU."""
+
+    tile: MatmulTile
+    speed: float
+    # Where both factors have to be transposed, as in a linear layer's forward pass.
+    transposing_speed: float
+
+
 class Tuning(NamedTuple):
     """What suits one kind of GPU."""
 
-    # The quickest by estimate is used. Each has its TFLOP/s on a full GPU: in general, and where
-    # both factors have to be transposed, as in a linear layer's forward pass.
-    matmul: dict[MatmulTile, tuple[float, float]]
+    # The quickest by estimate is used.
+    matmul: tuple[TimedTile, ...]
     # The first that fits the workgroup memory is used, and the last always fits.
     attention: tuple[AttentionTile, ...]
     attention_backward: tuple[AttentionTile, ...]
@@ -64,6 +72,20 @@ class Tuning(NamedTuple):
     busy_threads: int
     # Operations in one submit: well under a second on the slowest GPU of the kind.
     submit_cost: int
+    # If so, few threads share a row or a sum.
+    has_slow_barriers: bool = False
+    # For float16 on any adapter that has tensor cores. Measured on an H100.
+    tensor_core_matmul: tuple[TimedTile, ...] = (
+        TimedTile(TensorCoreTile(128, 128, 32, 32, 64), 130, 130),
+        TimedTile(TensorCoreTile(128, 128, 32, 64, 64), 142, 120),
+        TimedTile(TensorCoreTile(64, 64, 32, 32, 32), 70, 70),
+    )
+    tensor_core_attention: tuple[AttentionTile, ...] = (AttentionTile(16, 64, 8, 16),)
+
+    @property
+    def peak_speed(self) -> float:
+        """The TFLOP/s of the best tile without tensor cores."""
+        return max(timed.speed for timed in self.matmul)
 
 
 _SMALL_MATMUL = MatmulTile(32, 32, 16, 4, 4)
@@ -74,51 +96,45 @@ _SMALL_ATTENTION = (
     AttentionTile(4, 16, 4, 4),
 )
 
-TUNINGS = {
-    # Measured on an H100.
-    "nvidia": Tuning(
-        matmul={
-            MatmulTile(128, 64, 16, 8, 8): (44, 44),
-            MatmulTile(128, 128, 16, 8, 8): (46, 39),
-            MatmulTile(64, 64, 16, 8, 8): (40, 40),
-            _SMALL_MATMUL: (22, 22),
-        },
-        attention=_SMALL_ATTENTION,
-        attention_backward=(AttentionTile(32, 64, 16, 16), *_SMALL_ATTENTION),
-        cores=132,
-        busy_threads=132 * 384,
-        submit_cost=400 * 10**9,
+# Measured on an H100.
+NVIDIA = Tuning(
+    matmul=(
+        TimedTile(MatmulTile(128, 64, 16, 8, 8), 44, 44),
+        TimedTile(MatmulTile(128, 128, 16, 8, 8), 46, 39),
+        TimedTile(MatmulTile(64, 64, 16, 8, 8), 40, 40),
+        TimedTile(_SMALL_MATMUL, 22, 22),
     ),
-    # Not measured: few registers a thread, which is safe on integrated GPUs.
-    "other": Tuning(
-        matmul={MatmulTile(64, 64, 16, 4, 4): (2, 2), _SMALL_MATMUL: (1.4, 1.4)},
-        attention=_SMALL_ATTENTION,
-        attention_backward=_SMALL_ATTENTION,
-        cores=16,
-        busy_threads=16 * 768,
-        submit_cost=50 * 10**9,
-    ),
-    # Small kernels, which compile quickly.
-    "software": Tuning(
-        matmul={_SMALL_MATMUL: (0.001, 0.001)},
-        attention=_SMALL_ATTENTION[2:],
-        attention_backward=_SMALL_ATTENTION[2:],
-        cores=4,
-        busy_threads=4 * 64,
-        submit_cost=2 * 10**9,
-    ),
-}
+    attention=_SMALL_ATTENTION,
+    attention_backward=(AttentionTile(32, 64, 16, 16), *_SMALL_ATTENTION),
+    cores=132,
+    busy_threads=132 * 384,
+    submit_cost=400 * 10**9,
+)
 
-# For float16 on any adapter that has tensor cores. Measured on an H100.
-TENSOR_CORE_MATMUL: dict[MatmulTile, tuple[float, float]] = {
-    TensorCoreTile(128, 128, 32, 32, 64): (130, 130),
-    TensorCoreTile(128, 128, 32, 64, 64): (142, 120),
-    TensorCoreTile(64, 64, 32, 32, 32): (70, 70),
-}
-TENSOR_CORE_ATTENTION = [AttentionTile(16, 64, 8, 16)]
+# Not measured: few registers a thread, which is safe on integrated GPUs.
+OTHER_HARDWARE = Tuning(
+    matmul=(TimedTile(MatmulTile(64, 64, 16, 4, 4), 2, 2), TimedTile(_SMALL_MATMUL, 1.4, 1.4)),
+    attention=_SMALL_ATTENTION,
+    attention_backward=_SMALL_ATTENTION,
+    cores=16,
+    busy_threads=16 * 768,
+    submit_cost=50 * 10**9,
+)
+
+# Small kernels, which compile quickly.
+SOFTWARE = Tuning(
+    matmul=(TimedTile(_SMALL_MATMUL, 0.001, 0.001),),
+    attention=_SMALL_ATTENTION[2:],
+    attention_backward=_SMALL_ATTENTION[2:],
+    cores=4,
+    busy_threads=4 * 64,
+    submit_cost=2 * 10**9,
+    has_slow_barriers=True,
+)
 
 
 def tuning_for(adapter: Adapter) -> Tuning:
-    """Return the adapter's row of the table."""
-    kind = "software" if adapter.is_software else adapter.vendor
-    return TUNINGS.get(kind, TUNINGS["other"])
+    """Return what an adapter starts with."""
+    if adapter.is_software:
+        return SOFTWARE
+    return NVIDIA if adapter.vendor == "nvidia" else OTHER_HARDWARE

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Launch
 from webml.backends.webgpu.kernels import (
     attention,
@@ -19,10 +18,11 @@ from webml.backends.webgpu.kernels import (
     rows,
     windows,
 )
+from webml.backends.webgpu.target import Target
 from webml.core import instructions as kinds
 from webml.core.instructions import Instruction
 
-_LOWERINGS: dict[str, Callable[[Instruction, Adapter], list[Launch]]] = {
+_LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
     kinds.REDUCE: reduce.reduce,
     kinds.GATHER: indexing.gather,
     kinds.SCATTER: indexing.scatter,
@@ -50,14 +50,12 @@ _LOWERINGS: dict[str, Callable[[Instruction, Adapter], list[Launch]]] = {
 
 
 @lru_cache(maxsize=1024)
-def lower(
-    group: tuple[Instruction, ...], live: frozenset[int], adapter: Adapter
-) -> Sequence[Launch]:
+def lower(group: tuple[Instruction, ...], live: frozenset[int], target: Target) -> Sequence[Launch]:
     """Return the launches of a fused group. `live` has the written slots that are needed later."""
     if not live and group[0].kind in (kinds.MAP, kinds.MATMUL):
         return []
     if group[0].kind == kinds.MAP:
-        return maps.launch(group, live, adapter)
+        return maps.launch(group, live, target)
     if group[0].kind == kinds.MATMUL:
-        return matmul.launch(group, live, adapter)
-    return _LOWERINGS[group[0].kind](group[0], adapter)
+        return matmul.launch(group, live, target)
+    return _LOWERINGS[group[0].kind](group[0], target)

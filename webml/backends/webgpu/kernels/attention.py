@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two, scratch
 from webml.backends.webgpu.kernels.rows import launch_rows
-from webml.backends.webgpu.tuning import TENSOR_CORE_ATTENTION, AttentionTile, tuning_for
+from webml.backends.webgpu.target import Target
+from webml.backends.webgpu.tuning import AttentionTile
 from webml.backends.webgpu.views import View, number, operand, optional_view, shape_of, view
 from webml.core.dtype import bool_, float16, float32
 from webml.core.instructions import Input, Instruction
@@ -30,28 +30,30 @@ def _workgroup_bytes(tile: AttentionTile, features: int, held_tiles: int, is_hal
     return 8 * (rows * (quads + 2) + tile.held * (tile.streamed // 4 + 2)) + results + maxima
 
 
-def _choose_tile(q: Input, held_tiles: int, adapter: Adapter) -> tuple[AttentionTile, bool]:
+def _choose_tile(q: Input, held_tiles: int, target: Target) -> tuple[AttentionTile, bool]:
     """Return the first tile that fits, and whether it is one for tensor cores."""
     layout = operand(q)[1]
-    tuning = tuning_for(adapter)
+    tuning = target.tuning
     listed = tuning.attention if held_tiles == 1 else tuning.attention_backward
     # A wide grid of threads would spend half its work on the padding of a narrow head.
     plain = [tile for tile in listed if tile.column_threads <= max(8, (layout.shape[3] - 1) // 2)]
-    half = TENSOR_CORE_ATTENTION if layout.dtype is float16 and adapter.has_tensor_cores else []
+    uses_tensor_cores = layout.dtype is float16 and target.adapter.has_tensor_cores
+    half = tuning.tensor_core_attention if uses_tensor_cores else ()
+    room = target.adapter.workgroup_bytes
     return next(
         (tile, is_half)
         for is_half, tiles in ((True, half), (False, plain))
         for tile in tiles
-        if _workgroup_bytes(tile, layout.shape[3], held_tiles, is_half) <= adapter.workgroup_bytes
+        if _workgroup_bytes(tile, layout.shape[3], held_tiles, is_half) <= room
     )
 
 
-def _kernel(entry: str, instruction: Instruction, adapter: Adapter, threads: int) -> Kernel:
+def _kernel(entry: str, instruction: Instruction, target: Target, threads: int) -> Kernel:
     """Declare what all attention kernels share."""
     q, k, v, mask, random_key, scale, dropout = instruction.inputs[:7]
     batches, heads, queries, features = shape_of(q)
     keys = shape_of(k)[2]
-    kernel = Kernel(adapter, entry, *_FILES, threads=threads)
+    kernel = Kernel(target, entry, *_FILES, threads=threads)
     kernel.read(True, q=view(q), k=view(k), v=view(v))
     mask_view = optional_view(mask, shape=(batches, heads, queries, keys))
     kernel.read_optional(4, mask=mask_view)
@@ -86,16 +88,16 @@ def _cost(instruction: Instruction, products: int) -> int:
 def _tiled(
     entry: str,
     instruction: Instruction,
-    adapter: Adapter,
+    target: Target,
     reads: dict[str, View],
     writes: dict[str, View],
 ) -> list[Launch]:
     """Launch a workgroup for each tile of the rows of `writes["out"]`."""
     batches, heads, queries, features = shape_of(instruction.inputs[0])
     held_tiles = 1 if entry == "attention" else 2
-    tile, uses_tensor_cores = _choose_tile(instruction.inputs[0], held_tiles, adapter)
+    tile, uses_tensor_cores = _choose_tile(instruction.inputs[0], held_tiles, target)
     quads = _feature_quads(features, tile)
-    kernel = _kernel(entry, instruction, adapter, tile.row_threads * tile.column_threads)
+    kernel = _kernel(entry, instruction, target, tile.row_threads * tile.column_threads)
     kernel.include("attention_tensor_cores" if uses_tensor_cores else "attention_tiles")
     if uses_tensor_cores:
         kernel.use_tensor_cores()
@@ -126,35 +128,35 @@ def _tiled(
     return kernel.launch(batches * heads * tiles, _cost(instruction, 2 * held_tiles))
 
 
-def forward(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def forward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower ATTENTION."""
     batches, heads, queries, features = shape_of(instruction.inputs[0])
     out, log_sum_exp = map(view, instruction.outputs)
     if queries > _FEW_QUERIES or instruction.inputs[4] is not None:
         return _tiled(
-            "attention", instruction, adapter, {}, {"out": out, "log_sum_exp": log_sum_exp}
+            "attention", instruction, target, {}, {"out": out, "log_sum_exp": log_sum_exp}
         )
-    kernel = _kernel("attention_decode", instruction, adapter, 256)
+    kernel = _kernel("attention_decode", instruction, target, 256)
     kernel.constants(FEATURE_QUADS=max(4, power_of_two(ceil_divide(features, 4))))
     kernel.write_quads(features % 4 == 0, out=out)
     kernel.write(log_sum_exp=log_sum_exp)
     return kernel.launch(batches * heads * queries, _cost(instruction, 32))
 
 
-def backward(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def backward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower ATTENTION_BACKWARD."""
     batches, heads, queries, features = shape_of(instruction.inputs[0])
     y, log_sum_exp, dy = map(view, instruction.inputs[7:])
     dq, dk, dv = map(view, instruction.outputs)
     statistics = view((scratch(0), contiguous(float32, (batches, heads, queries, 2))))
 
-    kernel = Kernel(adapter, "attention_statistics", *_FILES, "rows")
+    kernel = Kernel(target, "attention_statistics", *_FILES, "rows")
     kernel.read(y=y, dy=dy, log_sum_exp=log_sum_exp)
     kernel.write(statistics=statistics)
     kernel.parameters(heads=heads, queries=queries)
     reads = {"dy": dy, "statistics": statistics}
     return [
         *launch_rows(kernel, batches * heads * queries, features),
-        *_tiled("attention_query_gradients", instruction, adapter, reads, {"out": dq}),
-        *_tiled("attention_key_gradients", instruction, adapter, reads, {"out": dk, "dv": dv}),
+        *_tiled("attention_query_gradients", instruction, target, reads, {"out": dq}),
+        *_tiled("attention_key_gradients", instruction, target, reads, {"out": dk, "dv": dv}),
     ]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide
 from webml.backends.webgpu.kernels.expressions import declare_number
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat, merge, operand, shape_of, view
 from webml.core.dtype import bool_, uint8
 from webml.core.instructions import Input, Instruction
@@ -26,24 +26,24 @@ def _indexed(value: Input, shape: Shape, dim: int) -> View:
     return View(slot, layout.dtype, layout.offset, axes)
 
 
-def _kernel(entry: str, instruction: Instruction, indexed: Input, adapter: Adapter) -> Kernel:
+def _kernel(entry: str, instruction: Instruction, indexed: Input, target: Target) -> Kernel:
     dim, wraps = instruction.options[:2]
-    kernel = Kernel(adapter, entry, "indexing")
+    kernel = Kernel(target, entry, "indexing")
     kernel.parameters(size=shape_of(indexed)[dim], wraps=bool(wraps))
     return kernel
 
 
-def gather(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def gather(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower GATHER."""
     source, index = instruction.inputs
     shape = shape_of(index)
-    kernel = _kernel("gather", instruction, source, adapter)
+    kernel = _kernel("gather", instruction, source, target)
     kernel.read(source=_indexed(source, shape, instruction.options[0]), index=flat(index))
     kernel.write(out=flat(instruction.outputs[0]))
     return kernel.launch_each(math.prod(shape), cost=3)
 
 
-def scatter(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def scatter(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SCATTER."""
     dim, _, accumulates = instruction.options
     index, source = instruction.inputs
@@ -52,10 +52,10 @@ def scatter(instruction: Instruction, adapter: Adapter) -> list[Launch]:
     dtype = output[1].dtype
     if 0 in shape:
         return []
-    if accumulates and dtype.is_floating_point and (ordered := _rows(instruction, adapter)):
+    if accumulates and dtype.is_floating_point and (ordered := _rows(instruction, target)):
         return ordered
 
-    kernel = _kernel("scatter", instruction, output, adapter)
+    kernel = _kernel("scatter", instruction, output, target)
     declare_number(kernel, dtype)
     kernel.read(index=flat(index), source=flat(source))
     out = _indexed(output, shape, dim)
@@ -70,7 +70,7 @@ def scatter(instruction: Instruction, adapter: Adapter) -> list[Launch]:
     return kernel.launch_each(math.prod(shape), cost=4)
 
 
-def _rows(instruction: Instruction, adapter: Adapter) -> list[Launch] | None:
+def _rows(instruction: Instruction, target: Target) -> list[Launch] | None:
     """Return the ordered sum of whole rows, where the indices select rows and are not too many."""
     dim = instruction.options[0]
     index, source = instruction.inputs
@@ -85,7 +85,7 @@ def _rows(instruction: Instruction, adapter: Adapter) -> list[Launch] | None:
         return None
 
     reached = tuple(layout.shape[dim] if d == dim else size for d, size in enumerate(shape))
-    kernel = _kernel("scatter_rows", instruction, (slot, layout), adapter)
+    kernel = _kernel("scatter_rows", instruction, (slot, layout), target)
     kernel.read(index=view(index, (dim,)))
     kernel.read(True, source=view(source, (dim,), others))
     kernel.write(out=view((slot, layout._replace(shape=reached)), (dim,), others))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from webml.backends.webgpu.accessors import scalar_type
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Kernel, Launch
 from webml.backends.webgpu.kernels import expressions
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat
 from webml.core.dtype import DType, bool_, float16, float32
 from webml.core.instructions import MATMUL, Input, Instruction
@@ -122,13 +122,12 @@ def _body(lines: list[str]) -> str:
     return "{\n" + "".join(f"  {line}\n" for line in lines) + "}"
 
 
-def launch(group: Sequence[Instruction], live: frozenset[int], adapter: Adapter) -> list[Launch]:
+def launch(group: Sequence[Instruction], live: frozenset[int], target: Target) -> list[Launch]:
     """Run a group of maps as one kernel."""
     chain = Chain(group, live)
     size = group[0].outputs[0][1].size
-    # Software adapters gain nothing from quads, and would compile each chain twice.
-    width = 4 if size % 4 == 0 and not adapter.is_software else 1
-    kernel = Kernel(adapter, "map4" if width == 4 else "map")
+    width = 4 if size % 4 == 0 and target.style.maps_in_quads else 1
+    kernel = Kernel(target, "map4" if width == 4 else "map")
     kernel.name = "+".join(chain.names)
     chain.attach(kernel, quads=width == 4)
     return kernel.launch_each(size // width, cost=width * chain.traffic)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import (
     ELEMENT_COST,
     Kernel,
@@ -16,13 +15,8 @@ from webml.backends.webgpu.builder import (
     scratch,
 )
 from webml.backends.webgpu.kernels.maps import Chain
-from webml.backends.webgpu.tuning import (
-    TENSOR_CORE_MATMUL,
-    MatmulTile,
-    TensorCoreTile,
-    Tuning,
-    tuning_for,
-)
+from webml.backends.webgpu.target import Target
+from webml.backends.webgpu.tuning import MatmulTile, TensorCoreTile, Tuning
 from webml.backends.webgpu.views import View, shape_of, view
 from webml.core.dtype import float16, float32
 from webml.core.instructions import MATMUL, Instruction
@@ -83,19 +77,19 @@ def _runs_along_depth(factor: View) -> bool:
     return lines == 1 or 0 < depth_stride <= line_stride or line_stride == 0
 
 
-def launch(group: Sequence[Instruction], live: frozenset[int], adapter: Adapter) -> list[Launch]:
+def launch(group: Sequence[Instruction], live: frozenset[int], target: Target) -> list[Launch]:
     """Run a matmul, and the maps fused into it."""
     product = _product(group[0])
     chain = Chain(group, live)
     wide = product.right if product.rows <= product.columns else product.left
     is_thin = min(product.rows, product.columns) <= _THIN and _runs_along_depth(wide)
     if is_thin and product.depth <= 16 * _LONGEST_PART:
-        return _matvec(product, chain, adapter)
+        return _matvec(product, chain, target)
 
-    tile, parts = _choose_tiling(product, adapter)
+    tile, parts = _choose_tiling(product, target)
     if parts == 1:
-        return _tiled(product, tile, 1, chain, adapter)
-    return _split(product, tile, parts, chain, adapter)
+        return _tiled(product, tile, 1, chain, target)
+    return _split(product, tile, parts, chain, target)
 
 
 def _estimate(
@@ -110,19 +104,19 @@ def _estimate(
     operations = 2 * tile.rows * tile.columns * tile.depth * steps * rounds * tuning.cores
     if parts == 1:
         return operations / speed / 1e12
-    moved = product.size * (2 * parts + 1) * ELEMENT_COST / max(tuning.matmul.values())[0]
+    moved = product.size * (2 * parts + 1) * ELEMENT_COST / tuning.peak_speed
     return (operations / speed + moved) / 1e12 + _DISPATCH_SECONDS
 
 
-def _choose_tiling(product: Product, adapter: Adapter) -> tuple[MatmulTile, int]:
+def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
     """Return the quickest tile and number of parts of the depth."""
-    tuning = tuning_for(adapter)
+    adapter, tuning = target.adapter, target.tuning
     is_half = float16 in (product.left.dtype, product.right.dtype)
-    listed = TENSOR_CORE_MATMUL if is_half and adapter.has_tensor_cores else tuning.matmul
+    listed = tuning.tensor_core_matmul if is_half and adapter.has_tensor_cores else tuning.matmul
     both_along_depth = _runs_along_depth(product.left) and _runs_along_depth(product.right)
     speeds = {
-        tile: speed[both_along_depth]
-        for tile, speed in listed.items()
+        tile: transposing_speed if both_along_depth else speed
+        for tile, speed, transposing_speed in listed
         if tile.workgroup_bytes <= adapter.workgroup_bytes
     }
     most = max(1, min(product.depth // _SHORTEST_PART, adapter.binding_bytes // (4 * product.size)))
@@ -134,9 +128,9 @@ def _choose_tiling(product: Product, adapter: Adapter) -> tuple[MatmulTile, int]
     )
 
 
-def _tile_kernel(tile: MatmulTile, adapter: Adapter) -> Kernel:
+def _tile_kernel(tile: MatmulTile, target: Target) -> Kernel:
     if not isinstance(tile, TensorCoreTile):
-        kernel = Kernel(adapter, "matmul", "matmul", threads=tile.threads)
+        kernel = Kernel(target, "matmul", "matmul", threads=tile.threads)
         kernel.constants(
             THREAD_ROWS=tile.thread_rows,
             ROW_QUADS=tile.thread_rows // 4,
@@ -144,7 +138,7 @@ def _tile_kernel(tile: MatmulTile, adapter: Adapter) -> Kernel:
             BLOCK_ROUNDS=ceil_divide((tile.rows + tile.columns) * tile.depth // 16, tile.threads),
         )
         return kernel
-    kernel = Kernel(adapter, "matmul_tensor_cores", "matmul", threads=tile.threads)
+    kernel = Kernel(target, "matmul_tensor_cores", "matmul", threads=tile.threads)
     kernel.use_tensor_cores()
     kernel.include("matmul_tensor_cores")
     kernel.constants(
@@ -165,9 +159,9 @@ def _name(kernel: Kernel, chain: Chain, product: Product) -> None:
 
 
 def _tiled(
-    product: Product, tile: MatmulTile, parts: int, chain: Chain, adapter: Adapter
+    product: Product, tile: MatmulTile, parts: int, chain: Chain, target: Target
 ) -> list[Launch]:
-    kernel = _tile_kernel(tile, adapter)
+    kernel = _tile_kernel(tile, target)
     _name(kernel, chain, product)
     for name, factor in (("left", product.left), ("right", product.right)):
         along_depth = _runs_along_depth(factor)
@@ -198,25 +192,25 @@ def _tiled(
 
 
 def _split(
-    product: Product, tile: MatmulTile, parts: int, chain: Chain, adapter: Adapter
+    product: Product, tile: MatmulTile, parts: int, chain: Chain, target: Target
 ) -> list[Launch]:
     """Multiply parts of the depth side by side, then add them up in a fixed order."""
     partial: tuple[int, Layout] = (scratch(0), contiguous(float32, (parts, product.size)))
     store = Chain([Instruction(MATMUL, (), (None, None, None), (partial,))], frozenset(partial[:1]))
-    kernel = Kernel(adapter, "matmul_parts", "matmul")
+    kernel = Kernel(target, "matmul_parts", "matmul")
     kernel.name = "+".join([kernel.name, *chain.names])
     kernel.read(True, parts=view(partial))
     kernel.parameters(parts=parts, rows=1, columns=product.size)
     chain.attach(kernel, quads=product.size % 4 == 0)
     added = kernel.launch_each(ceil_divide(product.size, 4), cost=4 * parts)
-    return _tiled(product, tile, parts, store, adapter) + added
+    return _tiled(product, tile, parts, store, target) + added
 
 
-def _matvec(product: Product, chain: Chain, adapter: Adapter) -> list[Launch]:
+def _matvec(product: Product, chain: Chain, target: Target) -> list[Launch]:
     lanes = min(power_of_two(ceil_divide(product.depth, 16)), 256)
-    if adapter.is_software:
+    if target.tuning.has_slow_barriers:
         lanes = min(lanes, max(4, power_of_two(product.depth // 4096)))
-    kernel = Kernel(adapter, "matvec", "matmul", "rows")
+    kernel = Kernel(target, "matvec", "matmul", "rows")
     _name(kernel, chain, product)
     kernel.read(True, left=product.left, right=product.right)
     kernel.parameters(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import THREADS, Kernel, Launch, ceil_divide, scratch
 from webml.backends.webgpu.kernels.reduce import reduce
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat, view
 from webml.core.dtype import float32
 from webml.core.instructions import REDUCE, Instruction
@@ -25,16 +25,16 @@ def _size(member: Member) -> int:
 
 
 def _packs(
-    members: Sequence[Member], spare: int, adapter: Adapter
+    members: Sequence[Member], spare: int, target: Target
 ) -> Iterator[tuple[int, list[Member]]]:
     """Yield a Value's width and the members of each launch, leaving `spare` bindings."""
-    room = min(adapter.bindings, _MOST_BINDINGS) - spare
+    room = min(target.adapter.bindings, _MOST_BINDINGS) - spare
     packs: dict[int, list[Member]] = {1: [], 4: []}
     used = {1: 0, 4: 0}
     for member in members:
         views = member[1].values()
         width = 4 if _size(member) % 4 == 0 and all(v.has_aligned_quads() for v in views) else 1
-        needed = sum(adapter.windows(v.extent) for v in views)
+        needed = sum(target.adapter.windows(v.extent) for v in views)
         if packs[width] and used[width] + needed > room:
             yield width, packs[width]
             packs[width], used[width] = [], 0
@@ -81,13 +81,13 @@ def _bind(
     return groups
 
 
-def sum_squares(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def sum_squares(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SUM_SQUARES: a partial sum for each workgroup, then a plain sum of those."""
     members = [(number, {"x": flat(x)}) for number, x in enumerate(instruction.inputs)]
     launches = []
     parts = 0
-    for width, pack in _packs(members, 1, adapter):
-        kernel = Kernel(adapter, "sum_squares", "adam", "rows")
+    for width, pack in _packs(members, 1, target):
+        kernel = Kernel(target, "sum_squares", "adam", "rows")
         kernel.hooks["total_of"] = "total_of_quad" if width == 4 else "f32"
         kernel.constants(VALUES_PER_THREAD=_VALUES_PER_THREAD)
         kernel.parameters(lanes=THREADS)
@@ -97,22 +97,22 @@ def sum_squares(instruction: Instruction, adapter: Adapter) -> list[Launch]:
         parts += groups
     partial = (scratch(2), contiguous(float32, (parts,)))
     total = Instruction(REDUCE, ("sum", (0,)), (partial,), instruction.outputs)
-    return launches + reduce(total, adapter)
+    return launches + reduce(total, target)
 
 
-def scale(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def scale(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SCALE."""
     members = [(number, {"x": flat(x)}) for number, x in enumerate(instruction.outputs)]
     launches = []
-    for width, pack in _packs(members, 0, adapter):
-        kernel = Kernel(adapter, "scale", "adam")
+    for width, pack in _packs(members, 0, target):
+        kernel = Kernel(target, "scale", "adam")
         kernel.read(factor=flat(instruction.inputs[0]))
         groups = _bind(kernel, width, pack, ("x",), 1)
         launches += kernel.launch_over(groups, 2 * sum(map(_size, pack)))
     return launches
 
 
-def adam(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def adam(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower ADAM."""
     settings, *gradients = instruction.inputs
     updated = ("parameter", "first", "second")
@@ -124,8 +124,8 @@ def adam(instruction: Instruction, adapter: Adapter) -> list[Launch]:
         )
     launches = []
     # The settings are bound as a uniform if they are small enough for that.
-    for width, pack in _packs(members, int(len(members) > 2048), adapter):
-        kernel = Kernel(adapter, "adam", "adam")
+    for width, pack in _packs(members, int(len(members) > 2048), target):
+        kernel = Kernel(target, "adam", "adam")
         kernel.read(settings=view(settings))
         groups = _bind(kernel, width, pack, updated, 1)
         launches += kernel.launch_over(groups, 7 * sum(map(_size, pack)))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, scratch
 from webml.backends.webgpu.kernels.expressions import declare_number
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, shape_of, view
 from webml.core.dtype import DType, float32, int32
 from webml.core.instructions import Input, Instruction
@@ -29,19 +29,19 @@ def _temporary(index: int, dtype: DType, rows: int, length: int) -> View:
     return view((scratch(index), contiguous(held, (rows, length))))
 
 
-def scan(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def scan(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SCAN."""
     function, dim = instruction.options
     x, y = _along(instruction.inputs[0], dim), _along(instruction.outputs[0], dim)
-    return _scan(function, x, y, 0, adapter)
+    return _scan(function, x, y, 0, target)
 
 
-def _scan(function: str, x: View, y: View, level: int, adapter: Adapter) -> list[Launch]:
+def _scan(function: str, x: View, y: View, level: int, target: Target) -> list[Launch]:
     rows, length = _sizes(x)
     segments = ceil_divide(length, _SEGMENT)
 
     def launch(entry: str, output: View, carries: View | None) -> list[Launch]:
-        kernel = Kernel(adapter, entry, "scan", threads=64)
+        kernel = Kernel(target, entry, "scan", threads=64)
         declare_number(kernel, y.dtype, function)
         kernel.parameters(length=length, segments=segments, start=int(function == "prod"))
         kernel.read(x=x)
@@ -54,12 +54,12 @@ def _scan(function: str, x: View, y: View, level: int, adapter: Adapter) -> list
     totals, carries = (_temporary(2 * level + i, y.dtype, rows, segments) for i in range(2))
     return [
         *launch("segment_totals", totals, None),
-        *_scan(function, totals, carries, level + 1, adapter),
+        *_scan(function, totals, carries, level + 1, target),
         *launch("scan", y, carries),
     ]
 
 
-def sort(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def sort(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SORT."""
     dim, descending = instruction.options
     values = _along(instruction.inputs[0], dim)
@@ -74,7 +74,7 @@ def sort(instruction: Instruction, adapter: Adapter) -> list[Launch]:
             spare = 2 if values.slot == scratch(0) else 0
             new_values = _temporary(spare, values.dtype, rows, length)
             new_indices = _temporary(spare + 1, int32, rows, length)
-        kernel = Kernel(adapter, "sort", "sort")
+        kernel = Kernel(target, "sort", "sort")
         declare_number(kernel, values.dtype)
         kernel.constants(WAYS=_WAYS)
         kernel.parameters(length=length, run=run, is_descending=bool(descending))

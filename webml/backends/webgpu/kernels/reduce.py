@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import (
     THREADS,
     Kernel,
@@ -16,7 +15,7 @@ from webml.backends.webgpu.builder import (
     scratch,
 )
 from webml.backends.webgpu.kernels.expressions import declare_number
-from webml.backends.webgpu.tuning import tuning_for
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat, shape_of, view
 from webml.core.dtype import DType, float32, int32
 from webml.core.instructions import Instruction
@@ -41,15 +40,15 @@ class Reduction(NamedTuple):
     dtype: DType = float32
 
 
-def _arrange(outputs: int, length: int, adjacent: bool, adapter: Adapter) -> tuple[int, int]:
+def _arrange(outputs: int, length: int, adjacent: bool, target: Target) -> tuple[int, int]:
     """Return the number of threads that share an output in a workgroup, and of parts."""
-    busy_threads = 4 * tuning_for(adapter).busy_threads
+    busy_threads = 4 * target.tuning.busy_threads
     lanes = min(power_of_two(ceil_divide(length, 8)), THREADS)
     if not adjacent:
         # Some neighbouring threads have to take neighbouring outputs, to share a cache line.
         side_by_side = 8 if length <= 32 * _SHORT_LOOP else 32
         lanes = min(lanes, THREADS // min(side_by_side, power_of_two(outputs)))
-    if not adjacent or adapter.is_software:
+    if not adjacent or target.tuning.has_slow_barriers:
         lanes = min(lanes, power_of_two(ceil_divide(busy_threads, outputs)))
     loop = ceil_divide(length, lanes)
     parts = min(busy_threads // (outputs * lanes), loop // 16) if loop > _SHORT_LOOP else 1
@@ -57,14 +56,14 @@ def _arrange(outputs: int, length: int, adjacent: bool, adapter: Adapter) -> tup
 
 
 def launch_reduction(
-    reduction: Reduction, terms: View, adapter: Adapter, *, slot: int = scratch(0)
+    reduction: Reduction, terms: View, target: Target, *, slot: int = scratch(0)
 ) -> list[Launch]:
     """Launch a reduction. `terms` is its largest input, viewed as (output, position)."""
     outputs, length = (math.prod(size for size, _ in axis) for axis in terms.axes)
     adjacent = outputs == 1 or terms.axes[1][-1][1] < terms.axes[0][-1][1]
-    lanes, parts = _arrange(outputs, length, adjacent, adapter)
+    lanes, parts = _arrange(outputs, length, adjacent, target)
 
-    kernel = Kernel(adapter, "reduce", "reduce", *reduction.files)
+    kernel = Kernel(target, "reduce", "reduce", *reduction.files)
     kernel.name = reduction.name
     declare_number(kernel, reduction.dtype, reduction.name)
     kernel.hooks |= {"identity": reduction.identity, "combine": reduction.combine}
@@ -88,11 +87,11 @@ def launch_reduction(
     second = reduction._replace(
         term="load_part", bind_inputs=lambda second: second.read(True, parts=view(partial))
     )
-    rest = launch_reduction(second, view(partial, (0,), (1,)), adapter, slot=slot - 1)
+    rest = launch_reduction(second, view(partial, (0,), (1,)), target, slot=slot - 1)
     return kernel.launch_over(groups, outputs * length) + rest
 
 
-def reduce(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def reduce(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower REDUCE."""
     function, dims = instruction.options
     shape = shape_of(instruction.inputs[0])
@@ -115,11 +114,11 @@ def reduce(instruction: Instruction, adapter: Adapter) -> list[Launch]:
     reduction = Reduction(
         function, (), identity, "element", combine, emit, lambda k: k.read(x=x), bind_outputs, dtype
     )
-    return launch_reduction(reduction, x, adapter)
+    return launch_reduction(reduction, x, target)
 
 
 def parameter_gradients(
-    instruction: Instruction, file: str, terms: View, adapter: Adapter, **inputs: View
+    instruction: Instruction, file: str, terms: View, target: Target, **inputs: View
 ) -> list[Launch]:
     """Launch the sums that give a normalization's dweight and dbias."""
     dweight, dbias = map(flat, instruction.outputs)
@@ -133,4 +132,4 @@ def parameter_gradients(
         bind_inputs=lambda kernel: kernel.read(False, **inputs),
         bind_outputs=lambda kernel: kernel.write(dweight=dweight, dbias=dbias),
     )
-    return launch_reduction(reduction, terms, adapter)
+    return launch_reduction(reduction, terms, target)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import THREADS, Kernel, Launch, ceil_divide, power_of_two
 from webml.backends.webgpu.encoding import check_integer
 from webml.backends.webgpu.kernels.reduce import parameter_gradients
-from webml.backends.webgpu.tuning import tuning_for
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import number, optional_view, shape_of, view
 from webml.core.instructions import Instruction
 
@@ -16,68 +15,68 @@ _SOFTMAX_FILES = ("softmax", "rows", "transcendental")
 def launch_rows(kernel: Kernel, rows: int, columns: int) -> list[Launch]:
     """Launch a kernel that builds on shaders/rows.wgsl."""
     # With few rows, more lanes keep the GPU busy; with many, fewer save barriers.
-    enough = ceil_divide(2 * tuning_for(kernel.adapter).busy_threads, rows)
-    wanted = max(enough, columns // (1024 if kernel.adapter.is_software else 12))
+    enough = ceil_divide(2 * kernel.target.tuning.busy_threads, rows)
+    wanted = max(enough, columns // (1024 if kernel.target.tuning.has_slow_barriers else 12))
     lanes = min(power_of_two(wanted), power_of_two(columns), THREADS)
     kernel.check_iterations(3 * columns // lanes)
     kernel.parameters(rows=rows, columns=columns, lanes=lanes)
     return kernel.launch_over(ceil_divide(rows * lanes, THREADS), 3 * rows * columns)
 
 
-def softmax(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def softmax(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SOFTMAX."""
     (x,), (y,) = instruction.inputs, instruction.outputs
-    kernel = Kernel(adapter, "softmax", *_SOFTMAX_FILES)
+    kernel = Kernel(target, "softmax", *_SOFTMAX_FILES)
     kernel.constants(IS_LOG=bool(instruction.options[0]))
     kernel.read(x=view(x))
     kernel.write(y=view(y))
     return launch_rows(kernel, *shape_of(x))
 
 
-def softmax_backward(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def softmax_backward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SOFTMAX_BACKWARD."""
     y, dy = instruction.inputs
-    kernel = Kernel(adapter, "softmax_backward", *_SOFTMAX_FILES)
+    kernel = Kernel(target, "softmax_backward", *_SOFTMAX_FILES)
     kernel.constants(IS_LOG=bool(instruction.options[0]))
     kernel.read(y=view(y), dy=view(dy))
     kernel.write(dx=view(instruction.outputs[0]))
     return launch_rows(kernel, *shape_of(y))
 
 
-def _cross_entropy_kernel(entry: str, instruction: Instruction, adapter: Adapter) -> Kernel:
-    kernel = Kernel(adapter, entry, *_SOFTMAX_FILES)
+def _cross_entropy_kernel(entry: str, instruction: Instruction, target: Target) -> Kernel:
+    kernel = Kernel(target, entry, *_SOFTMAX_FILES)
     check_integer(instruction.options[0])
     kernel.parameters(ignore_index=instruction.options[0])
     kernel.read(x=view(instruction.inputs[0]), targets=view(instruction.inputs[1]))
     return kernel
 
 
-def cross_entropy(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def cross_entropy(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower CROSS_ENTROPY."""
     losses, log_sum_exp = instruction.outputs
-    kernel = _cross_entropy_kernel("cross_entropy", instruction, adapter)
+    kernel = _cross_entropy_kernel("cross_entropy", instruction, target)
     kernel.write(losses=view(losses), log_sum_exp=view(log_sum_exp))
     return launch_rows(kernel, *shape_of(instruction.inputs[0]))
 
 
-def cross_entropy_backward(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def cross_entropy_backward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower CROSS_ENTROPY_BACKWARD."""
     logits, _, log_sum_exp, dlosses = instruction.inputs
     rows, columns = shape_of(logits)
     lanes = min(power_of_two(ceil_divide(columns, 4)), THREADS)
     pieces = ceil_divide(columns, 4 * lanes)
-    kernel = _cross_entropy_kernel("cross_entropy_backward", instruction, adapter)
+    kernel = _cross_entropy_kernel("cross_entropy_backward", instruction, target)
     kernel.read(log_sum_exp=view(log_sum_exp), dlosses=view(dlosses))
     kernel.write(dx=view(instruction.outputs[0]))
     kernel.parameters(rows=rows, columns=columns, lanes=lanes, pieces=pieces)
     return kernel.launch_over(ceil_divide(rows * pieces * lanes, THREADS), 2 * rows * columns)
 
 
-def layer_norm(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def layer_norm(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower LAYER_NORM."""
     x, weight, bias, eps = instruction.inputs
     y, statistics = instruction.outputs
-    kernel = Kernel(adapter, "layer_norm", "layer_norm", "rows")
+    kernel = Kernel(target, "layer_norm", "layer_norm", "rows")
     kernel.read(x=view(x))
     kernel.read_optional(1, weight=optional_view(weight), bias=optional_view(bias))
     kernel.write(y=view(y), statistics=view(statistics))
@@ -85,20 +84,20 @@ def layer_norm(instruction: Instruction, adapter: Adapter) -> list[Launch]:
     return launch_rows(kernel, *shape_of(x))
 
 
-def layer_norm_backward(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def layer_norm_backward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower LAYER_NORM_BACKWARD."""
     x, weight, statistics, dy = instruction.inputs
-    kernel = Kernel(adapter, "layer_norm_backward", "layer_norm", "rows")
+    kernel = Kernel(target, "layer_norm_backward", "layer_norm", "rows")
     kernel.read(x=view(x), statistics=view(statistics), dy=view(dy))
     kernel.read_optional(1, weight=optional_view(weight))
     kernel.write(dx=view(instruction.outputs[0]))
     return launch_rows(kernel, *shape_of(x))
 
 
-def layer_norm_parameters_backward(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def layer_norm_parameters_backward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower LAYER_NORM_PARAMETERS_BACKWARD."""
     x, statistics, dy = map(view, instruction.inputs)
     by_column = x._replace(axes=x.axes[::-1])
     return parameter_gradients(
-        instruction, "layer_norm", by_column, adapter, x=x, statistics=statistics, dy=dy
+        instruction, "layer_norm", by_column, target, x=x, statistics=statistics, dy=dy
     )

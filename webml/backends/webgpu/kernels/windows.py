@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from webml.backends.webgpu.accessors import scalar_type
-from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Kernel, Launch
+from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, number, operand, shape_of, view
 from webml.core.instructions import Input, Instruction
 
@@ -16,11 +16,11 @@ def _by_plane(value: Input) -> View:
 
 
 def _kernel(
-    entry: str, instruction: Instruction, image: Input, patches: Input, adapter: Adapter
+    entry: str, instruction: Instruction, image: Input, patches: Input, target: Target
 ) -> Kernel:
     stride, padding, dilation = instruction.options
     _, _, window_height, window_width, output_height, output_width = shape_of(patches)
-    kernel = Kernel(adapter, entry, "windows")
+    kernel = Kernel(target, entry, "windows")
     kernel.alias("Number", scalar_type(operand(image)[1].dtype))
     kernel.constants(
         WINDOW_HEIGHT=window_height,
@@ -42,10 +42,10 @@ def _kernel(
     return kernel
 
 
-def unfold(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def unfold(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower UNFOLD."""
     (image, fill), (patches,) = instruction.inputs, instruction.outputs
-    kernel = _kernel("unfold", instruction, image, patches, adapter)
+    kernel = _kernel("unfold", instruction, image, patches, target)
     kernel.parameters(
         fill=number(fill) if patches[1].dtype.is_floating_point else int(number(fill))
     )
@@ -55,10 +55,10 @@ def unfold(instruction: Instruction, adapter: Adapter) -> list[Launch]:
     return kernel.launch_each(patches[1].size // window, cost=2 * window)
 
 
-def fold(instruction: Instruction, adapter: Adapter) -> list[Launch]:
+def fold(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower FOLD."""
     (patches,), (image,) = instruction.inputs, instruction.outputs
-    kernel = _kernel("fold", instruction, image, patches, adapter)
+    kernel = _kernel("fold", instruction, image, patches, target)
     kernel.read(patches=_by_plane(patches))
     kernel.write(image=_by_plane(image))
     return kernel.launch_each(image[1].size, cost=math.prod(shape_of(patches)[2:4]))

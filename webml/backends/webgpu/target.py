@@ -1,0 +1,52 @@
+"""All that decides which kernels are generated, as one immutable value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from webml.backends.webgpu.adapter import Adapter
+from webml.backends.webgpu.tuning import Tuning, tuning_for
+
+
+class CodeStyle(NamedTuple):
+    """How a kernel is written out."""
+
+    # Marked loops are unrolled, so that the arrays that they index stay in registers.
+    unrolls: bool
+    # A thread of a map handles four neighbouring elements, with 16-byte loads and stores.
+    maps_in_quads: bool
+    # Division and roots are already exact, but exp(NaN) is a number. Shaders see IS_SOFTWARE.
+    has_software_arithmetic: bool
+
+
+HARDWARE_STYLE = CodeStyle(unrolls=True, maps_in_quads=True, has_software_arithmetic=False)
+# Software adapters gain nothing from longer code, and take seconds to compile it.
+SOFTWARE_STYLE = CodeStyle(unrolls=False, maps_in_quads=False, has_software_arithmetic=True)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A GPU to generate kernels for, which need not be present.
+
+    Lowering is a function of instructions and a target. To try other tiles, make another target.
+    """
+
+    adapter: Adapter
+    tuning: Tuning
+    style: CodeStyle
+
+    @staticmethod
+    def of(adapter: Adapter) -> Target:
+        """Return the target that an adapter gets when it opens."""
+        style = SOFTWARE_STYLE if adapter.is_software else HARDWARE_STYLE
+        return Target(adapter, tuning_for(adapter), style)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Worked out once, since a target is part of a cache key at every flush."""
+        return hash((self.adapter, self.tuning, self.style))
