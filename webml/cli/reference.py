@@ -34,7 +34,7 @@ MODULES = (
 
 def pages() -> Iterator[tuple[str, str]]:
     """Yield the title and the Markdown of each page."""
-    from webml.tensor import Tensor
+    from webml import Tensor
 
     for name in MODULES:
         module = importlib.import_module(name)
