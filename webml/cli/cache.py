@@ -32,6 +32,7 @@ _RUNTIME_WHEELS = {
     "micropip==0.11.1": "768de165adb8e66906039d8fec4127a57f522dfdf8e6fbff877a4616941ecfd3",
     "numpy==2.6.0rc1": "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8",
 }
+CHARDET = {"chardet==7.7.0": "11cf9b719ea3675a2a7d8a3071bbe4d7ea24b26bfe39a51588d515ddd05cacad"}
 _PRECOMPILE = Path(__file__).with_name("precompile.mjs")
 
 

@@ -41,6 +41,8 @@ def runtime_files() -> Files:
         **_files_under(folder("js_bridge"), "js_bridge/"),
         f"runtime/{wheel.NAME}": wheel.build(),
         "runtime/manifest.json": json.dumps(manifest).encode(),
+        # It is not in the manifest, since only a text of unknown encoding needs it.
+        "runtime/chardet.whl": cache.wheels(cache.CHARDET)[0],
         "default-text.txt": "\n".join(topics.values()).encode(),
     }
 

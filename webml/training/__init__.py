@@ -3,6 +3,7 @@
 from webml._files.errors import LockedError as RunInUseError
 from webml._files.errors import StorageUnavailableError
 from webml.training.data import TextData
+from webml.training.errors import NonFiniteLossError, TextError
 from webml.training.memory import estimate_memory
 from webml.training.run import Run
 from webml.training.script import script
@@ -14,8 +15,8 @@ from webml.training.settings import (
     default_settings,
 )
 from webml.training.store import RunStore
-from webml.training.text import Text, TextError, default_text, read_text
-from webml.training.trainer import NonFiniteLossError, Trainer
+from webml.training.text import Text, default_text, read_text
+from webml.training.trainer import Trainer
 
 __all__ = [
     "PRESETS",

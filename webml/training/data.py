@@ -15,7 +15,7 @@ import webml
 from webml import Tensor
 from webml._files.folders import Progress
 from webml.models import Tokenizer
-from webml.training.text import TextError
+from webml.training.errors import TextError
 
 _PAUSE_SECONDS = 0.05
 

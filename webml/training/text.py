@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import codecs
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from webml._files.waiting import in_browser
+from webml.training.decoding import check_encoding, decode, looks_binary
+from webml.training.errors import TextError
+from webml.training.site_files import fetch_from_site
 
 MAX_TEXT_BYTES = 200 * 10**6
 """The most text that a run takes. Up to here, text and tokens fit a tab's heap together."""
 
 TextFile = str | os.PathLike[str] | tuple[str, bytes]
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # It begins like UTF-16's mark, so it comes first.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SIGNATURES = {
     b"%PDF-": "a PDF document",
     b"\xd0\xcf\x11\xe0": "a Word or Excel document",
@@ -37,15 +32,7 @@ _INSIDE_ZIP = {
     b"application/epub+zip": "an EPUB book",
     b"application/vnd.oasis": "an OpenDocument file",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_SAMPLE = 2**16
-
-# Python leaves five bytes of Windows-1252 undefined; Windows and browsers pass them through.
-_WINDOWS_1252 = "".join(bytes([b]).decode("cp1252", "ignore") or chr(b) for b in range(256))
-
-
-class TextError(ValueError):
-    """A text is empty, too short, too large, or not text at all."""
+_ZIP_ENDS = 2**16
 
 
 @dataclass(frozen=True)
@@ -55,17 +42,24 @@ class Text:
     content: str
     names: tuple[str, ...] = ()
     notices: tuple[str, ...] = ()
+    encoding: str | None = None
+    """The encoding that `read_text` was told, or None if it found each file's by itself."""
 
     def __repr__(self) -> str:
         return f"<Text of {len(self.content):,} characters from {self.names}>"
 
 
-def read_text(files: str | os.PathLike[str] | Iterable[TextFile]) -> Text:
+def read_text(
+    files: str | os.PathLike[str] | Iterable[TextFile], encoding: str | None = None
+) -> Text:
     """Read one path, or several paths or (name, bytes) pairs, as one text with "\\n" line ends.
 
-    UTF-8, UTF-16 and UTF-32 are recognised. Anything else is read as Windows-1252. Every guess is
-    announced in the result's `notices`. Each file starts on a new line.
+    Each file starts on a new line. `encoding` is that of all the files, by any of Python's names.
+    Without it, UTF-8 and files with a byte-order mark are recognised, and the encoding of any other
+    file is guessed. Every guess is announced in the result's `notices`.
     """
+    if encoding is not None:
+        check_encoding(encoding)
     files = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not files:
         raise TextError("no text file was given")
@@ -79,8 +73,12 @@ def read_text(files: str | os.PathLike[str] | Iterable[TextFile]) -> Text:
         if parts and not parts[-1].endswith("\n"):
             parts.append("\n")
         names.append(name)
-        parts.append(_clean(name, _decode(name, bytes(data), notices)))
-    return Text("".join(parts), tuple(names), tuple(notices))
+        _refuse_documents(name, data := bytes(data))
+        content, notice = decode(name, data, encoding)
+        parts.append(_clean(name, content))
+        if notice is not None:
+            notices.append(notice)
+    return Text("".join(parts), tuple(names), tuple(notices), encoding)
 
 
 def _check_size(size: int) -> None:
@@ -106,67 +104,19 @@ def _read(path: str | os.PathLike[str]) -> bytes:
     return data
 
 
-def _decode(name: str, data: bytes, notices: list[str]) -> str:
+def _refuse_documents(name: str, data: bytes) -> None:
     for signature, kind in _SIGNATURES.items():
         if data.startswith(signature):
             if signature.startswith(b"PK"):
-                ends = data[:_SAMPLE] + data[-_SAMPLE:]
+                ends = data[:_ZIP_ENDS] + data[-_ZIP_ENDS:]
                 kind = next((_INSIDE_ZIP[part] for part in _INSIDE_ZIP if part in ends), kind)
             raise TextError(f"{name} is {kind}, not plain text; save its text as a .txt file")
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            try:
-                return data.decode(encoding)
-            except UnicodeDecodeError as error:
-                raise TextError(
-                    f"{name} is marked as {encoding.upper()} but is damaged at byte {error.start:,}"
-                ) from None
-    if _could_be_utf16(data[:_SAMPLE]) and (text := _unmarked_utf16(data)) is not None:
-        notices.append(f"{name} has no byte-order mark, and was read as UTF-16.")
-        return text
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        pass
-    text = data.decode("utf-8", "ignore")
-    damaged = len(data.decode("utf-8", "replace")) - len(text)
-    # Windows-1252 seldom forms valid UTF-8 by chance. A cut last character is no sign of it.
-    before_the_end = len(codecs.getincrementaldecoder("utf-8")("replace").decode(data)) - len(text)
-    if len(text) - len(text.encode("ascii", "ignore")) > before_the_end:
-        notices.append(f"{name} is UTF-8 with {damaged:,} damaged characters, which were left out.")
-        return text
-    notices.append(
-        f"{name} is not UTF-8, and was read as Windows-1252. If its accents or letters come out "
-        "wrong, save it as UTF-8."
-    )
-    return codecs.charmap_decode(data.removeprefix(codecs.BOM_UTF8), "strict", _WINDOWS_1252)[0]
-
-
-def _could_be_utf16(sample: bytes) -> bool:
-    """Whether there are zero bytes, and not only stray ones in what is otherwise UTF-8."""
-    as_utf8 = sample.decode("utf-8", "replace")
-    return b"\0" in sample and ("\ufffd" in as_utf8[:-1] or _looks_binary(as_utf8))
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    # Spaces and line ends have a zero high byte in every language.
-    little = data[1:_SAMPLE:2].count(0) > data[0:_SAMPLE:2].count(0)
-    try:
-        text = data.decode("utf-16-le" if little else "utf-16-be")
-    except UnicodeDecodeError:
-        return None
-    sample = text[:_SAMPLE]
-    return text if re.search(r"[ \n\r]", sample) and not _looks_binary(sample) else None
-
-
-def _looks_binary(sample: str) -> bool:
-    return len(_CONTROL.findall(sample)) > len(sample) / 50
 
 
 def _clean(name: str, text: str) -> str:
     # Joined files carry marks in the middle, and DOS ended a file with Ctrl-Z.
     text = text.replace("\ufeff", "").removesuffix("\x1a")
-    if _looks_binary(text[:_SAMPLE]):
+    if looks_binary(text):
         raise TextError(f"{name} is a binary file, not plain text")
     if not text or text.isspace():
         raise TextError(f"{name} is empty")
@@ -182,9 +132,6 @@ def default_text() -> str:
         from pydoc_data.topics import topics
 
         return "\n".join(topics.values())
-    if (site := os.environ.get("WEBML_SITE_URL")) is None:
+    if (data := fetch_from_site("default-text.txt")) is None:
         raise TextError("the default text comes with webml's own site; here, use read_text")
-
-    from pyodide.http import open_url
-
-    return str(open_url(f"{site}default-text.txt").read())
+    return data.decode()

@@ -22,6 +22,7 @@ from webml.models import (
 from webml.models.insight import evaluating
 from webml.training.checkpoint import History
 from webml.training.data import TextData
+from webml.training.errors import NonFiniteLossError
 from webml.training.preparation import prepare
 from webml.training.run import Destination, Run, export_model
 from webml.training.script import script
@@ -37,10 +38,6 @@ _AHEAD_SECONDS = 0.2
 _MOST_STEPS_AHEAD = 32
 _REPORT_SECONDS = 0.1
 _SAMPLE_TEMPERATURE = 0.8
-
-
-class NonFiniteLossError(RuntimeError):
-    """The loss became NaN or infinite. The last checkpoint is from before that."""
 
 
 class Trainer:
