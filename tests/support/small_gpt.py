@@ -9,8 +9,7 @@ import json
 import numpy as np
 
 from webml.models import GPT2Config
-from webml.models.config import to_transformers
-from webml.models.weights import module_shapes
+from webml.models.families import outline
 from webml.training import Settings
 
 CONFIG = GPT2Config(vocab_size=301, n_positions=16, n_embd=24, n_layer=2, n_head=2)
@@ -35,7 +34,7 @@ def random_weights(config=CONFIG):
     """Weights in Hugging Face's layout, large enough that every part changes the logits."""
     random = np.random.default_rng(0)
     weights = {}
-    for name, shape in module_shapes(config):
+    for name, shape in outline(config).shapes():
         stored = shape[::-1] if name.startswith("h.") else shape
         is_gain = "ln_" in name and name.endswith("weight")
         weights[name] = (is_gain + 0.25 * random.standard_normal(stored)).astype(np.float32)
@@ -67,7 +66,7 @@ def write_model(folder, weights=None, **config_changes):
     from safetensors.numpy import save_file
 
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(to_transformers(CONFIG) | config_changes))
+    (folder / "config.json").write_text(json.dumps(CONFIG.to_json() | config_changes))
     save_file(weights or random_weights(), folder / "model.safetensors", {"format": "pt"})
     trained_tokenizer().save(str(folder / "tokenizer.json"))
     return folder

@@ -1,7 +1,7 @@
 """Stream text from a model.
 
 MODEL is a folder that `webml train` wrote, a zip exported from the page, gpt2, distilgpt2, or
-another GPT-2 on the Hugging Face hub.
+another model of a supported family on the Hugging Face hub.
 
     webml sample gpt2 --prompt "The lighthouse keeper" --tokens 50
 """
@@ -59,7 +59,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 async def sample(arguments: argparse.Namespace, progress: Progress) -> None:
     import webml
-    from webml.models import GPT2, load_tokenizer_async, stream_text
+    from webml.models import load_model_async, load_tokenizer_async, stream_text
     from webml.models.decoder import Sampling
     from webml.training import Run
 
@@ -79,9 +79,7 @@ async def sample(arguments: argparse.Namespace, progress: Progress) -> None:
             notify(f"the model in {folder} is older than its last checkpoint; see {export}")
     device = await choose_device(arguments.device)
     dtype = getattr(webml, arguments.precision)
-    model = await GPT2.from_pretrained_async(
-        arguments.model, device, dtype=dtype, progress=progress
-    )
+    model = await load_model_async(arguments.model, device, dtype=dtype, progress=progress)
     tokenizer = await load_tokenizer_async(arguments.model, progress=progress)
     stream = stream_text(
         model, tokenizer, arguments.prompt, arguments.tokens, *options, seed=arguments.seed

@@ -1,11 +1,12 @@
-"""GPT-2, its tokenizers, and what goes with them: generation, LoRA and the Hugging Face hub."""
+"""Language models, their tokenizers, and what goes with them: generation, LoRA and the hub."""
 
 from webml._files.hub import HubError, cached_models, remove_cached_model
 from webml.models.bpe import GPT2Tokenizer
-from webml.models.config import GPT2Config
+from webml.models.families import load_model, load_model_async
 from webml.models.generation import TokenStream
-from webml.models.gpt2 import GPT2
+from webml.models.gpt2 import GPT2, GPT2Config
 from webml.models.insight import attention_maps, token_probabilities
+from webml.models.language_model import LanguageModel
 from webml.models.lora import LoRALinear, add_lora
 from webml.models.text_stream import TextStream, stream_text
 from webml.models.tokenizer import CharTokenizer, Tokenizer
@@ -17,6 +18,7 @@ __all__ = [
     "GPT2Config",
     "GPT2Tokenizer",
     "HubError",
+    "LanguageModel",
     "LoRALinear",
     "TextStream",
     "TokenStream",
@@ -24,6 +26,8 @@ __all__ = [
     "add_lora",
     "attention_maps",
     "cached_models",
+    "load_model",
+    "load_model_async",
     "load_tokenizer",
     "load_tokenizer_async",
     "remove_cached_model",

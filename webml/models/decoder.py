@@ -6,13 +6,11 @@ import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import webml
-from webml import Tensor, nn
-
-if TYPE_CHECKING:
-    from webml.models.gpt2 import GPT2
+from webml import Tensor
+from webml.models.attention import KeyValueCache
+from webml.models.base import ModelBase
 
 # Dividing float32 logits by less than this overflows, and the choice is the greedy one anyway.
 _GREEDY_TEMPERATURE = 1e-20
@@ -44,30 +42,6 @@ class Sampling:
         return False, tokens, min(self.top_k or tokens, tokens), self.top_p not in (None, 1)
 
 
-class KeyValueCache:
-    """Keys and values for `capacity` tokens of each sequence, written in place."""
-
-    def __init__(self, model: GPT2, batch: int, capacity: int) -> None:
-        config = model.config
-        shape = (batch, capacity, 2, config.n_head, config.n_embd // config.n_head)
-        self._layers = {id(layer.attn): model.wte.weight.new_zeros(shape) for layer in model.h}
-        self.positions = webml.zeros(0, dtype=webml.int64, device=model.device)
-        """Where in the context the tokens of the current call are."""
-        self.mask: Tensor | None = None
-        """Which keys the one new token sees; None while a prompt attends only to itself."""
-
-    def store(self, layer: nn.Module, keys_and_values: Tensor) -> tuple[Tensor, ...]:
-        """Write (batch, time, 2, heads, head width), and return all the layer's keys and values."""
-        stored = self._layers[id(layer)]
-        stored.index_copy_(1, self.positions, keys_and_values.to(stored.dtype))
-        return stored.permute(2, 0, 3, 1, 4).unbind(0)
-
-    def clear(self) -> None:
-        # A NaN from an earlier call would get through a mask that is applied by multiplication.
-        for stored in self._layers.values():
-            stored.zero_()
-
-
 class Decoder:
     """Extends a batch of sequences by one token a step, with no input and no read-back.
 
@@ -75,12 +49,12 @@ class Decoder:
     cache predicts.
     """
 
-    def __init__(self, model: GPT2, batch: int, capacity: int, sampling: Sampling) -> None:
+    def __init__(self, model: ModelBase, batch: int, capacity: int, sampling: Sampling) -> None:
         device = model.device
         self._model = weakref.proxy(model)  # The model keeps its decoder, not the reverse.
         structure = sampling.structure(model.config.vocab_size)
         self._greedy, self._allowed, self._candidates, self._nucleus = structure
-        self._cache = KeyValueCache(model, batch, capacity)
+        self._cache = KeyValueCache(capacity, device, model.head_weight.dtype)
         self._slots = webml.arange(capacity, device=device)
         self._position = webml.zeros(1, dtype=webml.int64, device=device)
         self._token = webml.zeros(batch, 1, dtype=webml.int64, device=device)

@@ -8,17 +8,15 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Iterator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
 import webml
 from webml import Tensor
 from webml._files.waiting import iterate
+from webml.models.base import ModelBase
 from webml.models.decoder import Decoder, Sampling
-
-if TYPE_CHECKING:
-    from webml.models.gpt2 import GPT2
 
 # Tokens come back in groups that take about this long: seldom enough that reading costs nothing,
 # and often enough to look like a stream and to stop at once.
@@ -27,7 +25,7 @@ _LARGEST_GROUP = 32
 
 # Each model keeps its last decoder, so that the next call replays from the first token on.
 _KEPT_CACHE_BYTES = 256 * 2**20
-_idle: weakref.WeakKeyDictionary[GPT2, tuple[object, Decoder]] = weakref.WeakKeyDictionary()
+_idle: weakref.WeakKeyDictionary[ModelBase, tuple[object, Decoder]] = weakref.WeakKeyDictionary()
 
 
 class TokenStream:
@@ -38,7 +36,7 @@ class TokenStream:
 
     def __init__(
         self,
-        model: GPT2,
+        model: ModelBase,
         ids: Tensor,
         count: int,
         sampling: Sampling,
@@ -54,10 +52,10 @@ class TokenStream:
             )
         if not isinstance(count, int) or count < 0:
             raise ValueError(f"generate: max_new_tokens must be 0 or more, got {count!r}")
-        if not 1 <= window_stride <= model.config.n_positions:
+        if not 1 <= window_stride <= model.config.context:
             raise ValueError(
                 f"generate: window_stride must be from 1 to the context, "
-                f"{model.config.n_positions}, got {window_stride!r}"
+                f"{model.config.context}, got {window_stride!r}"
             )
         if seed is None:
             greedy = sampling.structure(model.config.vocab_size)[0]
@@ -91,8 +89,8 @@ class TokenStream:
         model = self._model
         config = model.config
         batch, length = self._prompt.shape
-        slot_bytes = 2 * batch * config.n_layer * config.n_embd * model.wte.weight.element_size()
-        capacity = config.n_positions
+        slot_bytes = batch * config.cache_floats * model.head_weight.element_size()
+        capacity = config.context
         if capacity * slot_bytes > _KEPT_CACHE_BYTES:  # Then room for this call alone will do.
             capacity = min(capacity, length + self._count)
         key = (
@@ -117,7 +115,7 @@ class TokenStream:
             _idle[model] = key, decoder
 
     async def _read_ahead(self, decoder: Decoder) -> AsyncGenerator[NDArray[Any], None]:
-        context = self._model.config.n_positions
+        context = self._model.config.context
         prompt = self._prompt[:, -context:].to(self._model.device)
         decoder.prefill(prompt)
         length = prompt.shape[1] + 1

@@ -2,34 +2,115 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-import os
-from typing import Any
+import re
+from dataclasses import dataclass
+from typing import Any, Self
 
-import webml
 import webml.nn.functional as F
 from webml import Tensor, nn
-from webml._files.archive import Location
-from webml._files.folders import LocalFolder, Progress
-from webml._files.hub import open_model
-from webml._files.progress import resolve_progress
-from webml._files.waiting import block
-from webml.models import weights
-from webml.models.config import GPT2Config
-from webml.models.decoder import KeyValueCache, Sampling
-from webml.models.generation import TokenStream
-from webml.utils.checkpoint import checkpoint
+from webml._files.errors import is_count
+from webml.models.attention import Cache, Heads, attend
+from webml.models.base import ModelConfig, WeightLayout
+from webml.models.language_model import LanguageModel
+from webml.models.layers import Embedding, LayerNorm, Linear, repeat_block
+
+# Options of transformers that change the arithmetic, and the values that this model implements.
+_FIXED: dict[str, tuple[object, ...]] = {
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "add_cross_attention": (False,),
+    "tie_word_embeddings": (True,),
+}
+_SIZES = ("vocab_size", "n_positions", "n_embd", "n_layer", "n_head")
+_STORED = (*_SIZES, "n_inner", "layer_norm_epsilon")
+
+# Floats for each token of a training step, in units of the model's width.
+_SAVED_BY_A_BLOCK = 16
+_SAVED_BY_DROPOUT = 1
+_IN_USE_BY_BACKWARD = 12
 
 
-class _Linear(nn.Linear):
-    def reset_parameters(self) -> None:
-        """Do nothing: GPT2 draws or loads all its weights itself."""
+@dataclass(frozen=True)
+class GPT2Config(ModelConfig):
+    """The shape of a GPT-2. The defaults are those of the model with 124 million parameters.
 
+    `n_positions` is the context in tokens, `n_embd` the width, and `n_inner` the width inside the
+    MLP, which is `4 * n_embd` if it is None. `eos_token_id` only passes to and from config.json.
+    """
 
-class _Embedding(nn.Embedding):
-    def reset_parameters(self) -> None:
-        """Do nothing: GPT2 draws or loads all its weights itself."""
+    model_type = "gpt2"
+
+    vocab_size: int = 50257
+    n_positions: int = 1024
+    n_embd: int = 768
+    n_layer: int = 12
+    n_head: int = 12
+    dropout: float = 0.0
+    n_inner: int | None = None
+    layer_norm_epsilon: float = 1e-5
+    eos_token_id: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in (*_SIZES, *(() if self.n_inner is None else ("n_inner",))):
+            value = getattr(self, name)
+            if not is_count(value) or value == 0:
+                raise ValueError(f"{name} must be a positive integer, got {value!r}")
+        if self.n_embd % self.n_head:
+            raise ValueError(f"n_embd ({self.n_embd}) must be a multiple of n_head ({self.n_head})")
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, got {self.dropout!r}")
+        if not self.layer_norm_epsilon > 0:
+            raise ValueError(f"layer_norm_epsilon must be above 0, got {self.layer_norm_epsilon!r}")
+
+    @property
+    def mlp_width(self) -> int:
+        """The width inside the MLP."""
+        return self.n_inner or 4 * self.n_embd
+
+    @property
+    def context(self) -> int:
+        return self.n_positions
+
+    @property
+    def layers(self) -> int:
+        return self.n_layer
+
+    @property
+    def heads(self) -> int:
+        return self.n_head
+
+    @property
+    def width(self) -> int:
+        return self.n_embd
+
+    def activation_floats(self, *, checkpointing: bool) -> int:
+        block = _SAVED_BY_A_BLOCK + (_SAVED_BY_DROPOUT if self.dropout else 0)
+        saved = self.n_layer + block if checkpointing else self.n_layer * block
+        return self.n_embd * (saved + _IN_USE_BY_BACKWARD)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "model_type": self.model_type,
+            "architectures": ["GPT2LMHeadModel"],
+            **{name: getattr(self, name) for name in _STORED},
+            **{name: values[0] for name, values in _FIXED.items()},
+            **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), self.dropout),
+            **dict.fromkeys(("bos_token_id", "eos_token_id"), self.eos_token_id),
+        }
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+        for option, values in _FIXED.items():
+            if fields.get(option, values[0]) not in values:
+                raise ValueError(f"it sets {option} to {fields[option]!r}, which is not supported")
+        end = fields.get("eos_token_id")
+        return cls(
+            **{name: fields[name] for name in _STORED if name in fields},
+            dropout=fields.get("resid_pdrop", 0.1),
+            eos_token_id=end if is_count(end) else None,
+        )
 
 
 class Attention(nn.Module):
@@ -38,35 +119,23 @@ class Attention(nn.Module):
     def __init__(self, config: GPT2Config, **factory: Any) -> None:
         super().__init__()
         self.n_head = config.n_head
-        self.c_attn: nn.Linear = _Linear(config.n_embd, 3 * config.n_embd, **factory)
-        self.c_proj: nn.Linear = _Linear(config.n_embd, config.n_embd, **factory)
+        self.c_attn: nn.Linear = Linear(config.n_embd, 3 * config.n_embd, **factory)
+        self.c_proj: nn.Linear = Linear(config.n_embd, config.n_embd, **factory)
 
-    def project(self, x: Tensor) -> Tensor:
-        """Return queries, keys and values as one tensor (batch, time, 3, heads, head width)."""
+    def forward(self, x: Tensor, dropout: float, cache: Cache | None = None) -> Tensor:
         batch, time, width = x.shape
-        projected: Tensor = self.c_attn(x)
-        return projected.view(batch, time, 3, self.n_head, width // self.n_head)
-
-    def forward(self, x: Tensor, dropout: float, cache: KeyValueCache | None = None) -> Tensor:
-        projected = self.project(x)
+        projected = self.c_attn(x).view(batch, time, 3, self.n_head, width // self.n_head)
         query, key, value = projected.permute(2, 0, 3, 1, 4).unbind(0)
-        mask = None
-        if cache is not None:
-            stored = cache.store(self, projected[:, :, 1:])
-            if (mask := cache.mask) is not None:
-                key, value = stored
-        mixed = F.scaled_dot_product_attention(
-            query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
-        )
-        output: Tensor = self.c_proj(mixed.transpose(1, 2).reshape(x.shape))
+        mixed = attend(self, Heads(query, key, value, projected[:, :, 1:]), cache, dropout)
+        output: Tensor = self.c_proj(mixed)
         return output
 
 
 class MLP(nn.Module):
     def __init__(self, config: GPT2Config, **factory: Any) -> None:
         super().__init__()
-        self.c_fc: nn.Linear = _Linear(config.n_embd, config.mlp_width, **factory)
-        self.c_proj: nn.Linear = _Linear(config.mlp_width, config.n_embd, **factory)
+        self.c_fc: nn.Linear = Linear(config.n_embd, config.mlp_width, **factory)
+        self.c_proj: nn.Linear = Linear(config.mlp_width, config.n_embd, **factory)
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.c_proj(F.gelu(self.c_fc(x), approximate="tanh"))
@@ -76,12 +145,12 @@ class MLP(nn.Module):
 class Block(nn.Module):
     def __init__(self, config: GPT2Config, **factory: Any) -> None:
         super().__init__()
-        self.ln_1 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon, **factory)
+        self.ln_1 = LayerNorm(config.n_embd, config.layer_norm_epsilon, **factory)
         self.attn = Attention(config, **factory)
-        self.ln_2 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon, **factory)
+        self.ln_2 = LayerNorm(config.n_embd, config.layer_norm_epsilon, **factory)
         self.mlp = MLP(config, **factory)
 
-    def forward(self, x: Tensor, dropout: float, cache: KeyValueCache | None = None) -> Tensor:
+    def forward(self, x: Tensor, dropout: float, cache: Cache | None = None) -> Tensor:
         x = x + _drop(self.attn(self.ln_1(x), dropout, cache), dropout)
         return x + _drop(self.mlp(self.ln_2(x)), dropout)
 
@@ -90,30 +159,29 @@ def _drop(x: Tensor, probability: float) -> Tensor:
     return F.dropout(x, probability) if probability else x
 
 
-class GPT2(nn.Module):
+class GPT2(LanguageModel):
     """The GPT-2 language model.
 
     Parameters have Hugging Face's names (`wte`, `wpe`, `h.0.attn.c_attn`, `ln_f`), and linear
     weights have `nn.Linear`'s shape, (out, in). With `initialize=False` they are left unset, for a
     caller that is about to load them.
-
-    Set `activation_checkpointing` to keep only each block's input and compute the rest again in
-    the backward pass.
     """
 
-    def __init__(
-        self, config: GPT2Config, *, device: Any = None, dtype: Any = None, initialize: bool = True
-    ) -> None:
-        super().__init__()
-        factory = {"device": device, "dtype": dtype}
-        self.config = config
-        self.activation_checkpointing = False
-        self.wte: nn.Embedding = _Embedding(config.vocab_size, config.n_embd, **factory)
-        self.wpe: nn.Embedding = _Embedding(config.n_positions, config.n_embd, **factory)
-        self.h = nn.ModuleList(Block(config, **factory) for _ in range(config.n_layer))
-        self.ln_f = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon, **factory)
-        if initialize:
-            self._initialize()
+    config: GPT2Config
+    config_class = GPT2Config
+    weight_layout = WeightLayout(
+        prefix="transformer.",
+        transposed=("c_attn.weight", "c_proj.weight", "c_fc.weight"),
+        # Attention masks, copies of the tied head, and the heads of other tasks.
+        unused=re.compile(r"h\.\d+\.attn\.(masked_)?bias|lm_head\.weight|multiple_choice_head\..*"),
+    )
+
+    def _add_layers(self, **factory: Any) -> None:
+        config = self.config
+        self.wte: nn.Embedding = Embedding(config.vocab_size, config.n_embd, **factory)
+        self.wpe: nn.Embedding = Embedding(config.n_positions, config.n_embd, **factory)
+        self.h = repeat_block(Block, config, **factory)
+        self.ln_f = LayerNorm(config.n_embd, config.layer_norm_epsilon, **factory)
 
     def _initialize(self) -> None:
         for name, parameter in self.named_parameters():
@@ -126,139 +194,23 @@ class GPT2(nn.Module):
                 nn.init.normal_(parameter, std=0.02)
 
     @property
-    def device(self) -> webml.device:
-        """Where the weights are."""
-        return self.wte.weight.device
+    def decoder_blocks(self) -> nn.ModuleList:
+        return self.h
+
+    @property
+    def head_weight(self) -> Tensor:
+        return self.wte.weight
 
     def embed(self, ids: Tensor, positions: Tensor | None = None) -> Tensor:
         """Return the input of the first block, for ids of shape (batch, time)."""
-        if ids.dim() != 2 or not 0 < ids.shape[1] <= self.config.n_positions:
-            raise ValueError(
-                f"GPT2: expected ids of shape (batch, time) with time from 1 to "
-                f"{self.config.n_positions}, got {tuple(ids.shape)}"
-            )
+        self._check_ids(ids)
         where = self.wpe.weight[: ids.shape[1]] if positions is None else self.wpe(positions)
         embedded: Tensor = self.wte(ids) + where
         return embedded
 
-    def features(self, ids: Tensor, cache: KeyValueCache | None = None) -> Tensor:
+    def features(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
         """Return what the head sees, of shape (batch, time, n_embd)."""
-        dropout = self.config.dropout if self.training and cache is None else 0.0
-        recompute = self.activation_checkpointing and webml.is_grad_enabled()
+        dropout = self._dropout_rate(cache)
         x = _drop(self.embed(ids, None if cache is None else cache.positions), dropout)
-        for layer in self.h:
-            if recompute:
-                x = checkpoint(layer, x, dropout, use_reentrant=False)
-            else:
-                x = layer(x, dropout, cache)
-        normalized: Tensor = self.ln_f(x)
+        normalized: Tensor = self.ln_f(self._run_blocks(x, dropout, cache))
         return normalized
-
-    def head(self, features: Tensor) -> Tensor:
-        """Return the logits for features."""
-        return F.linear(features, self.wte.weight)
-
-    def forward(self, ids: Tensor) -> Tensor:
-        """Return the logits of the next token at each position: (batch, time, vocab_size)."""
-        return self.head(self.features(ids))
-
-    def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
-        """Return the mean cross-entropy, where `targets[b, t]` follows `ids[b, t]`.
-
-        Targets of -100 are ignored. The logits are made a chunk of tokens at a time and never kept.
-        """
-        if targets.shape != ids.shape:
-            raise ValueError(
-                f"GPT2.loss: ids have shape {tuple(ids.shape)} but targets {tuple(targets.shape)}"
-            )
-        features = self.features(ids).flatten(0, 1)
-        return F.linear_cross_entropy(features, self.wte.weight, targets.flatten())
-
-    def generate(
-        self,
-        ids: Tensor,
-        max_new_tokens: int = 20,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        *,
-        seed: int | None = None,
-        window_stride: int = 1,
-    ) -> Tensor:
-        """Return the prompts `ids`, of shape (batch, time), followed by `max_new_tokens` new ids.
-
-        Logits are divided by `temperature`, and 0 is greedy. `top_k` keeps the likeliest tokens,
-        and `top_p` then keeps the fewest whose probabilities reach it. Without a `seed`, one is
-        drawn from the global generator. Dropout is off, whatever the mode.
-
-        Past the context, the window slides by `window_stride` tokens and is computed afresh. With
-        1 every token sees a full context; half the context is many times faster.
-        """
-        sampling = Sampling(temperature, top_k, top_p)
-        stream = TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride)
-        return block(stream.collect(), "await model.stream(...).collect()")
-
-    def stream(
-        self,
-        ids: Tensor,
-        max_new_tokens: int = 20,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        *,
-        seed: int | None = None,
-        window_stride: int = 1,
-    ) -> TokenStream:
-        """`generate`, as a stream of new ids for `for` or `async for`."""
-        sampling = Sampling(temperature, top_k, top_p)
-        return TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride)
-
-    @classmethod
-    def from_pretrained(
-        cls,
-        name_or_folder: Location,
-        device: Any = None,
-        *,
-        dtype: Any = None,
-        dropout: float | None = None,
-        progress: Progress | bool = True,
-    ) -> GPT2:
-        """Load a model from the hub, a folder or an exported zip, in eval mode.
-
-        Weights go to `device` a piece at a time, and become float32 unless `dtype` is given.
-        `dropout` replaces the model's own rate. `progress` is whether to show a bar, or a function
-        of a label, the bytes done and their total.
-        """
-        loading = cls.from_pretrained_async(
-            name_or_folder, device, dtype=dtype, dropout=dropout, progress=progress
-        )
-        return block(loading, "await GPT2.from_pretrained_async(...)")
-
-    @classmethod
-    async def from_pretrained_async(
-        cls,
-        name_or_folder: Location,
-        device: Any = None,
-        *,
-        dtype: Any = None,
-        dropout: float | None = None,
-        progress: Progress | bool = True,
-    ) -> GPT2:
-        """`from_pretrained` for browsers without JSPI. It also takes JavaScript Files."""
-        report = resolve_progress(progress)
-        files = await open_model(name_or_folder, report)
-        config = await weights.read_config(files)
-        if dropout is not None:
-            config = dataclasses.replace(config, dropout=dropout)
-        entries = await weights.find_weights(files, config)
-        model = cls(config, device=device, dtype=dtype, initialize=False)
-        await weights.load_parameters(weights.stored_views(model), entries, report)
-        return model.eval()
-
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write config.json and model.safetensors for transformers, with any LoRA merged in."""
-        block(self.save_pretrained_async(folder), "await model.save_pretrained_async(...)")
-
-    async def save_pretrained_async(self, folder: str | os.PathLike[str]) -> None:
-        """`save_pretrained` for browsers without JSPI."""
-        await weights.write_model(self, LocalFolder(folder))

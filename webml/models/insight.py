@@ -2,34 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 import webml
-from webml.models.gpt2 import GPT2
+from webml import Tensor, nn
+from webml.models.attention import Heads, attend, attention_weights
+from webml.models.base import ModelBase, evaluating
 from webml.models.tokenizer import Tokenizer
 
 _TOKENS_AT_ONCE = 64  # Bounds the logits in memory.
 
 
-@contextmanager
-def evaluating(model: GPT2) -> Iterator[None]:
-    """Turn off dropout and gradients. Other tasks may use the model, so never await inside."""
-    was_training = model.training
-    model.eval()
-    try:
-        with webml.no_grad():
-            yield
-    finally:
-        model.train(was_training)
-
-
 async def token_probabilities(
-    model: GPT2, tokenizer: Tokenizer, ids: Sequence[int], alternatives: int = 5
+    model: ModelBase, tokenizer: Tokenizer, ids: Sequence[int], alternatives: int = 5
 ) -> list[dict[str, Any]]:
     """Return, for each id, how likely the model found it after those before it.
 
@@ -39,7 +27,7 @@ async def token_probabilities(
     least half a context.
     """
     ids = list(ids)
-    context = model.config.n_positions
+    context = model.config.context
     items: list[dict[str, Any]] = [
         {"id": token, "text": text, "probability": None, "alternatives": []}
         for token, text in zip(ids, tokenizer.pieces(ids), strict=True)
@@ -71,23 +59,47 @@ async def token_probabilities(
     return items
 
 
-async def attention_maps(model: GPT2, ids: Sequence[int], layer: int) -> NDArray[Any]:
+async def attention_maps(model: ModelBase, ids: Sequence[int], layer: int) -> NDArray[Any]:
     """Return one layer's attention weights as an array (heads, queries, keys).
 
     Of more ids than the context holds, the last are used. Each row sums to 1.
     """
-    if not 0 <= layer < model.config.n_layer:
-        raise IndexError(f"attention_maps: no layer {layer} in a model of {model.config.n_layer}")
-    window = list(ids)[-model.config.n_positions :]
-    blocks = list(model.h)
+    if not 0 <= layer < model.config.layers:
+        raise IndexError(f"attention_maps: no layer {layer} in a model of {model.config.layers}")
+    window = list(ids)[-model.config.context :]
+    tokens = webml.tensor([window], dtype=webml.int64, device=model.device)
     with evaluating(model):
-        x = model.embed(webml.tensor([window], dtype=webml.int64, device=model.device))
-        for earlier in blocks[:layer]:
-            x = earlier(x, 0.0)
-        projected = blocks[layer].attn.project(blocks[layer].ln_1(x))
-        query, key, _ = projected[0].float().permute(1, 2, 0, 3).unbind(0)
-        scores = query @ key.transpose(1, 2) / math.sqrt(query.shape[-1])
-        places = webml.arange(len(window), device=model.device)
-        weights = scores.masked_fill(places > places.unsqueeze(1), -math.inf).softmax(-1)
+        weights = attention_weights(_observe(model, tokens, layer))[0]
     maps: NDArray[Any] = await weights.read()
     return maps
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the layer that was asked for, since the later ones cannot matter."""
+
+    def __init__(self, heads: Heads) -> None:
+        self.heads = heads
+
+
+class _Observer:
+    """A cache that keeps nothing, and stops the forward pass after `skipped` layers."""
+
+    def __init__(self, positions: Tensor, skipped: int) -> None:
+        self.positions = positions
+        self._remaining = skipped
+
+    def attend(self, layer: nn.Module, heads: Heads) -> Tensor:
+        if self._remaining == 0:
+            raise _Reached(heads)
+        self._remaining -= 1
+        return attend(layer, heads, None)
+
+
+def _observe(model: ModelBase, tokens: Tensor, layer: int) -> Heads:
+    """Return what the attention of one layer is given in the model's own forward pass."""
+    positions = webml.arange(tokens.shape[1], device=tokens.device)
+    try:
+        model.features(tokens, _Observer(positions, layer))
+    except _Reached as reached:
+        return reached.heads
+    raise RuntimeError(f"attention_maps: layer {layer} of {type(model).__name__} did not attend")

@@ -3,31 +3,58 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 
 import webml
 import webml.nn.functional as F
 from webml import Tensor, nn
 
 
-class LoRALinear(nn.Linear):
-    """`y = x Wᵀ + b + (alpha / rank) x Aᵀ Bᵀ`, which shares W and b with `base`.
+def adapter_shapes(base: nn.Linear, rank: int) -> dict[str, tuple[int, int]]:
+    """Return the names and shapes of the parameters that an adapter adds to `base`."""
+    return {"lora_a": (rank, base.in_features), "lora_b": (base.out_features, rank)}
 
-    `lora_a` is (rank, in) and `lora_b` is (out, rank). B starts at zero, so the layer starts as
-    `base`. Both are float32, whatever the precision of W.
+
+class LoRALinear(nn.Linear):
+    """`y = base(x) + (alpha / rank) x Aᵀ Bᵀ`, where `base` is any kind of linear layer.
+
+    The tensors of `base`, such as `weight` and `bias`, are shared and keep their names. `lora_a` is
+    (rank, in) and `lora_b` is (out, rank). B starts at zero, so the layer starts as `base`. Both
+    are float32, whatever the precision of `base`.
     """
 
+    _base: nn.Linear
+
     def __init__(self, base: nn.Linear, rank: int, alpha: float) -> None:
+        if isinstance(base, LoRALinear):
+            raise ValueError("LoRALinear: the base layer already has an adapter")
         nn.Module.__init__(self)
         self.in_features = base.in_features
         self.out_features = base.out_features
-        self.weight = base.weight
-        self.bias = base.bias
         self.scale = alpha / rank
+        self._adopt(base)
+        shapes = adapter_shapes(base, rank)
         bound = 1 / math.sqrt(self.in_features)
-        device = base.weight.device
-        down = webml.empty(rank, self.in_features, device=device).uniform_(-bound, bound)
+        device = next(chain(base.parameters(), base.buffers())).device
+        down = webml.empty(shapes["lora_a"], device=device).uniform_(-bound, bound)
         self.lora_a = nn.Parameter(down)
-        self.lora_b = nn.Parameter(webml.zeros(self.out_features, rank, device=device))
+        self.lora_b = nn.Parameter(webml.zeros(shapes["lora_b"], device=device))
+
+    def _adopt(self, base: nn.Linear) -> None:
+        # As a child, the base would put its own name into every stored key.
+        object.__setattr__(self, "_base", base)
+        self._parameters.update(base._parameters)
+        self._buffers.update(base._buffers)
+        self._modules.update(base._modules)
+        self._non_persistent_buffers_set.update(base._non_persistent_buffers_set)
+
+    def _current_base(self) -> nn.Linear:
+        """Return the base, with any member that was replaced here, as `to` replaces buffers."""
+        base = self._base
+        for name in ("training", *base._parameters, *base._buffers, *base._modules):
+            if getattr(base, name) is not (member := getattr(self, name)):
+                setattr(base, name, member)
+        return base
 
     def forward(self, input: Tensor) -> Tensor:
         down: Tensor = self.lora_a
@@ -35,18 +62,19 @@ class LoRALinear(nn.Linear):
         if not webml.is_autocast_enabled(input.device.type):
             down, up = down.to(input.dtype), up.to(input.dtype)
         update = F.linear(F.linear(input, down) * self.scale, up)
-        return F.linear(input, self.weight, self.bias) + update
+        output: Tensor = self._current_base()(input)
+        return output + update
 
     def merged_weight(self) -> Tensor:
         """Return the weight of the plain layer that computes the same, in the adapters' dtype."""
         with webml.no_grad():
-            return self.weight + (self.lora_b @ self.lora_a) * self.scale
+            return self._current_base().weight + (self.lora_b @ self.lora_a) * self.scale
 
 
 def add_lora(model: nn.Module, rank: int = 8, alpha: float | None = None) -> None:
     """Freeze `model`, and give each of its `nn.Linear` layers an adapter to train.
 
-    `alpha` is twice the rank unless it is given. `GPT2.save_pretrained` merges the adapters.
+    `alpha` is twice the rank unless it is given. `save_pretrained` merges the adapters.
     """
     if not isinstance(rank, int) or rank < 1:
         raise ValueError(f"add_lora: rank must be a positive integer, got {rank!r}")

@@ -8,9 +8,9 @@ from contextlib import aclosing
 
 import webml
 from webml._files.waiting import iterate
+from webml.models.base import ModelBase
 from webml.models.decoder import Sampling
 from webml.models.generation import TokenStream
-from webml.models.gpt2 import GPT2
 from webml.models.tokenizer import Tokenizer, name_characters
 
 
@@ -23,7 +23,7 @@ class TextStream:
 
     def __init__(
         self,
-        model: GPT2,
+        model: ModelBase,
         tokenizer: Tokenizer,
         prompt: str,
         max_new_tokens: int,
@@ -32,7 +32,7 @@ class TextStream:
         top_p: float | None,
         seed: int | None,
     ) -> None:
-        context = model.config.n_positions
+        context = model.config.context
         self.notices: list[str] = []
         self.prompt_ids = self._encode(tokenizer, prompt, context)
         self.ids: list[int] = []
@@ -80,7 +80,7 @@ class TextStream:
 
 
 def stream_text(
-    model: GPT2,
+    model: ModelBase,
     tokenizer: Tokenizer,
     prompt: str = "",
     max_new_tokens: int = 200,
@@ -90,7 +90,7 @@ def stream_text(
     *,
     seed: int | None = None,
 ) -> TextStream:
-    """Continue any prompt, with the options of `GPT2.generate`.
+    """Continue any prompt, with the options of `LanguageModel.generate`.
 
     An empty prompt, one longer than the context, and characters that the tokenizer lacks are all
     handled, and explained in the stream's `notices`. The window slides a quarter at a time.

@@ -19,7 +19,7 @@ from webml.models import (
     Tokenizer,
     stream_text,
 )
-from webml.models.insight import evaluating
+from webml.models.base import evaluating
 from webml.training.checkpoint import History
 from webml.training.data import TextData
 from webml.training.errors import NonFiniteLossError

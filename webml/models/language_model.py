@@ -1,0 +1,121 @@
+"""What every model family inherits: generation, loading and saving."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Self
+
+from webml import Tensor
+from webml._files.archive import Location
+from webml._files.folders import LocalFolder, Progress, Readable
+from webml._files.hub import open_model
+from webml._files.progress import resolve_progress
+from webml._files.waiting import block
+from webml.models.base import ModelBase
+from webml.models.decoder import Sampling
+from webml.models.generation import TokenStream
+from webml.models.weight_files import (
+    CONFIG_FILE,
+    find_weights,
+    load_parameters,
+    stored_views,
+    write_model,
+)
+
+
+class LanguageModel(ModelBase):
+    """A model of any family that predicts the next token, such as `GPT2`.
+
+    Set `activation_checkpointing` to keep only each block's input and compute the rest again in
+    the backward pass.
+    """
+
+    def generate(
+        self,
+        ids: Tensor,
+        max_new_tokens: int = 20,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        *,
+        seed: int | None = None,
+        window_stride: int = 1,
+    ) -> Tensor:
+        """Return the prompts `ids`, of shape (batch, time), followed by `max_new_tokens` new ids.
+
+        Logits are divided by `temperature`, and 0 is greedy. `top_k` keeps the likeliest tokens,
+        and `top_p` then keeps the fewest whose probabilities reach it. Without a `seed`, one is
+        drawn from the global generator. Dropout is off, whatever the mode.
+
+        Past the context, the window slides by `window_stride` tokens and is computed afresh. With
+        1 every token sees a full context; half the context is many times faster.
+        """
+        sampling = Sampling(temperature, top_k, top_p)
+        stream = TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride)
+        return block(stream.collect(), "await model.stream(...).collect()")
+
+    def stream(
+        self,
+        ids: Tensor,
+        max_new_tokens: int = 20,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        *,
+        seed: int | None = None,
+        window_stride: int = 1,
+    ) -> TokenStream:
+        """`generate`, as a stream of new ids for `for` or `async for`."""
+        sampling = Sampling(temperature, top_k, top_p)
+        return TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_folder: Location,
+        device: Any = None,
+        *,
+        dtype: Any = None,
+        dropout: float | None = None,
+        progress: Progress | bool = True,
+    ) -> Self:
+        """Load a model from the hub, a folder or an exported zip, in eval mode.
+
+        Weights go to `device` a piece at a time, and become float32 unless `dtype` is given.
+        `dropout` replaces the model's own rate. `progress` is whether to show a bar, or a function
+        of a label, the bytes done and their total.
+        """
+        loading = cls.from_pretrained_async(
+            name_or_folder, device, dtype=dtype, dropout=dropout, progress=progress
+        )
+        return block(loading, f"await {cls.__name__}.from_pretrained_async(...)")
+
+    @classmethod
+    async def from_pretrained_async(
+        cls,
+        name_or_folder: Location | Readable,
+        device: Any = None,
+        *,
+        dtype: Any = None,
+        dropout: float | None = None,
+        progress: Progress | bool = True,
+    ) -> Self:
+        """`from_pretrained` for browsers without JSPI. It also takes JavaScript Files."""
+        report = resolve_progress(progress)
+        files = await open_model(name_or_folder, report)
+        source = await files.require(CONFIG_FILE)
+        config = cls.config_class.from_json(source.name, await source.read_json())
+        if dropout is not None:
+            config = config.replace(dropout=dropout)
+        entries = await find_weights(files, cls, config)
+        model = cls(config, device=device, dtype=dtype, initialize=False)
+        await load_parameters(stored_views(model), entries, report)
+        return model.eval()
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write config.json and model.safetensors for transformers, with any LoRA merged in."""
+        block(self.save_pretrained_async(folder), "await model.save_pretrained_async(...)")
+
+    async def save_pretrained_async(self, folder: str | os.PathLike[str]) -> None:
+        """`save_pretrained` for browsers without JSPI."""
+        await write_model(self, LocalFolder(folder))

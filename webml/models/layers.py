@@ -1,0 +1,68 @@
+"""The layers that model families are made of.
+
+They differ from those of `nn` in two ways. They draw no initial weights, since a model draws or
+loads all of its own. And they can be built on the device `NOWHERE`, where they take no memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import webml
+from webml import nn
+from webml.models.base import ModelConfig
+
+NOWHERE = object()
+"""In place of a device: parameters get their shapes, but no memory."""
+
+
+def new_parameter(
+    *shape: int, fill: float | None = None, device: Any = None, dtype: Any = None
+) -> nn.Parameter:
+    """Return a parameter that holds `fill` everywhere, or without it is left unset."""
+    if device is NOWHERE:
+        return nn.Parameter(webml.empty((), device="cpu", dtype=dtype).expand(shape))
+    values = webml.empty(shape, device=device, dtype=dtype)
+    return nn.Parameter(values if fill is None else values.fill_(fill))
+
+
+def repeat_block(
+    block: Callable[..., nn.Module], config: ModelConfig, *, device: Any, dtype: Any
+) -> nn.ModuleList:
+    """Return `block(config, device=, dtype=)` once for each of the model's layers.
+
+    On `NOWHERE` one block stands for all, since a configuration may claim any number of them.
+    """
+    count = 1 if device is NOWHERE else config.layers
+    return nn.ModuleList(block(config, device=device, dtype=dtype) for _ in range(count))
+
+
+class Linear(nn.Linear):
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, **factory: Any
+    ) -> None:
+        nn.Module.__init__(self)
+        self.in_features = in_features
+        self.out_features = out_features
+        self.weight = new_parameter(out_features, in_features, **factory)
+        self.register_parameter("bias", new_parameter(out_features, **factory) if bias else None)
+
+    def reset_parameters(self) -> None:
+        """Do nothing: the model draws or loads all its weights itself."""
+
+
+class Embedding(nn.Embedding):
+    def __init__(self, count: int, width: int, **factory: Any) -> None:
+        super().__init__(count, width, _weight=new_parameter(count, width, **factory))
+
+    def reset_parameters(self) -> None:
+        """Do nothing: the model draws or loads all its weights itself."""
+
+
+class LayerNorm(nn.LayerNorm):
+    def __init__(self, width: int, eps: float, **factory: Any) -> None:
+        super().__init__(width, eps, elementwise_affine=False)
+        self.elementwise_affine = True
+        self.weight = new_parameter(width, fill=1, **factory)
+        self.bias = new_parameter(width, fill=0, **factory)
