@@ -3,6 +3,7 @@
 An entry's name holds a digest of all that went into it, so entries never change and never clash.
 """
 
+import functools
 import hashlib
 import importlib.util
 import json
@@ -33,6 +34,14 @@ _RUNTIME_WHEELS = {
     "numpy==2.6.0rc1": "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8",
 }
 CHARDET = {"chardet==7.7.0": "11cf9b719ea3675a2a7d8a3071bbe4d7ea24b26bfe39a51588d515ddd05cacad"}
+# pyodide-build, and what its `py-compile` imports. The site does not ship these.
+_COMPILER_WHEELS = {
+    "click==8.5.1": "8bb5376d2006950386f8c6427613334a2acadc5f559cb80e638d00b4df957e37",
+    "packaging==26.4": "81383611a09c1bc0b08b76e0fd5829d7c6824c65b27a6aee339da133f4233ea2",
+    "platformdirs==4.16.0": "b1e850499b77dd0c1d949a34c72f54efa964c59e66eb94bcc9ea05ceeb33dc18",
+    "pyodide-build==0.39.2": "9041cbb02e561a253674a42aaf90a86c32a11867aee46a9d41d049173604f1d9",
+    "rich==15.0.0": "33bd4ef74232fb73fe9279a257718407f169c09b78a87ad3d296f548e27de0bb",
+}
 _PRECOMPILE = Path(__file__).with_name("precompile.mjs")
 
 
@@ -56,7 +65,7 @@ def runtime() -> Path:
         lock.write_text(json.dumps({**json.loads(lock.read_bytes()), "packages": {}}))
         _precompile(target, [target / "python_stdlib.zip", *target.glob("*.whl")])
 
-    inputs = [PYODIDE, *_RUNTIME_WHEELS, _PRECOMPILE.read_text("utf-8")]
+    inputs = [*_compiler_inputs(), *_RUNTIME_WHEELS]
     return _entry("runtime", inputs, "Pyodide and NumPy", fill)
 
 
@@ -77,7 +86,8 @@ def wheels(pins: Mapping[str, str]) -> list[Path]:
         _fetch_wheels(pins, target)
         _precompile(runtime(), list(target.glob("*.whl")))
 
-    return sorted(_entry("wheels", [PYODIDE, *pins], ", ".join(pins), fill).glob("*.whl"))
+    inputs = [*_compiler_inputs(), *pins]
+    return sorted(_entry("wheels", inputs, ", ".join(pins), fill).glob("*.whl"))
 
 
 def bundles() -> Path:
@@ -149,8 +159,17 @@ def _fetch_wheels(pins: Mapping[str, str], target: Path) -> None:
         _run([*_pip(), "download", *options, "--requirement", "pins.txt"], work)
 
 
+def _compiler_inputs() -> list[str]:
+    """Return all that decides which bytes ``_precompile`` makes of an archive."""
+    scripts = (_PRECOMPILE, _PRECOMPILE.with_suffix(".py"))
+    return [PYODIDE, *_COMPILER_WHEELS, *(script.read_text("utf-8") for script in scripts)]
+
+
 def _precompile(pyodide: Path, archives: Sequence[Path]) -> None:
-    command = [_node_tool("node"), str(_PRECOMPILE), str(pyodide), *map(str, archives)]
+    """Replace each archive by one of bytecode. The tag in a wheel's name changes."""
+    fill = functools.partial(_fetch_wheels, _COMPILER_WHEELS)
+    compiler = _entry("compiler", list(_COMPILER_WHEELS), "pyodide-build", fill)
+    command = [_node_tool("node"), *map(str, [_PRECOMPILE, pyodide, compiler, *archives])]
     try:
         _run(command, str(pyodide))
     except CommandError as error:
