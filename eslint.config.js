@@ -29,5 +29,10 @@ export default [
       ],
     },
   },
+  {
+    // What Pyodide keeps private is used in one file, which says why.
+    ignores: ["js_bridge/patches.js"],
+    rules: { "no-underscore-dangle": ["error", { allowInObjectDestructuring: false }] },
+  },
   { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
 ];

@@ -1,5 +1,6 @@
 // A file system whose files stay on the desktop (webml/cli/shares.py is its other half). Each
 // operation is one blocking request, so no file has to fit in the tab and each write is kept.
+import { fileForgetter } from "./patches.js";
 
 const MOUNT_POINT = "/desktop";
 const CHUNK_BYTES = 16 << 20;
@@ -11,7 +12,9 @@ const ACCESS_MODE = 3;
  * @param {any} pyodide
  * @param {string} url where the server takes file operations
  */
-export function mount({ FS, ERRNO_CODES }, url) {
+export function mount(pyodide, url) {
+  const { FS, ERRNO_CODES } = pyodide;
+  const forgetFile = fileForgetter(pyodide);
   const decoder = new TextDecoder();
 
   /**
@@ -69,11 +72,7 @@ export function mount({ FS, ERRNO_CODES }, url) {
     },
     rename(node, parent, name) {
       request("rename", { path: pathOf(node), target: pathOf(parent, name) });
-      // A node left behind for the replaced file would go on hiding the renamed one.
-      const replaced = FS.nameTable[FS.hashName(parent.id, name)];
-      for (let other = replaced; other; other = other.name_next) {
-        if (other.parent === parent && other.name === name) FS.destroyNode(other);
-      }
+      forgetFile(parent, name);
       node.name = name;
     },
     unlink: (parent, name) => ask("unlink", pathOf(parent, name)),

@@ -2,8 +2,6 @@
 
 const RUNTIME = new URL("../runtime/", import.meta.url);
 const SIGINT = 2;
-// Chromium's own stack overflows once Python's C stack has grown by about 360 KiB.
-const C_STACK_BYTES = 256 << 10;
 const CANCEL_AFTER_MILLISECONDS = 200;
 const OUTPUT_BURST = 10_000;
 const OUTPUT_MESSAGES_A_MILLISECOND = 1;
@@ -45,9 +43,10 @@ self.addEventListener("error", (event) => {
 async function start(options) {
   progress("Loading Python", 0.05);
   if (options.prelude) await import(options.prelude);
-  const [manifest, { loadPyodide }] = await Promise.all([
+  const [manifest, { loadPyodide }, { stackLimiter, watchForDeath }] = await Promise.all([
     download("manifest.json").then((response) => response.json()),
     import(new URL("pyodide.mjs", RUNTIME).href),
+    import("./patches.js"),
   ]);
   const wheel = download(manifest.wheel).then((response) => response.arrayBuffer());
   /** @type {string[]} */
@@ -61,16 +60,21 @@ async function start(options) {
     },
     stdout: () => {},
   });
-  watchForDeath(pyodide._api);
+  watchForDeath(
+    pyodide,
+    () => (isDying = true),
+    (error) => die(describeDeath(error)),
+  );
 
   progress("Installing webml", 0.6);
   const path = `/tmp/${manifest.wheel}`;
   pyodide.FS.writeFile(path, new Uint8Array(await wheel));
   await pyodide.pyimport("micropip").install.callKwargs(`emfs:${path}`, { deps: false });
   pyodide.FS.unlink(path);
+  const [sitePackages] = pyodide.pyimport("site").getsitepackages();
   for (const [name, url] of options.modules) {
     const source = await (await download(url)).text();
-    pyodide.FS.writeFile(`${pyodide._api.sitePackages}/${name}.py`, source);
+    pyodide.FS.writeFile(`${sitePackages}/${name}.py`, source);
   }
   if (options.desktop) (await import("./desktop_files.js")).mount(pyodide, options.desktop);
 
@@ -78,6 +82,7 @@ async function start(options) {
   pyodide.setStdin({ stdin: () => null });
   pyodide.setStdout({ write: writer("stdout") });
   pyodide.setStderr({ write: writer("stderr") });
+  const limitStack = stackLimiter(pyodide);
   pyodide.registerJsModule("_webml_worker", { post, limitStack, retryInterrupt });
   python = pyodide.pyimport("webml._host.worker");
   python.start();
@@ -137,20 +142,6 @@ function interrupt() {
 
 function retryInterrupt() {
   signal[0] = SIGINT;
-}
-
-/**
- * Makes Python raise RecursionError before the browser's stack overflows, which would kill it.
- * The limit belongs to the thread state, and Pyodide takes a new one whenever a task suspends.
- */
-function limitStack() {
-  const { _emscripten_stack_get_current, _PyThreadState_Get } = pyodide._module;
-  const end = _emscripten_stack_get_current() - C_STACK_BYTES;
-  pyodide._module._PyUnstable_ThreadState_SetStackProtection(
-    _PyThreadState_Get(),
-    end,
-    C_STACK_BYTES,
-  );
 }
 
 /**
@@ -232,16 +223,6 @@ function send(message, transfer = []) {
 /** @param {string} stage @param {number} fraction */
 function progress(stage, fraction) {
   send({ kind: "event", name: "progress", value: { stage, fraction } });
-}
-
-/** @param {any} internals Pyodide has no public way to learn of a fatal error */
-function watchForDeath(internals) {
-  const reportFatalError = internals.fatal_error;
-  internals.fatal_error = (/** @type {unknown} */ error) => {
-    isDying = true;
-    reportFatalError(error);
-  };
-  internals.on_fatal = (/** @type {unknown} */ error) => die(describeDeath(error));
 }
 
 /** @param {any} error */

@@ -17,12 +17,9 @@ from pyodide.ffi import JsException, create_once_callable, create_proxy
 
 from webml._files.errors import LockedError, StorageUnavailableError
 from webml._files.folders import Folder, Readable, Release, Source, Write
+from webml._patches import give_quota_errors_a_stack
 
-# Pyodide takes an error without a stack for no exception, and awaiting it would never return.
-if hasattr(js, "QuotaExceededError") and not js.Reflect.has(
-    js.QuotaExceededError.prototype, "stack"
-):
-    js.QuotaExceededError.prototype.stack = ""
+give_quota_errors_a_stack()
 
 
 def to_blob(data: bytes | memoryview) -> Any:

@@ -7,6 +7,8 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Iterator
 from typing import Any, TypeVar
 
+from webml._patches import accept_future
+
 Result = TypeVar("Result")
 
 
@@ -55,7 +57,7 @@ def _wait_for(future: asyncio.Future[Any], instead: str) -> None:
         from pyodide.ffi import can_run_sync, run_sync
 
         if can_run_sync():
-            future._asyncio_future_blocking = False  # As a task does with a future it is handed.
+            accept_future(future)
             run_sync(asyncio.wait([future]))
             return
     raise RuntimeError(f"cannot block here (a browser needs JSPI for that); use `{instead}`")

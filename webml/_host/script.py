@@ -28,8 +28,9 @@ def run_on_desktop(path: Path, arguments: Sequence[str], torch: bool) -> int:
 async def run_in_tab(path: Path, arguments: Sequence[str], torch: bool) -> int:
     """Run the script in its own folder and return its exit status."""
     import asyncio
-    import atexit
     import gc
+
+    from webml import _patches
 
     os.chdir(path.parent)
     status = 0
@@ -41,7 +42,7 @@ async def run_in_tab(path: Path, arguments: Sequence[str], torch: bool) -> int:
     except BaseException as error:
         status = _report(error, path)
     # The tab is closed, not shut down: do the part of that which flushes files left open.
-    atexit._run_exitfuncs()
+    _patches.run_exit_functions()
     for item in gc.get_objects():
         if type(item).__module__ == "_io" and hasattr(item, "flush"):
             _flush(item)

@@ -17,27 +17,22 @@ import _webml_worker as javascript
 import numpy as np
 from pyodide.ffi import create_proxy
 
+from webml import _patches
+
 _TAG = "$webml"
 # What runs tasks and converts values for JavaScript must not be cut off halfway.
-_MACHINERY = ("abc", "collections.abc", "inspect", "asyncio", "pyodide", "_pyodide", __name__)
+_MACHINERY = (
+    *("abc", "collections.abc", "inspect", "asyncio", "pyodide", "_pyodide"),
+    *(__name__, _patches.__name__),
+)
 _tasks: set[asyncio.Task[Any]] = set()
 
 
 def start() -> None:
     """Prepare the interpreter. The worker calls this once."""
     signal.signal(signal.SIGINT, _interrupt)
-    # These reach whoever awaits the task; the loop would also throw them into JavaScript.
-    loop: Any = asyncio.get_event_loop()
-    loop._keyboard_interrupt_handler = lambda: None
-    loop._system_exit_handler = lambda status: None
-
-    run_step, limit_stack = asyncio.Handle._run, javascript.limitStack
-
-    def run_step_within_the_stack(self: asyncio.Handle) -> None:
-        limit_stack()
-        run_step(self)
-
-    asyncio.Handle._run = run_step_within_the_stack  # type: ignore[method-assign]
+    _patches.keep_exits_inside_python(asyncio.get_event_loop())
+    _patches.limit_stack_before_each_step(javascript.limitStack)
 
 
 def emit(name: str, value: Any = None) -> None:

@@ -1,0 +1,85 @@
+"""Each place where webml changes Python, Pyodide or the browser, or uses what they keep private.
+
+``js_bridge/patches.js`` has those that are written in JavaScript. Read both before moving to
+another Pyodide. Each patch says why it is there and when it can go; if the test that it names
+passes without it, that time has come. Importing this module changes nothing.
+"""
+
+import asyncio
+import atexit
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def limit_stack_before_each_step(limit_stack: Callable[[], None]) -> None:
+    """Call ``limitStack`` of patches.js before the event loop runs any callback.
+
+    The limit belongs to a thread state, and Pyodide takes a new one whenever a task suspends.
+    asyncio has no hook for the start of a step. This goes when ``limitStack`` does.
+    """
+    run_step = _internal(asyncio.Handle, "_run", "to keep deep recursion from killing Python")
+
+    def run_step_within_the_stack(self: asyncio.Handle) -> None:
+        limit_stack()
+        run_step(self)
+
+    asyncio.Handle._run = run_step_within_the_stack  # type: ignore[method-assign]
+
+
+def keep_exits_inside_python(loop: Any) -> None:
+    """Let KeyboardInterrupt and SystemExit in a task reach only whoever awaits that task.
+
+    Pyodide's loop would also throw them into JavaScript, where nothing catches them. This can go
+    when the loop has a public way to set these two handlers.
+    """
+    for name in ("_keyboard_interrupt_handler", "_system_exit_handler"):
+        _internal(loop, name, "to stop a program and keep its variables")
+        setattr(loop, name, lambda *status: None)
+
+
+def give_quota_errors_a_stack() -> None:
+    """Make a full disk raise in Python.
+
+    Pyodide takes an error that has no ``stack`` for no exception, so awaiting it never returns.
+    This can go when Pyodide accepts such errors, or when browsers give this one a stack
+    (``test_a_full_quota_leaves_the_last_checkpoint_whole``).
+    """
+    import js
+
+    error = getattr(js, "QuotaExceededError", None)
+    if error is not None and not js.Reflect.has(error.prototype, "stack"):
+        error.prototype.stack = ""
+
+
+def accept_future(future: asyncio.Future[Any]) -> None:
+    """Do what a task does with a future that its coroutine yields, so that it can be awaited again.
+
+    This is for stepping a coroutine by hand. It can go when every supported browser has JSPI,
+    since Pyodide's ``run_sync`` can then run the whole coroutine.
+    """
+    _internal(future, "_asyncio_future_blocking", "to wait for a file or a download")
+    future._asyncio_future_blocking = False
+
+
+def run_exit_functions() -> None:
+    """Call what ``atexit`` has registered.
+
+    A tab is closed without shutting Python down. This can go when ``atexit`` has a public
+    function for it, or Pyodide has one that shuts down.
+    """
+    _internal(atexit, "_run_exitfuncs", "to finish a script")()
+
+
+def _internal(owner: object, name: str, purpose: str) -> Any:
+    """Return an attribute that a later version may drop, or say that this version has."""
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        runtime = f"Python {sys.version.split()[0]}"
+        if pyodide := sys.modules.get("pyodide"):
+            runtime = f"Pyodide {pyodide.__version__}"
+        raise RuntimeError(
+            f"{runtime} has no {getattr(owner, '__name__', type(owner).__name__)}.{name}, which "
+            f"webml needs {purpose}: use the Pyodide that `webml build` ships, or upgrade webml"
+        ) from None
