@@ -1,0 +1,43 @@
+# Runs the tests that `make test` leaves out: each week, and when it is started by hand.
+name: Slow tests
+
+on:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: slow-tests
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - name: Keep Pyodide and the pretrained models between runs
+        uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/webml
+            ~/.cache/huggingface
+          key: parts-${{ hashFiles('webml/cli/cache.py', 'webml/cli/precompile.*', '**/vendor/package-lock.json') }}
+          restore-keys: parts-
+      # The runner's image has Chrome and Firefox, and make installs the Vulkan driver.
+      - run: make test-slow
+      - name: Keep the screenshots of pages that failed
+        if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: test-results
+          path: test-results
+          if-no-files-found: ignore
