@@ -204,6 +204,12 @@ def test_recurrent_layers_have_pytorchs_base_classes():
     assert all(issubclass(cell, nn.RNNCellBase) for cell in (nn.RNNCell, nn.LSTMCell, nn.GRUCell))
 
 
+def test_layers_are_also_found_in_the_modules_package():
+    assert nn.modules.Linear is nn.Linear and nn.modules.module.Module is nn.modules.Module
+    with pytest.raises(AttributeError, match="does not support 'Missing'"):
+        nn.modules.Missing()
+
+
 def test_repr_shows_the_tree():
     model = nn.Sequential(nn.Sequential(nn.Linear(2, 3, bias=False)), nn.ReLU(inplace=True))
     assert repr(model).splitlines() == [

@@ -1,6 +1,6 @@
 """Layers and losses. Their parameters have PyTorch's names, shapes and initial distributions."""
 
-from webml.nn import functional, init, utils
+from webml.nn import functional, init, modules, utils
 from webml.nn.functional._classification import LinearCrossEntropyOptions
 from webml.nn.modules.activation import (
     CELU,
@@ -224,3 +224,6 @@ __all__ = [
     "init",
     "utils",
 ]
+
+# Programs also write `nn.modules.Linear`, as PyTorch allows.
+vars(modules).update({name: globals()[name] for name in __all__ if name[0].isupper()})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import webml
 from webml import Tensor
-from webml.nn.modules._tree import Tree
+from webml.nn.modules._members import Members
 from webml.nn.parameter import Parameter
 
 
@@ -24,7 +24,7 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing={self.missing_keys}, unexpected={self.unexpected_keys})"
 
 
-class State(Tree):
+class State(Members):
     """The part of `Module` that makes and reads state dicts.
 
     Subclasses may override `_save_to_state_dict` and `_load_from_state_dict`, as in PyTorch.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self, cast
 
 import webml
 from webml import Tensor
@@ -12,6 +12,7 @@ from webml.core import recording
 from webml.nn.modules._guards import watch_module
 from webml.nn.modules._hooks import Hook, call_with_hooks
 from webml.nn.modules._state import State
+from webml.nn.parameter import Parameter
 
 
 class HookHandle:
@@ -64,6 +65,104 @@ class Module(State):
         if self._module_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child. Assigning it to an attribute does the same."""
+        self._register_member("_modules", name, module, Module, "Module")
+
+    register_module = add_module
+
+    def _find_member(self, target: str, registry: str, noun: str) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        found = getattr(owner, registry).get(name)
+        if found is None:
+            raise AttributeError(f"{type(owner).__name__} has no {noun} {name!r}")
+        return found
+
+    def get_submodule(self, target: str) -> Module:
+        """Return the module at a dotted path. The empty path is this module."""
+        return cast("Module", self._find_member(target, "_modules", "child") if target else self)
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. With `strict`, one must be there already."""
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """Return the parameter at a dotted path."""
+        return cast("Parameter", self._find_member(target, "_parameters", "parameter"))
+
+    def get_buffer(self, target: str) -> Tensor:
+        """Return the buffer at a dotted path."""
+        return cast("Tensor", self._find_member(target, "_buffers", "buffer"))
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Yield the direct children with their names, each once."""
+        seen = set()
+        for name, child in self._modules.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
+
+    def children(self) -> Iterator[Module]:
+        """Yield the direct children, each once."""
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """Yield this module and all below it with their paths, parents first."""
+        seen = set() if memo is None else memo
+        pending: list[tuple[str, Module]] = [(prefix, self)]
+        while pending:
+            path, module = pending.pop()
+            if module is None or module in seen:
+                continue
+            if remove_duplicate:
+                seen.add(module)
+            yield path, module
+            if module._modules:
+                stem = path + "." if path else ""
+                pending += [(stem + name, child) for name, child in module._modules.items()][::-1]
+
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """Yield this module and all below it, parents first."""
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
+
+    def _named_tensors(
+        self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        for path, owner in owners:
+            for name, tensor in owner.__dict__[registry].items():
+                if tensor is not None and id(tensor) not in seen:
+                    if remove_duplicate:
+                        seen.add(id(tensor))
+                    yield (f"{path}.{name}" if path else name), tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Yield the parameters with their paths. A tied one comes once, under its first name."""
+        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Yield the parameters, each once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Yield the buffers with their paths."""
+        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Yield the buffers, each once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all below it in training mode, or take them out of it."""
