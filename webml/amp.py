@@ -70,8 +70,12 @@ class GradScaler:
         gradients = [gradient for each in parameters if (gradient := each.grad) is not None]
         if not gradients:
             raise RuntimeError("GradScaler: no parameter has a gradient; call backward() first")
-        if any(gradient.dtype is webml.float16 for gradient in gradients):
-            raise ValueError("cannot unscale float16 gradients: keep the weights in float32")
+        for dtype in {gradient.dtype for gradient in gradients}:
+            # Without float32's exponents, the small gradients would underflow after all.
+            if dtype.largest < webml.float32.largest / 2:
+                raise ValueError(
+                    f"cannot unscale {dtype.name} gradients: keep the weights in float32"
+                )
         scale_(gradients, 1 / self._scale)
         self._finite[id(optimizer)] = sum_squares(gradients).isfinite()
 

@@ -217,7 +217,7 @@ class Tensor(Methods):
         return (storage << 40) + self._layout.offset * self.itemsize
 
     def is_floating_point(self) -> bool:
-        """Tell whether the dtype is float16, float32 or float64."""
+        """Tell whether the elements are floating point numbers."""
         return self._layout.dtype.is_floating_point
 
     def is_complex(self) -> bool:

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from webml.core.dtype import BY_NAME
 from webml.tensor import Tensor
 
 __all__ = ["assert_close"]
 
-_TOLERANCES = {"float16": (1e-3, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+
+def _default_tolerance(name: str) -> tuple[float, float]:
+    return BY_NAME[name].tolerance if name in BY_NAME else (0, 0)
 
 
 def assert_close(
@@ -45,15 +48,18 @@ def assert_close(
         if isinstance(first, Tensor) and isinstance(second, Tensor):
             if check_device and first.device != second.device:
                 return f"the devices differ: {first.device} and {second.device}"
+            names = (first.dtype.name, second.dtype.name)
             first, second = first.numpy(force=True), second.numpy(force=True)
         elif isinstance(first, Tensor) or isinstance(second, Tensor):
             raise TypeError("assert_close: cannot compare a tensor with something else")
+        else:
+            names = (np.asarray(first).dtype.name, np.asarray(second).dtype.name)
         a, b = np.asarray(first), np.asarray(second)
         if a.shape != b.shape:
             return f"the shapes differ: {a.shape} and {b.shape}"
-        if check_dtype and isinstance(first, np.ndarray) and a.dtype != b.dtype:
-            return f"the dtypes differ: {a.dtype} and {b.dtype}"
-        defaults = max(_TOLERANCES.get(each.dtype.name, (0, 0)) for each in (a, b))
+        if check_dtype and isinstance(first, np.ndarray) and names[0] != names[1]:
+            return f"the dtypes differ: {names[0]} and {names[1]}"
+        defaults = max(map(_default_tolerance, names))
         relative, absolute = defaults if rtol is None or atol is None else (rtol, atol)
         wrong = (
             ~np.isclose(a, b, relative, absolute, equal_nan)

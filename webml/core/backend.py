@@ -43,15 +43,18 @@ class Backend(ABC):
         """Run an instruction, now or later."""
 
     @abstractmethod
-    def upload(self, storage: int, values: Array) -> None:
-        """Fill a storage that nothing has used yet with a row-major copy of `values`."""
+    def upload(self, storage: int, dtype: DType, values: Array) -> None:
+        """Fill a storage that nothing has used yet with a row-major copy of `values`.
 
-    def feed(self, storage: int, produce: Callable[[], Array]) -> None:
+        They come as `dtype.numpy`, as do those of a read.
+        """
+
+    def feed(self, storage: int, dtype: DType, produce: Callable[[], Array]) -> None:
         """Upload `produce()`, and call it again for each replay of a captured step.
 
         This is how learning rates, step counts and random keys stay live.
         """
-        self.upload(storage, produce())
+        self.upload(storage, dtype, produce())
 
     @abstractmethod
     def read(self, operand: Operand) -> PendingRead:

@@ -1,25 +1,99 @@
-"""Element types."""
+"""Element types: a table of their facts, and the promotion lattice that follows from it.
+
+Code asks a dtype for the fact that it needs, and names a particular one only where PyTorch's rules
+do. So a new dtype is a row here, a codec in `webml.backends.codecs`, and its public names.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class _Row(NamedTuple):
+    # The size of an element.
+    bits: int
+    # Whole numbers of this many binary digits are exact.
+    digits: int
+    # The NumPy type in which values are uploaded and read: a wider one, if NumPy lacks this one.
+    host: str
+    # The dtype of arithmetic. Its results are rounded when they are stored.
+    computes_in: str
+    # PyTorch's word for it, as in `HalfTensor` and `.half()`.
+    label: str
+    # Its name in a safetensors file.
+    code: str
+    # The relative and absolute tolerance of `assert_close`.
+    tolerance: tuple[float, float] = (0, 0)
+
+
+# fmt: off
+_TABLE = {
+    #               bits digits host    computes_in label     code    tolerance
+    "bool":    _Row(8,   1,  "bool",    "bool",    "Bool",   "BOOL"),
+    "uint8":   _Row(8,   8,  "uint8",   "uint8",   "Byte",   "U8"),
+    "int32":   _Row(32,  31, "int32",   "int32",   "Int",    "I32"),
+    "int64":   _Row(64,  63, "int64",   "int64",   "Long",   "I64"),
+    "float16": _Row(16,  11, "float16", "float32", "Half",   "F16",  (1e-3, 1e-5)),
+    "float32": _Row(32,  24, "float32", "float32", "Float",  "F32",  (1.3e-6, 1e-5)),
+    "float64": _Row(64,  53, "float64", "float64", "Double", "F64",  (1e-7, 1e-7)),
+}
+# fmt: on
+
+# An op on two categories gives a dtype of the higher one, even if that loses digits.
+BOOLEAN, INTEGER, FLOAT = range(3)
+_CATEGORIES = {"b": BOOLEAN, "u": INTEGER, "i": INTEGER, "f": FLOAT}
 
 
 class DType:
     """An element type, such as `webml.float32`. Each exists once, so `is` compares them."""
 
-    __slots__ = ("is_floating_point", "is_signed", "itemsize", "name", "numpy")
+    # Every op reads some of these, so none is a property.
+    __slots__ = (
+        "bits",
+        "category",
+        "code",
+        "computes_in",
+        "digits",
+        "is_floating_point",
+        "is_in_numpy",
+        "is_signed",
+        "is_widened",
+        "itemsize",
+        "label",
+        "largest",
+        "lowest",
+        "name",
+        "numpy",
+        "stored",
+        "tolerance",
+    )
 
     is_complex = False
+    computes_in: DType
 
     def __init__(self, name: str) -> None:
+        row = _TABLE[name]
         self.name = name
-        self.numpy: np.dtype[Any] = np.dtype(name)
-        self.itemsize = self.numpy.itemsize
-        self.is_floating_point = self.numpy.kind == "f"
+        self.bits = row.bits
+        self.digits = row.digits
+        self.label = row.label
+        self.code = row.code
+        self.tolerance = row.tolerance
+        self.itemsize = row.bits // 8
+        self.is_widened = row.computes_in != name
+
+        self.numpy: np.dtype[Any] = np.dtype(row.host)
+        self.is_in_numpy = row.host == name
+        # What the CPU and files hold: the values, or else their bits.
+        self.stored: np.dtype[Any] = np.dtype(name if self.is_in_numpy else f"uint{row.bits}")
+
+        self.category = _CATEGORIES[self.numpy.kind]
+        self.is_floating_point = self.category == FLOAT
         self.is_signed = self.numpy.kind in "fi"
+        self.lowest, self.largest = _finite_range(row, self.numpy.kind)
 
     def __repr__(self) -> str:
         return f"webml.{self.name}"
@@ -28,20 +102,48 @@ class DType:
         return from_name, (self.name,)
 
 
-bool_ = DType("bool")
-uint8 = DType("uint8")
-int32 = DType("int32")
-int64 = DType("int64")
-float16 = DType("float16")
-float32 = DType("float32")
-float64 = DType("float64")
+def _finite_range(row: _Row, kind: str) -> tuple[float, float]:
+    if kind != "f":
+        count = 1 << row.digits
+        return -count if kind == "i" else 0, count - 1
+    # The leading digit is not stored, which leaves a bit for the sign. The rest is the exponent.
+    highest_exponent = (1 << (row.bits - row.digits - 1)) - 1
+    largest = (2 - 2.0 ** (1 - row.digits)) * 2.0**highest_exponent
+    return -largest, largest
 
-ALL = (bool_, uint8, int32, int64, float16, float32, float64)
-_BY_NAME = {dtype.name: dtype for dtype in ALL}
+
+BY_NAME = {name: DType(name) for name in _TABLE}
+ALL = tuple(BY_NAME.values())
+for _dtype in ALL:
+    _dtype.computes_in = BY_NAME[_TABLE[_dtype.name].computes_in]
+
+bool_ = BY_NAME["bool"]
+uint8 = BY_NAME["uint8"]
+int32 = BY_NAME["int32"]
+int64 = BY_NAME["int64"]
+float16 = BY_NAME["float16"]
+float32 = BY_NAME["float32"]
+float64 = BY_NAME["float64"]
 
 
 def from_name(name: str) -> DType:
-    """Return the dtype that NumPy and PyTorch call `name`."""
-    if name not in _BY_NAME:
-        raise TypeError(f"dtype {name} is not supported; use one of {', '.join(_BY_NAME)}")
-    return _BY_NAME[name]
+    """Return the dtype that NumPy and PyTorch call `name`. Pickles refer to this function."""
+    if name not in BY_NAME:
+        raise TypeError(f"dtype {name} is not supported; use one of {', '.join(BY_NAME)}")
+    return BY_NAME[name]
+
+
+def _promotes_to(lower: DType, upper: DType) -> bool:
+    """The lattice's order: by category, and within one by holding all of the other's values."""
+    if lower.category != upper.category:
+        return lower.category < upper.category
+    has_range = upper.lowest <= lower.lowest and lower.largest <= upper.largest
+    return has_range and lower.digits <= upper.digits
+
+
+@cache
+def join(first: DType, second: DType) -> DType:
+    """Return the least dtype that both promote to, which may be neither of them."""
+    bounds = [each for each in ALL if _promotes_to(first, each) and _promotes_to(second, each)]
+    (least,) = (each for each in bounds if all(_promotes_to(each, other) for other in bounds))
+    return least

@@ -6,7 +6,7 @@ Rules for every instruction:
 - Operands may have any strides and offset, unless a kind says otherwise. No output overlaps itself.
 - An output overlaps an input only where both are the same operand, and only in the kinds that say
   so. They may share a storage without overlapping.
-- Float operands may be float16 or float32 in any mix. Arithmetic on them is float32.
+- Operands that compute in float32, such as float16 and float32, may come in any mix.
 - An optional input that is absent is None.
 
 The kinds up to FOLD, and the optimizer's, run on every backend. The fused kinds between them

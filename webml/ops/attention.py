@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from webml.core.dtype import DType, bool_, float16, float32
+from webml.core.dtype import DType, bool_, float32
 from webml.core.instructions import ATTENTION, ATTENTION_BACKWARD, MAX_HEAD_SIZE
 from webml.core.layout import Layout, Shape, contiguous
 from webml.core.views import broadcast_shapes, permuted
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_dtype
 from webml.ops.base import Gradients, Needs, allocate, emit, needs_grad, new, record_once
 from webml.ops.generator import draw_key
 from webml.ops.matmul import product
@@ -53,8 +53,8 @@ def scaled_dot_product_attention(
     wide as the keys, the mask needs a gradient, or there are more than four dimensions.
     """
     require_float(_NAME, query)
-    if is_autocast(query):
-        query, key, value = query.to(float16), key.to(float16), value.to(float16)
+    if half := autocast_dtype(query):
+        query, key, value = query.to(half), key.to(half), value.to(half)
     if not query._layout.dtype is key._layout.dtype is value._layout.dtype:
         dtypes = f"{query.dtype}, {key.dtype} and {value.dtype}"
         raise RuntimeError(f"{_NAME}: query, key and value must have one dtype, not {dtypes}")

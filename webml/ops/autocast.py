@@ -19,11 +19,12 @@ from webml.tensor import Tensor
 
 
 class _Region:
-    __slots__ = ("backends", "casts")
+    __slots__ = ("casts", "dtypes")
 
-    def __init__(self, backends: frozenset[Backend], casts: dict[Any, Any] | None) -> None:
-        self.backends = backends
-        self.casts: dict[tuple[bool, Operand], tuple[int, object, Tensor]] | None = casts
+    def __init__(self, dtypes: dict[Backend, DType], casts: dict[Any, Any] | None) -> None:
+        # What products give, on each device that is in mixed precision.
+        self.dtypes = dtypes
+        self.casts: dict[tuple[bool, Operand, DType], tuple[int, object, Tensor]] | None = casts
 
 
 class autocast:
@@ -43,19 +44,22 @@ class autocast:
     ) -> None:
         self._backend = backend_of(device_type)
         self._arguments = (device_type, dtype, enabled, cache_enabled)
-        if enabled and checked_dtype(dtype or float16) not in (float16, float32):
+        self._dtype = checked_dtype(dtype or float16) if enabled else float32
+        if self._dtype.computes_in is not float32:
             raise TypeError(f"autocast: the dtype must be webml.float16, not {dtype}")
-        self._enabled = enabled and dtype is not float32
         self._caches = cache_enabled is not False
         self._outer: list[_Region | None] = []
 
     def __enter__(self) -> autocast:
         outer = autocast_region.get()
         self._outer.append(outer)
-        backends = outer.backends if outer else frozenset()
-        backends = backends | {self._backend} if self._enabled else backends - {self._backend}
+        dtypes = dict(outer.dtypes) if outer else {}
+        if self._dtype.is_widened:
+            dtypes[self._backend] = self._dtype
+        else:
+            dtypes.pop(self._backend, None)
         casts = outer.casts if outer and outer.casts is not None else {}
-        autocast_region.set(_Region(backends, casts if self._caches else None))
+        autocast_region.set(_Region(dtypes, casts if self._caches else None))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -68,7 +72,7 @@ class autocast:
 def is_autocast_enabled(device_type: str = "webgpu") -> bool:
     """Tell whether an `autocast` region is open for a device."""
     region = autocast_region.get()
-    return region is not None and backend_of(device_type) in region.backends
+    return region is not None and backend_of(device_type) in region.dtypes
 
 
 def is_autocast(tensor: Tensor) -> bool:
@@ -76,9 +80,18 @@ def is_autocast(tensor: Tensor) -> bool:
     region = autocast_region.get()
     return (
         region is not None
-        and tensor._storage.backend in region.backends
-        and tensor._layout.dtype in (float16, float32)
+        and tensor._storage.backend in region.dtypes
+        and tensor._layout.dtype.computes_in is float32
     )
+
+
+def autocast_dtype(tensor: Tensor) -> DType | None:
+    """Return the dtype that products of `tensor` give, or None unless `is_autocast(tensor)`."""
+    region = autocast_region.get()
+    if region is None or tensor._layout.dtype.computes_in is not float32:
+        return None
+    dtype: DType | None = region.dtypes.get(tensor._storage.backend)
+    return dtype
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -87,19 +100,19 @@ def is_weight(tensor: Tensor) -> bool:
     return type(base) is not Tensor if base._edge is None else isinstance(base._edge[0], Leaf)
 
 
-def half_weight(weight: Tensor) -> Tensor:
-    """Return a weight in float16, for `product` alone. Its gradient goes to `weight` unrounded."""
+def half_weight(weight: Tensor, dtype: DType) -> Tensor:
+    """Return a weight in `dtype`, for `product` alone. Its gradient goes to `weight` unrounded."""
     if weight._layout.dtype is not float32:
         return weight
     casts = autocast_region.get().casts if is_weight(weight) else None
     if casts is None:
-        half = compute("copy", weight, dtype=float16)
+        half = compute("copy", weight, dtype=dtype)
     else:
-        key, version = (weight.is_cpu, weight._operand), weight._storage.version
+        key, version = (weight.is_cpu, weight._operand, dtype), weight._storage.version
         known = casts.get(key)
         # A captured step has to contain its own casts, to see the weights of each replay.
         if known is None or known[0] != version or known[1] is not recording.guards:
-            known = casts[key] = (version, recording.guards, compute("copy", weight, dtype=float16))
+            known = casts[key] = (version, recording.guards, compute("copy", weight, dtype=dtype))
         half = known[2].detach()
     half._edge = edge_of(weight)
     return half

@@ -10,9 +10,8 @@ from typing import Any, TypeVar, cast
 
 from webml.autograd.graph import Gradients, Needs
 from webml.autograd.record import needs_grad, record, record_once
-from webml.backends.cpu import backend as cpu
 from webml.core.backend import Array, Backend
-from webml.core.dtype import DType, float64, from_name
+from webml.core.dtype import DType, from_name
 from webml.core.instructions import Input, Instruction
 from webml.core.layout import Layout, Shape, contiguous
 from webml.core.storage import Storage
@@ -61,10 +60,7 @@ def checked_dtype(dtype: object) -> DType:
 
 def allocate(backend: Backend, layout: Layout) -> Tensor:
     """Return an uninitialised tensor with a dense layout."""
-    dtype = layout.dtype
-    if dtype is float64 and backend is not cpu:
-        raise TypeError("WebGPU has no float64; convert the tensor with .float() first")
-    return wrap(Storage(backend, dtype, math.prod(layout.shape)), layout)
+    return wrap(Storage(backend, layout.dtype, math.prod(layout.shape)), layout)
 
 
 def new(like: Tensor, shape: Shape | None = None, dtype: DType | None = None) -> Tensor:
@@ -77,7 +73,7 @@ def new(like: Tensor, shape: Shape | None = None, dtype: DType | None = None) ->
 def feed(like: Tensor, dtype: DType, shape: Shape, produce: Callable[[], Array]) -> Tensor:
     """Return `produce()` on the device of `like`. Each replay of a captured step calls it again."""
     result = new(like, shape, dtype)
-    result._storage.backend.feed(result._storage.id, produce)
+    result._storage.backend.feed(result._storage.id, dtype, produce)
     return result
 
 

@@ -83,7 +83,7 @@ def upload(backend: Backend, values: Array, dtype: DType) -> Tensor:
         if values.dtype != dtype.numpy:
             with np.errstate(all="ignore"):
                 values = values.astype(dtype.numpy)
-        backend.upload(result._storage.id, values)
+        backend.upload(result._storage.id, dtype, values)
     return result
 
 
@@ -101,7 +101,9 @@ def read(input: Tensor) -> PendingRead:
 
 
 def _values(input: Tensor) -> Array:
-    return cpu.view(input._operand) if input.is_cpu else read(input).result()
+    if input._storage.backend is cpu and input._layout.dtype.is_in_numpy:
+        return cpu.view(input._operand)
+    return read(input).result()
 
 
 def _watch_values(input: Tensor) -> None:

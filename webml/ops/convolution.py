@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 
-from webml.core.dtype import float32, float64
 from webml.core.instructions import MATMUL, UNFOLD
 from webml.core.layout import contiguous
 from webml.ops.base import Gradients, Needs, emit, new, record
@@ -96,9 +95,7 @@ def _convolve_backward(
     return (
         convolve_transposed(grid, weight, windows, groups) if needs[0] else None,
         _correlate(image, grid, windows, groups) if needs[1] else None,
-        grid.sum((0, 2, 3), dtype=float64 if grid.dtype is float64 else float32)
-        if needs[2]
-        else None,
+        grid.sum((0, 2, 3), dtype=grid.dtype.computes_in) if needs[2] else None,
     )
 
 
@@ -138,7 +135,7 @@ def _transposed_backward(
 def _correlate(image: Tensor, grid: Tensor, windows: Windows, groups: int) -> Tensor:
     """Return the weight, in float32 or wider."""
     shape = (grid.shape[1], image.shape[1] // groups, *windows.kernel)
-    weight = new(image, shape, float64 if image.dtype is float64 else float32)
+    weight = new(image, shape, image.dtype.computes_in)
     filters, addend = _filters(weight, groups), None
     for piece in pieces(len(image), image.shape[1], windows):
         results = _side_by_side(grid.detach()[piece.grid], groups)

@@ -9,6 +9,7 @@ import numpy as np
 from webml.core.dtype import int64
 from webml.ops.base import wrap_dim
 from webml.ops.reductions import ValuesAndIndices, picked
+from webml.ops.rows import widened
 from webml.ops.sorting import searchsorted
 from webml.tensor import Tensor
 
@@ -56,8 +57,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     if not (x.is_floating_point() and bins > 0 and 0 < max - min < float("inf")):
         raise RuntimeError(f"histc: cannot put {x.dtype} into {bins} bins from {min} to {max}")
     inside = (x >= min) & (x <= max)
-    wide = x.float() if x.itemsize == 2 else x
-    chosen = ((wide - min) * bins / (max - min)).where(inside, 0).long().clamp(max=bins - 1)
+    chosen = ((widened(x) - min) * bins / (max - min)).where(inside, 0).long().clamp(max=bins - 1)
     return chosen.new_zeros(bins).scatter_add_(0, chosen, inside.long()).to(x.dtype)
 
 

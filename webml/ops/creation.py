@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack
@@ -10,7 +11,7 @@ import numpy as np
 
 from webml._device import DeviceLike, backend_of, defaults
 from webml.core.backend import Array
-from webml.core.dtype import DType, bool_, from_name, int64
+from webml.core.dtype import INTEGER, DType, bool_, from_name, int64, join
 from webml.core.layout import Shape, contiguous
 from webml.ops.base import Number, Value, allocate, checked_dtype, shape_of
 from webml.ops.conversion import (
@@ -22,7 +23,7 @@ from webml.ops.conversion import (
     upload,
 )
 from webml.ops.maps import as_value, compute_into, copy_into
-from webml.ops.writes import checked_number
+from webml.ops.writes import LIMITS, checked_number
 from webml.tensor import Size, Tensor
 
 
@@ -177,7 +178,8 @@ def _plain(data: Any, floats: set[DType]) -> Any:
             return data
         return [_plain(each, floats) for each in data]
     if isinstance(data, Tensor):
-        data = data.numpy(force=True)
+        floats.update([data.dtype] if data.is_floating_point() else [])
+        return data.numpy(force=True)
     if isinstance(data, (np.ndarray, np.generic)):
         floats.update([from_name(data.dtype.name)] if data.dtype.kind == "f" else [])
         return data
@@ -202,15 +204,15 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
             f"tensor: cannot convert {type(data).__name__} with {values.dtype} elements"
         )
     if values.dtype.kind == "f":
-        default = max(floats, key=lambda dtype: dtype.itemsize, default=defaults.dtype)
+        default = functools.reduce(join, floats) if floats else defaults.dtype
     elif values.dtype == np.intp and _is_python(plain):
         default = int64  # NumPy's own integer has 32 bits in a browser.
     else:
         default = options.get("dtype") or from_name(values.dtype.name)
     wanted = checked_dtype(options.get("dtype") or default)
-    if wanted.numpy.kind in "iu" and values.size and _is_python(plain):
-        limits = np.iinfo(wanted.numpy)
-        if not (limits.min or -255) <= values.min() <= values.max() <= limits.max:
+    if wanted.category == INTEGER and values.size and _is_python(plain):
+        lowest, largest = LIMITS[wanted]
+        if not lowest <= values.min() <= values.max() <= largest:
             raise RuntimeError(f"tensor: a value cannot be converted to {wanted} without overflow")
     return _from_values("tensor", values, default, options)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from webml.autograd.grad_mode import no_grad
-from webml.core.dtype import float16, float32, float64
+from webml.core.dtype import float32
 from webml.core.instructions import CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, MATMUL
 from webml.core.layout import contiguous
-from webml.ops.autocast import half_weight, is_autocast
+from webml.ops.autocast import autocast_dtype, half_weight
 from webml.ops.base import Gradients, Needs, emit, needs_grad, new, record_once
 from webml.ops.maps import compute
 from webml.ops.rows import new_aligned
@@ -123,16 +123,16 @@ def linear_cross_entropy(
     """
     rows, classes = x.shape[0], weight.shape[0]
     chunk = min(rows, chunk or max(_CHUNK_ELEMENTS // classes // 128 * 128, 128))
-    wide = float64 if x.dtype is float64 else float32
+    wide = x.dtype.computes_in
     dx, dweight, dbias = (
         new(each, dtype=wide) if each is not None and needs_grad(each) else None
         for each in (x, weight, bias)
     )
     inputs = (x, weight, bias)
     x, weight = x.detach(), weight.detach()
-    if is_autocast(x):
-        x, weight = x.to(float16), half_weight(inputs[1]).detach()
-    half = x.dtype is weight.dtype is float16
+    if mixed := autocast_dtype(x):
+        x, weight = x.to(mixed), half_weight(inputs[1], mixed).detach()
+    half = x.dtype is weight.dtype and x.dtype.is_widened
     factor = _HALF_SCALE if half else 1.0
     losses = new(targets, dtype=wide)
     with no_grad():
@@ -145,7 +145,7 @@ def linear_cross_entropy(
             if dx is dweight is dbias is None:
                 _differentiate(logits, targets[part], ignore_index, losses[part], None, scale)
                 continue
-            dlogits = new_aligned(x, logits._layout._replace(dtype=float16)) if half else logits
+            dlogits = new_aligned(x, logits._layout._replace(dtype=x.dtype)) if half else logits
             _differentiate(logits, targets[part], ignore_index, losses[part], dlogits, scale)
             if dx is not None:
                 emit(MATMUL, (), (dlogits, weight, None), (dx[part],))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from webml.backends.webgpu import backend
 from webml.core import recording
-from webml.core.dtype import float16, float32
+from webml.core.dtype import float32
 from webml.core.instructions import MAP
 from webml.core.maps import CustomMap
 from webml.core.views import broadcast_shapes
@@ -23,8 +23,9 @@ def _apply(function: CustomMap, inputs: Sequence[Value]) -> Tensor:
     shape = broadcast_shapes(*shapes)
     if shape is None:
         raise RuntimeError(f"{function.name}: the shapes {shapes} cannot be broadcast together")
-    is_half = all(each.dtype is float16 for each in tensors)
-    result = new(tensors[0], shape, float16 if is_half else float32)
+    dtype = tensors[0].dtype
+    is_half = dtype.is_widened and all(each.dtype is dtype for each in tensors)
+    result = new(tensors[0], shape, dtype if is_half else float32)
     emit(MAP, (function, float32), inputs, (result,))
     return result
 

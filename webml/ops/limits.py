@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
 from webml._device import defaults
-from webml.core.dtype import DType
+from webml.core.dtype import INTEGER, DType
 from webml.ops.base import checked_dtype
 
 
@@ -16,14 +16,14 @@ class finfo:
         dtype = checked_dtype(type or defaults.dtype)
         if not dtype.is_floating_point:
             raise TypeError(f"finfo needs a floating point dtype, not {dtype}; use iinfo")
-        limits = np.finfo(dtype.numpy)
         self.dtype = dtype.name
-        self.bits = limits.bits
-        self.eps = float(limits.eps)
-        self.min = float(limits.min)
-        self.max = float(limits.max)
-        self.tiny = self.smallest_normal = float(limits.smallest_normal)
-        self.resolution = 10.0**-limits.precision
+        self.bits = dtype.bits
+        self.eps = 2.0 ** (1 - dtype.digits)
+        self.min = dtype.lowest
+        self.max = dtype.largest
+        # With the largest just under 2**n, the smallest normal number is 2**(2 - n).
+        self.tiny = self.smallest_normal = 2.0 ** (2 - math.frexp(dtype.largest)[1])
+        self.resolution = 10.0 ** -int(-math.log10(self.eps))
 
     def __repr__(self) -> str:
         return f"finfo(min={self.min:g}, max={self.max:g}, eps={self.eps:g}, dtype={self.dtype})"
@@ -34,13 +34,12 @@ class iinfo:
 
     def __init__(self, type: DType) -> None:
         dtype = checked_dtype(type)
-        if dtype.numpy.kind not in "iu":
+        if dtype.category != INTEGER:
             raise TypeError(f"iinfo needs an integer dtype, not {dtype}")
-        limits = np.iinfo(dtype.numpy)
         self.dtype = dtype.name
-        self.bits = limits.bits
-        self.min = limits.min
-        self.max = limits.max
+        self.bits = dtype.bits
+        self.min = int(dtype.lowest)
+        self.max = int(dtype.largest)
 
     def __repr__(self) -> str:
         return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from webml.core.dtype import bool_, float16
+from webml.backends.codecs import rounded
+from webml.core.dtype import bool_
 from webml.ops.base import Value
 from webml.ops.maps import compute
 from webml.tensor import Tensor
@@ -14,8 +13,8 @@ from webml.tensor import Tensor
 
 def _compare(function: str, input: Tensor, other: Value) -> Tensor:
     # Arithmetic on float16 is float32, in which half(0.1) would differ from 0.1.
-    if type(other) is float and input.dtype is float16 and abs(other) <= 65504:
-        other = float(np.float16(other))
+    if type(other) is float and input.dtype.is_widened and abs(other) <= input.dtype.largest:
+        other = rounded(other, input.dtype)
     return compute(function, input, other)
 
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from webml._device import defaults
-from webml.backends.cpu import backend as cpu
-from webml.core.dtype import DType, bool_, float16, float32, float64, int64
+from webml.backends.codecs import CODECS
+from webml.core.dtype import DType, bool_, float32, int64
 from webml.core.instructions import MAP, Input, Instruction
 from webml.core.layout import Layout, contiguous
 from webml.core.storage import Storage
 from webml.core.views import broadcast_shapes, dense_like, is_expanded, may_overlap
-from webml.ops.base import Value, allocate, emit, mixed_devices
+from webml.ops.base import Value, emit, mixed_devices
 from webml.ops.promotion import Kind, can_cast, promote
 from webml.tensor import Tensor, wrap
 
@@ -60,13 +60,7 @@ def _plan(
     # The result keeps its inputs' order in memory, so that a view which PyTorch allows works here.
     models = [each for each in layouts if each.shape == shape and not is_expanded(each)]
     layout = dense_like(models[0], dtype) if models else contiguous(dtype, shape)
-    return (function, float32 if common is float16 else common), layout, layout.size
-
-
-@cache
-def _copying(dtype: DType) -> tuple[str, DType]:
-    """Return the options of a MAP that stores its input as `dtype`."""
-    return "copy", float32 if dtype is float16 else dtype
+    return (function, common.computes_in), layout, layout.size
 
 
 def copy_into(target: Tensor, source: Value) -> None:
@@ -75,10 +69,9 @@ def copy_into(target: Tensor, source: Value) -> None:
         return
     operand: Input
     if isinstance(source, Tensor):
-        options, operand = _copying(source._layout.dtype), source._operand
+        dtype, operand = source._layout.dtype, source._operand
     else:
         dtype = target._layout.dtype
-        options = _copying(dtype)
         operand = (
             float(source)
             if dtype.is_floating_point
@@ -87,7 +80,7 @@ def copy_into(target: Tensor, source: Value) -> None:
             else int(source)
         )
     target._storage.backend.submit(
-        _pack(Instruction, (MAP, options, (operand,), (target._operand,)))
+        _pack(Instruction, (MAP, ("copy", dtype.computes_in), (operand,), (target._operand,)))
     )
 
 
@@ -116,7 +109,7 @@ def unified(op: str, inputs: Sequence[Any]) -> list[Value]:
         if isinstance(each, Tensor) and each.is_cpu:
             if each.ndim:
                 raise mixed_devices(op)
-            values[position] = each.to("webgpu", float32 if each.dtype is float64 else None)
+            values[position] = each.to("webgpu", None if each.dtype in CODECS else float32)
     return values
 
 
@@ -144,8 +137,6 @@ def try_compute(function: str, inputs: Sequence[Any], dtype: DType | None = None
     if backend is None:
         return None
     options, layout, count = _plan(function, dtype, defaults.dtype, *kinds)
-    if layout.dtype is float64 and backend is not cpu:
-        allocate(backend, layout)  # Raises.
     result = wrap(Storage(backend, layout.dtype, count), layout)
     if count:
         backend.submit(_pack(Instruction, (MAP, options, tuple(operands), (result._operand,))))

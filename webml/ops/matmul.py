@@ -8,10 +8,10 @@ from typing import Any
 
 from webml.autograd.grad_mode import enabled
 from webml.core import views
-from webml.core.dtype import DType, float16
+from webml.core.dtype import DType
 from webml.core.instructions import MATMUL
 from webml.core.layout import Layout, Shape, contiguous
-from webml.ops.autocast import half_weight, is_autocast, is_weight
+from webml.ops.autocast import autocast_dtype, half_weight, is_autocast, is_weight
 from webml.ops.base import Gradients, Needs, allocate, emit, needs_grad, new, record
 from webml.ops.reductions import sum_to
 from webml.ops.views import reshape_to, transpose, transposed
@@ -69,11 +69,11 @@ def product(
 ) -> Tensor:
     """Return `a @ b + addend` for matrices, or batches of them.
 
-    With a `dtype`, which is the result's, the operands may be float16 and float32 in any mix.
+    With a `dtype`, which is the result's, the operands may be any that compute in float32.
     """
-    if dtype is None and is_autocast(a) and is_autocast(b):
-        a, b = (half_weight(each) if is_weight(each) else each for each in (a, b))
-        dtype = float16
+    if dtype is None and is_autocast(a) and (half := autocast_dtype(b)):
+        a, b = (half_weight(each, half) if is_weight(each) else each for each in (a, b))
+        dtype = half
     dtype = dtype or _common_dtype("matmul", a, b, addend)
     extra = () if addend is None else addend._layout.shape
     shape = _product_shape(a._layout.shape, b._layout.shape, extra)
@@ -147,8 +147,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(weight._layout.shape) != 2 or len(extra) > 1 or not input.is_floating_point():
         result = matmul(input, weight.t())
         return result if bias is None else (result + bias).to(result.dtype)
-    if is_autocast(input) and is_autocast(weight):
-        weight, dtype = half_weight(weight), float16
+    if is_autocast(input) and (dtype := autocast_dtype(weight)):
+        weight = half_weight(weight, dtype)
     else:
         dtype = _common_dtype("linear", input, weight, bias)
     rows, layout, matrix = _linear_plan(input._layout, weight._layout.shape, extra, dtype)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from webml.autograd.grad_mode import no_grad
 from webml.core import instructions
-from webml.core.dtype import float16, float32
+from webml.core.dtype import float32
 from webml.core.layout import Shape
 from webml.ops.autocast import is_autocast
 from webml.ops.base import Gradients, Needs, emit, new, record_once
@@ -49,7 +49,7 @@ def layer_norm(
         raise RuntimeError(f"layer_norm: the input's shape {shape} does not end in {trailing}")
     _check_shapes("layer_norm", trailing, weight=weight, bias=bias)
     dtype = input._layout.dtype
-    if dtype is float16 and is_autocast(input):
+    if dtype.is_widened and is_autocast(input):
         dtype = float32
     if input.is_cpu or 0 in shape:
         return composed_layer_norm(input, len(trailing), weight, bias, eps).to(dtype).contiguous()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from webml.core.dtype import float32, float64
+from webml.core.dtype import float32, join
 from webml.core.instructions import ADAM, SCALE, SUM_SQUARES
 from webml.core.layout import is_contiguous
 from webml.ops.base import emit, new, written
@@ -33,7 +33,7 @@ def _filled(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def sum_squares(tensors: Sequence[Tensor]) -> Tensor:
     """Return the sum of the squares of every element, in float32 or wider."""
-    total = new(tensors[0], (), float64 if tensors[0].dtype is float64 else float32)
+    total = new(tensors[0], (), join(tensors[0].dtype, float32))
     if filled := _filled(tensors):
         emit(SUM_SQUARES, (), _contiguous(filled), (total,))
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from webml.core.dtype import DType, float32, float64, int32
+from webml.core.dtype import DType, float32, int32, join
 from webml.core.instructions import MAP, REDUCE
 from webml.core.layout import Layout
 from webml.ops.base import Gradients, Needs, emit, needs_grad, new, record, record_once
@@ -42,7 +42,7 @@ def _reduce(function: str, patches: Tensor, dtype: DType) -> Tensor:
 
 def window_sums(image: Tensor, windows: Windows) -> Tensor:
     """Return each window's sum, in float32 or wider."""
-    dtype = float64 if image.dtype is float64 else float32
+    dtype = join(image.dtype, float32)
     sums = _reduce("sum", _window_view(image, windows, 0), dtype)
     record("avg_pool", sums, (image,), _sums_backward, windows)
     return sums

@@ -18,15 +18,6 @@ from webml.ops.views import in_place_view, view
 from webml.tensor import Tensor
 
 _COMPARABLE = (Tensor, int, float, np.number, np.bool_, np.ndarray)
-_TYPE_NAMES = {
-    "bool": "BoolTensor",
-    "uint8": "ByteTensor",
-    "int32": "IntTensor",
-    "int64": "LongTensor",
-    "float16": "HalfTensor",
-    "float32": "FloatTensor",
-    "float64": "DoubleTensor",
-}
 
 
 def reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Value], Tensor]:
@@ -148,13 +139,13 @@ class LegacyType(type):
 def legacy_type(dtype: DType) -> LegacyType:
     """Return the class for a dtype. It is a real one, since programs use it in annotations."""
     members = {"dtype": dtype, "__module__": "webml", "__doc__": f"Makes a CPU tensor of {dtype}."}
-    return LegacyType(_TYPE_NAMES[dtype.name], (), members)
+    return LegacyType(f"{dtype.label}Tensor", (), members)
 
 
 def type_(self: Tensor, dtype: DType | LegacyType | None = None, non_blocking: bool = False) -> Any:
     """Convert to a dtype, or to a class such as `LongTensor`. Without one, name the class."""
     if dtype is None:
-        return f"webml.{'' if self.is_cpu else 'webgpu.'}{_TYPE_NAMES[self.dtype.name]}"
+        return f"webml.{'' if self.is_cpu else 'webgpu.'}{self.dtype.label}Tensor"
     return to(self, "cpu", dtype.dtype) if isinstance(dtype, LegacyType) else to(self, dtype=dtype)
 
 
@@ -186,14 +177,17 @@ def shallow_copy(self: Tensor) -> Tensor:
     return result
 
 
-def _unpickle(kind: type[Tensor], values: Array, device: str, requires_grad: bool) -> Tensor:
-    return _adopted(kind, creation.tensor(values, device=device), requires_grad)
+def _unpickle(
+    kind: type[Tensor], values: Array, device: str, requires_grad: bool, dtype: DType | None = None
+) -> Tensor:
+    return _adopted(kind, creation.tensor(values, dtype=dtype, device=device), requires_grad)
 
 
 def reduce(self: Tensor) -> tuple[Any, ...]:
     """Pickle the values, the device and `requires_grad`."""
     state = (type(self), self.numpy(force=True), str(self.device), self.requires_grad)
-    return _unpickle, state, vars(self) or None
+    # An array tells its dtype, unless NumPy lacks that.
+    return _unpickle, state if self.dtype.is_in_numpy else (*state, self.dtype), vars(self) or None
 
 
 def is_tensor(obj: object) -> bool:

@@ -8,12 +8,13 @@ from typing import Any, Unpack
 
 from webml._device import defaults
 from webml.core import views
-from webml.core.dtype import DType, float16, float32, float64, int32, int64
+from webml.core.dtype import DType, float32, int32, int64
 from webml.core.instructions import MAP
 from webml.ops.base import Gradients, Needs, Value, emit, new, record, shape_of, sizes
 from webml.ops.creation import Options, Sizes, blank, finished, given_shape, like
 from webml.ops.generator import Generator, KeyTape, draw_key
 from webml.ops.maps import compute, compute_into
+from webml.ops.rows import widened
 from webml.ops.sorting import searchsorted
 from webml.ops.views import broadcast_shapes
 from webml.ops.writes import checked_number
@@ -33,14 +34,16 @@ def noise(function: str, key: Tensor, model: Tensor, dtype: DType = float32) -> 
 def _floats(op: str, function: str, model: Tensor, generator: Generator | None) -> Tensor:
     if not model.is_floating_point():
         raise RuntimeError(f"{op}: needs a floating point dtype, not {model.dtype}")
-    dtype = float64 if model.dtype is float64 else float32
-    return noise(function, draw_key(model, generator), model, dtype)
+    return noise(function, draw_key(model, generator), model, model.dtype.computes_in)
 
 
 def _unit(op: str, model: Tensor, generator: Generator | None) -> Tensor:
     values = _floats(op, "uniform", model, generator)
-    # Rounding to float16 must not reach 1.
-    return (values * 2048).floor() / 2048 if model.dtype is float16 else values
+    if not model.dtype.is_widened:
+        return values
+    # Rounding to the narrower dtype must not reach 1.
+    steps = 1 << model.dtype.digits
+    return (values * steps).floor() / steps
 
 
 def _bits(model: Tensor, generator: Generator | None) -> Tensor:
@@ -213,9 +216,8 @@ def random_(
 ) -> Tensor:
     """Fill with integers on [from, to), by default all that the dtype and device hold exactly."""
     if not bounds and to is None:
-        digits = {"bool": 1, "uint8": 8, "float16": 11, "float32": 24, "float64": 53}
-        wide = input.dtype is int64 and input.is_cpu
-        to = 2 ** digits.get(input.dtype.name, 63 if wide else 31)
+        digits = input.dtype.digits
+        to = 2 ** (digits if input.is_cpu else min(digits, int32.digits))
     low, high = _bounds("random_", bounds, None, to)
     checked_number("random_", high - 1, input)
     return input.copy_(_integers("random_", input, low, high, generator))
@@ -262,7 +264,7 @@ def multinomial(
         raise RuntimeError("multinomial: the weights must be a vector or a matrix of floats")
     if num_samples <= 0 or (not replacement and num_samples > input.size(-1)):
         raise RuntimeError(f"multinomial: cannot draw {num_samples} of {input.size(-1)} categories")
-    weights = input.detach().float() if input.dtype is float16 else input.detach()
+    weights = widened(input.detach())
     largest = weights.amax(-1, keepdim=True)
     valid = (weights.amin(-1, keepdim=True) >= 0) & (largest > 0) & (largest < math.inf)
     _check_values(

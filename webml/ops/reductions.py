@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple, overload
 
 from webml.core import views
-from webml.core.dtype import DType, bool_, float32, int64, uint8
+from webml.core.dtype import DType, bool_, float32, int64, join, uint8
 from webml.core.instructions import REDUCE
 from webml.core.layout import Layout, Shape, contiguous
 from webml.ops.autocast import is_autocast
@@ -68,8 +68,8 @@ def accumulated(input: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
         own = float32 if is_autocast(input) else input._layout.dtype
         return input, own if own.is_floating_point else int64
     dtype = checked_dtype(dtype)
-    widens = dtype.is_floating_point and dtype.itemsize >= input.itemsize
-    return input if widens and input.is_floating_point() else input.to(dtype), dtype
+    widens = input.is_floating_point() and join(dtype, input.dtype) is dtype
+    return input if widens else input.to(dtype), dtype
 
 
 def _sum_backward(needs: Needs, gradient: Tensor, shape: Shape, dims: Shape) -> Gradients:

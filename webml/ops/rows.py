@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from webml.core.dtype import float16, float32
 from webml.core.layout import Layout, Shape, contiguous
 from webml.core.views import reshaped
 from webml.ops.base import new
@@ -43,8 +42,9 @@ def new_aligned(like: Tensor, layout: Layout) -> Tensor:
 
 
 def widened(tensor: Tensor) -> Tensor:
-    """Return float16 as float32, in which the kernels compute, and anything else as it is."""
-    return tensor.to(float32) if tensor._layout.dtype is float16 else tensor
+    """Return a tensor in the dtype that it computes in, such as float32 for float16."""
+    dtype = tensor._layout.dtype
+    return tensor.to(dtype.computes_in) if dtype.is_widened else tensor
 
 
 def require_float(op: str, tensor: Tensor) -> None:

@@ -26,7 +26,7 @@ def _softmax(op: str, x: Tensor, dim: int, dtype: DType | None, log: bool) -> Te
         x = x.to(dtype)
     require_float(op, x)
     dim = wrap_dim(dim, x.ndim)
-    dtype = dtype or (float32 if is_autocast(x) and x.itemsize < 4 else x.dtype)
+    dtype = dtype or (float32 if is_autocast(x) else x.dtype)
     if 0 in x._layout.shape:
         return x.to(dtype).clone()
     if x.is_cpu or not x.ndim:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from webml.core.dtype import DType, float16, float32
+from webml.core.dtype import DType, float32
 from webml.ops.arithmetic import where
 from webml.ops.autocast import is_autocast
 from webml.ops.base import Dims, numpy_names, wrap_dims
+from webml.ops.rows import widened
 from webml.ops.unary import real
 from webml.tensor import Tensor
 
@@ -25,7 +26,7 @@ def _widened(op: str, input: Tensor) -> tuple[Tensor, DType]:
     if not input.is_floating_point():
         raise RuntimeError(f"{op}: needs floating point numbers, not {input.dtype}; use .float()")
     dtype = float32 if is_autocast(input) else input.dtype
-    return input.float() if input.dtype is float16 else input, dtype
+    return widened(input), dtype
 
 
 def _root(squares: Tensor, p: float = 2) -> Tensor:

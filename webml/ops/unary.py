@@ -6,13 +6,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from webml.core.dtype import float32
 from webml.ops.autocast import is_autocast
 from webml.ops.base import Gradients, Needs, record
 from webml.ops.maps import compute
 from webml.ops.promotion import result_type
+from webml.ops.rows import widened
 from webml.tensor import Tensor
 
 Slope = Callable[[Tensor, Tensor], Tensor]
@@ -147,7 +146,7 @@ def _logarithm(input: Tensor, base: float) -> Tensor:
     rough = compute("div", compute("log", input), math.log(base))
     # Programs floor these, so a whole power of the base has to give a whole number.
     whole = compute("round", rough)
-    precision = 4e-16 if rough.itemsize == 8 else 2e-7
+    precision = 4e-16 if rough.dtype.digits > float32.digits else 2e-7
     result = compute("where", abs(rough - whole) <= abs(whole) * precision, whole, rough)
     slope: Slope = lambda g, x: g / (x * math.log(base))  # noqa: E731
     record(f"log{base:.0f}", result, (input,), partial(_backward, slope), input)
@@ -208,7 +207,7 @@ def atan(input: Tensor) -> Tensor:
 
 def _composed(op: str, input: Tensor, formula: Callable[[Tensor], Tensor], slope: Slope) -> Tensor:
     x = real(input.detach())
-    result = formula(x.float() if x.itemsize == 2 else x).to(x.dtype)
+    result = formula(widened(x)).to(x.dtype)
     record(op, result, (input,), partial(_backward, slope), input)
     return result
 
@@ -284,7 +283,7 @@ def nan_to_num(
     """Replace NaN with `nan`, and the infinities by default with the dtype's extremes."""
     if not input.is_floating_point():
         return input.clone()
-    largest = float(np.finfo(input.dtype.numpy).max)
+    largest = input.dtype.largest
     result = input.masked_fill(input.isnan(), nan or 0.0)
     result = result.masked_fill(input == math.inf, largest if posinf is None else posinf)
     return result.masked_fill(input == -math.inf, -largest if neginf is None else neginf)

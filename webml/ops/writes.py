@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec
 from webml.autograd.aliasing import UNTRACKED, edge_of, rewrite
 from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Backward, Leaf
+from webml.core.dtype import ALL, INTEGER
 from webml.core.layout import contiguous
 from webml.core.views import overlaps_itself
 from webml.ops.base import Gradients, Needs, Number, Value, allocate, needs_grad, record
@@ -57,7 +58,7 @@ def checked_number(op: str, value: Any, target: Tensor) -> Number:
     number = as_value(op, value)
     if isinstance(number, Tensor):
         return checked_number(op, number.item(), target)
-    limits = _LIMITS.get(target._layout.dtype.name)
+    limits = LIMITS.get(target._layout.dtype)
     if limits is None or limits[0] <= number <= limits[1]:
         return number
     if target.is_floating_point() and not abs(number) < float("inf"):
@@ -65,12 +66,13 @@ def checked_number(op: str, value: Any, target: Tensor) -> Number:
     raise RuntimeError(f"{op}: {number} cannot be converted to {target.dtype} without overflow")
 
 
-_LIMITS = {
-    "uint8": (-255, 255),
-    "int32": (-(2**31), 2**31 - 1),
-    "int64": (-(2**63), 2**63 - 1),
-    "float16": (-65504, 65504),
+LIMITS = {
+    # As in PyTorch, an unsigned dtype takes negative numbers, and wraps them.
+    dtype: (dtype.lowest if dtype.is_signed else -dtype.largest, dtype.largest)
+    for dtype in ALL
+    if dtype.category == INTEGER or dtype.is_widened
 }
+"""The Python numbers that may be written to a dtype. The others take any."""
 
 
 def _copy_backward(needs: Needs, gradient: Tensor) -> Gradients:

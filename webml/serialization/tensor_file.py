@@ -15,28 +15,25 @@ from numpy.typing import NDArray
 import webml
 from webml._files.errors import FormatError, is_count, parse_json, refuse_impostor
 from webml._files.folders import PIECE_BYTES, SMALL_FILE_BYTES, Progress, Source, Write
-from webml.core.dtype import DType, from_name
+from webml.backends.codecs import to_stored
+from webml.core.dtype import ALL, DType, from_name
 from webml.tensor import Tensor
 
 Array = NDArray[Any]
 
-# How each type is stored, and the dtype that holds it without loss.
+# How each type is stored, and the dtype that holds it without loss: a wider one if webml lacks it.
 _TYPES = {
-    "BOOL": ("u1", "bool"),
-    "U8": ("u1", "uint8"),
     "I8": ("i1", "int32"),
     "U16": ("<u2", "int32"),
     "I16": ("<i2", "int32"),
-    "I32": ("<i4", "int32"),
     "U32": ("<u4", "int64"),
-    "I64": ("<i8", "int64"),
-    "F16": ("<f2", "float16"),
     "BF16": ("<u2", "float32"),
-    "F32": ("<f4", "float32"),
-    "F64": ("<f8", "float64"),
+    **{dtype.code: (dtype.stored.newbyteorder("<").str, dtype.name) for dtype in ALL},
+    # Any byte but 0 is true.
+    "BOOL": ("u1", "bool"),
 }
 _CODES = {np.dtype(stored).name: code for code, (stored, _) in _TYPES.items() if code != "BF16"}
-_CODES.update(bool="BOOL", uint8="U8")
+_CODES.update({dtype.name: dtype.code for dtype in ALL})
 _MAX_DIMENSIONS = 32
 
 
@@ -194,13 +191,15 @@ async def write_tensors(
     await write(len(header).to_bytes(8, "little") + header)
 
     # Several reads are under way at once, so that small tensors share one round trip to the GPU.
-    pending: deque[Awaitable[Array] | Array] = deque()
+    pending: deque[tuple[str, Awaitable[Array] | Array]] = deque()
     started = written = 0
 
     async def write_oldest() -> None:
         nonlocal written
-        oldest = pending.popleft()
-        values = oldest if isinstance(oldest, np.ndarray) else await oldest
+        code, oldest = pending.popleft()
+        values = (
+            oldest if isinstance(oldest, np.ndarray) else to_stored(await oldest, dtype_of(code))
+        )
         values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
         await write(values.reshape(-1).view(np.uint8).data)
         written += values.nbytes
@@ -217,7 +216,7 @@ async def write_tensors(
             whole = whole.reshape(1)
         for rows in _row_ranges(tuple(whole.shape), item_size(code)):
             piece = whole[rows]
-            pending.append(piece.read() if isinstance(piece, Tensor) else piece)
+            pending.append((code, piece.read() if isinstance(piece, Tensor) else piece))
             started += math.prod(piece.shape) * item_size(code)
             while started - written > PIECE_BYTES:
                 await write_oldest()

@@ -12,6 +12,7 @@ import numpy as np
 from webml.backends.cpu.maps import run_map
 from webml.core import instructions
 from webml.core.backend import Array
+from webml.core.dtype import ALL
 
 Pair = tuple[int, int]
 
@@ -19,10 +20,14 @@ Pair = tuple[int, int]
 _BLOCK = 1 << 15
 # NumPy adds strided rows one by one. Past this many, float32 would lose digits that way.
 _SHORT_SUM = 256
+# A dtype that NumPy lacks arrives in the wider type already.
+_WIDER = {
+    dtype.numpy: dtype.computes_in.numpy for dtype in ALL if dtype.is_widened and dtype.is_in_numpy
+}
 
 
 def _widened(x: Array) -> Array:
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+    return x.astype(_WIDER[x.dtype]) if x.dtype in _WIDER else x
 
 
 def _reduce(function: str, dims: tuple[int, ...], x: Array, output: Array) -> None:
@@ -45,7 +50,7 @@ def _reduce(function: str, dims: tuple[int, ...], x: Array, output: Array) -> No
 def _matmul(a: Array, b: Array, addend: Array | None, output: Array) -> None:
     # Only a matrix with a unit stride and no repeated rows reaches BLAS.
     a, b = (_widened(x.copy() if 0 in x.strides[-2:] else x) for x in (a, b))
-    if output.dtype == np.float16 or (addend is not None and np.may_share_memory(addend, output)):
+    if output.dtype in _WIDER or (addend is not None and np.may_share_memory(addend, output)):
         output[...] = a @ b if addend is None else a @ b + addend
         return
     np.matmul(a, b, out=output)

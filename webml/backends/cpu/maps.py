@@ -10,7 +10,7 @@ import numpy as np
 
 from webml.backends.cpu import special
 from webml.core.backend import Array
-from webml.core.dtype import DType, float16, float32
+from webml.core.dtype import DType
 
 _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
@@ -153,7 +153,7 @@ def run_map(function: str, dtype: DType, *values: Any) -> None:
         bits = _mix(_mix(positions + first) ^ second)
         output[...] = _RANDOM[function](bits).reshape(output.shape)
         return
-    working = (float32 if dtype is float16 else dtype).numpy
+    working = dtype.computes_in.numpy
     arrays = [np.asarray(each).astype(working, copy=False) for each in inputs]
     apply = _FUNCTIONS[function]
     if isinstance(apply, np.ufunc):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from webml.backends.codecs import from_stored, to_stored
 from webml.backends.cpu.kernels import KERNELS
 from webml.core.backend import Array, Backend, PendingRead
 from webml.core.dtype import DType
@@ -37,6 +38,8 @@ class CPUBackend(Backend):
         super().__init__()
         self.buffers: dict[int, Array] = {}
         self._ids = itertools.count()
+        # Until a dtype that NumPy lacks is used, no instruction pays for looking out for one.
+        self._decodes = False
 
     def collect(self) -> None:
         """Free the storages that were released."""
@@ -44,31 +47,52 @@ class CPUBackend(Backend):
             del self.buffers[self.released.pop()]
 
     def allocate(self, dtype: DType, count: int) -> int:
-        self.collect()
+        if self.released:
+            self.collect()
+        if not dtype.is_in_numpy:
+            self._decodes = True
         storage = next(self._ids)
-        self.buffers[storage] = np.empty(count, dtype.numpy)
+        self.buffers[storage] = np.empty(count, dtype.stored)
         return storage
 
     def view(self, operand: Operand) -> Array:
-        """Return an array that shares the operand's memory."""
+        """Return an array that shares the operand's memory, in `dtype.stored`."""
         storage, (dtype, shape, strides, offset) = operand
         if 0 in shape:
-            return np.empty(shape, dtype.numpy)
+            return np.empty(shape, dtype.stored)
         width = dtype.itemsize
         steps = [stride * width for stride in strides]
-        return np.ndarray(shape, dtype.numpy, self.buffers[storage], offset * width, steps)
+        return np.ndarray(shape, dtype.stored, self.buffers[storage], offset * width, steps)
+
+    def _decoded(self, operand: Operand) -> Array:
+        return from_stored(self.view(operand), operand[1].dtype)
 
     def submit(self, instruction: Instruction) -> None:
         kind, options, inputs, outputs = instruction
         if kind not in KERNELS:
             raise NotImplementedError(f"the {kind} kernel runs only on the device 'webgpu'")
+        if self._decodes:
+            self._run_decoded(instruction)
+            return
         values = [self.view(each) if isinstance(each, tuple) else each for each in inputs]
         # NaN and infinity are results, as in PyTorch, and no cause for a warning.
         with np.errstate(all="ignore"):
             KERNELS[kind](*options, *values, *map(self.view, outputs))
 
-    def upload(self, storage: int, values: Array) -> None:
-        self.buffers[storage].reshape(values.shape)[...] = values
+    def _run_decoded(self, instruction: Instruction) -> None:
+        """Give the kernel a copy in `dtype.numpy` of each operand whose dtype NumPy lacks."""
+        kind, options, inputs, outputs = instruction
+        values = [self._decoded(each) if isinstance(each, tuple) else each for each in inputs]
+        results = list(map(self._decoded, outputs))
+        with np.errstate(all="ignore"):
+            KERNELS[kind](*options, *values, *results)
+        for output, result in zip(outputs, results, strict=True):
+            if not output[1].dtype.is_in_numpy:
+                self.view(output)[...] = to_stored(result, output[1].dtype)
+
+    def upload(self, storage: int, dtype: DType, values: Array) -> None:
+        stored = to_stored(values, dtype) if self._decodes else values
+        self.buffers[storage].reshape(values.shape)[...] = stored
 
     def read(self, operand: Operand) -> PendingRead:
-        return FinishedRead(self.view(operand).copy())
+        return FinishedRead(self._decoded(operand).copy())

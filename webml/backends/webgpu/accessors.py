@@ -7,7 +7,7 @@ For a view named x, with one index for each axis:
     add_x(..., value)                       an atomic sum, which gives the value before it
     load_raw_x(...) and halves_of_x(raw)    four as they are stored, and those as packed halves
 
-They hide strides, the storage type, vec4 access, and storages larger than one binding.
+They hide strides, the dtype's codec, vec4 access, and storages larger than one binding.
 A load past the end is harmless and gives any value. A store past the end is a bug.
 """
 
@@ -15,10 +15,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from webml.backends.codecs import CODECS, Pairs
 from webml.backends.webgpu.encoding import element_bytes
 from webml.backends.webgpu.protocol import Binding
 from webml.backends.webgpu.views import View
-from webml.core.dtype import DType, float16
+from webml.core.dtype import DType
 
 
 def scalar_type(dtype: DType) -> str:
@@ -40,16 +41,21 @@ class Buffer:
     window_bytes: int = 0
 
     @property
+    def pairs(self) -> Pairs | None:
+        """How two elements share a word, if they do."""
+        return CODECS[self.dtype].pairs
+
+    @property
     def is_atomic(self) -> bool:
-        """Halves are packed in pairs, so two threads may write to one word."""
-        shares_words = self.dtype is float16 and not self.in_quads
+        """Where elements are packed in pairs, two threads may write to one word."""
+        shares_words = self.pairs is not None and not self.in_quads
         return self.is_summed or (shares_words and self.binding is Binding.WRITE)
 
     def _element(self) -> tuple[str, int]:
         """Return the WGSL type of the array's elements, and its size."""
         if self.is_atomic:
             return "atomic<u32>", 4
-        if self.dtype is float16:
+        if self.pairs:
             return ("vec2u", 8) if self.in_quads else ("u32", 4)
         scalar = scalar_type(self.dtype)
         return (f"vec4<{scalar}>", 16) if self.in_quads else (scalar, 4)
@@ -81,7 +87,7 @@ class Buffer:
         return " ".join(lines)
 
     def load_packed(self) -> str:
-        """Return statements that give the quad of halves at `position`, as it is stored."""
+        """Return statements that give the quad at `position`, as it is stored."""
         return self._at_position("return CELL;")
 
     def load(self) -> str:
@@ -90,22 +96,23 @@ class Buffer:
         if self.binding is Binding.UNIFORM:
             return f"return bitcast<{scalar}>({self.name}_0[position / 4u][position % 4u]);"
         cell = "atomicLoad(&CELL)" if self.is_atomic else "CELL"
-        if self.dtype is not float16:
+        if self.pairs is None:
             value = f"bitcast<{scalar}>({cell})" if self.is_atomic else cell
         elif self.in_quads:
-            value = f"unpack_halves({cell})"
+            value = self.pairs.unpack_quad.format(cell)
         else:
-            value = f"unpack2x16float({cell})[position % 2u]"
+            value = f"{self.pairs.unpack.format(cell)}[position % 2u]"
         return self._at_position(f"return {value};")
 
     def store(self) -> str:
         """Return statements that put `value`, an element or a quad, at `position`."""
-        if self.dtype is not float16:
+        if self.pairs is None:
             return self._at_position("CELL = value;")
         if self.in_quads:
-            return self._at_position("CELL = pack_halves(value);")
+            return self._at_position(f"CELL = {self.pairs.pack_quad.format('value')};")
+        bits = self.pairs.bits.format("value")
         return "let shift = position % 2u * 16u; " + self._at_position(
-            "atomicAnd(&CELL, ~(0xffffu << shift)); atomicOr(&CELL, half_bits(value) << shift);"
+            f"atomicAnd(&CELL, ~(0xffffu << shift)); atomicOr(&CELL, {bits} << shift);"
         )
 
     def add(self) -> str:
@@ -113,9 +120,10 @@ class Buffer:
         if not self.dtype.is_floating_point:
             return self._at_position("return i32(atomicAdd(&CELL, u32(value)));")
         before, after = "bitcast<f32>(word)", "bitcast<u32>(before + value)"
-        if self.dtype is float16:
-            before = "unpack2x16float(word)[position % 2u]"
-            after = "insertBits(word, half_bits(before + value), position % 2u * 16u, 16u)"
+        if self.pairs:
+            before = f"{self.pairs.unpack.format('word')}[position % 2u]"
+            bits = self.pairs.bits.format("before + value")
+            after = f"insertBits(word, {bits}, position % 2u * 16u, 16u)"
         exchange = (
             f"loop {{ let word = atomicLoad(&CELL); before = {before}; "
             f"if (atomicCompareExchangeWeak(&CELL, word, {after}).exchanged) {{ break; }} }}"
@@ -169,13 +177,13 @@ def accessors(
         functions["add"] = (
             f"({signature}, value: {scalar}) -> {scalar} {{ {locate} {buffer.add()} }}"
         )
-    is_packed = buffer.in_quads and view.dtype is float16
-    raw = f"{locate} {buffer.load_packed()}" if is_packed else load4
-    halves = "raw" if is_packed else "bitcast<vec2u>(vec4h(raw))"
+    is_ready = buffer.in_quads and CODECS[view.dtype].feeds_tensor_cores
+    raw = f"{locate} {buffer.load_packed()}" if is_ready else load4
+    halves = "raw" if is_ready else "bitcast<vec2u>(vec4h(raw))"
     functions["load_raw"] = f"({signature}) -> Raw_{name} {{ {raw} }}"
     functions["halves_of"] = f"(raw: Raw_{name}) -> vec2u {{ return {halves}; }}"
     declared = {f"{verb}_{name}": f"fn {verb}_{name}{rest}" for verb, rest in functions.items()}
-    return declared | {f"Raw_{name}": f"alias Raw_{name} = {'vec2u' if is_packed else quad};"}
+    return declared | {f"Raw_{name}": f"alias Raw_{name} = {'vec2u' if is_ready else quad};"}
 
 
 def bounded_store(name: str, view: View, are_whole: bool) -> str:

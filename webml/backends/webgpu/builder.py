@@ -14,7 +14,6 @@ from webml.backends.webgpu.errors import GPUError
 from webml.backends.webgpu.protocol import FAULT_BYTES, Binding
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View
-from webml.core.dtype import float16
 
 FAULTS = -1
 """The slot of the fault buffer. Slots below it are scratch, which lives for one instruction."""
@@ -204,7 +203,7 @@ class Kernel:
     def _bind_as_uniforms(self, excess: int) -> None:
         """Free `excess` storage bindings, by binding small inputs as uniforms."""
         for buffer in sorted(self._buffers.values(), key=lambda buffer: buffer.extent):
-            is_small = buffer.extent <= _UNIFORM_BYTES and buffer.dtype is not float16
+            is_small = buffer.extent <= _UNIFORM_BYTES and buffer.pairs is None
             if excess > 0 and is_small and buffer.binding is Binding.READ:
                 buffer.binding = Binding.UNIFORM
                 buffer.in_quads = False

@@ -1,47 +1,44 @@
-"""How elements are held in GPU buffers: float16 in 16 bits, and everything else in 32."""
+"""Sizes of GPU buffers, and the arrays that go to and from them, as each dtype's codec has it."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from webml.backends.codecs import CODECS, from_stored, to_stored
 from webml.core.backend import Array
-from webml.core.dtype import DType, float16, float64
-
-_INT32 = np.iinfo(np.int32)
+from webml.core.dtype import DType, int32
 
 
 def element_bytes(dtype: DType) -> int:
     """Return the size of one element on the GPU."""
-    return 2 if dtype is float16 else 4
+    return CODECS[dtype].element.itemsize
 
 
 def padded_bytes(dtype: DType, count: int) -> int:
     """Return the size of `count` elements as whole vec4s, since no binding may be empty."""
-    if dtype is float64:
-        raise TypeError("WebGPU has no float64: convert the tensor with .float() first")
-    return max(16, (count * element_bytes(dtype) + 15) & ~15)
+    return max(16, (count * CODECS[dtype].element.itemsize + 15) & ~15)
 
 
 def check_integer(value: int) -> None:
     """Refuse an integer that the GPU would wrap."""
-    if not _INT32.min <= value <= _INT32.max:
+    if not int32.lowest <= value <= int32.largest:
         raise OverflowError(
             f"{value} does not fit the 32 bits in which WebGPU holds integers; "
             "use floats or the CPU"
         )
 
 
-def encode(values: Array) -> bytes:
-    """Return the bytes that stand for `values` on the GPU."""
-    if values.dtype.kind == "f":
-        return values.tobytes()
-    if values.dtype.itemsize > 4 and values.size:
+def encode(values: Array, dtype: DType) -> Array:
+    """Return the array whose bytes stand for `values` on the GPU."""
+    codec = CODECS[dtype]
+    if codec.is_checked and values.size:
         check_integer(int(values.min()))
         check_integer(int(values.max()))
-    return values.astype(np.int32).tobytes()
+    return (to_stored(values, dtype) if codec.bits else values).astype(codec.element, copy=False)
 
 
 def decode(data: memoryview, dtype: DType, count: int) -> Array:
     """Return the first `count` elements of `data`."""
-    held = dtype.numpy if dtype.is_floating_point else np.dtype(np.int32)
-    return np.frombuffer(data, held, count).astype(dtype.numpy, copy=False)
+    codec = CODECS[dtype]
+    stored = np.frombuffer(data, codec.element, count).astype(dtype.stored, copy=False)
+    return from_stored(stored, dtype) if codec.bits else stored

@@ -159,13 +159,16 @@ class WebGPUBackend(Backend):
         elif len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES:
             self.flush()
 
-    def upload(self, storage: int, values: Array) -> None:
-        self._batch.upload(storage, encoding.encode(values), None)
+    def upload(self, storage: int, dtype: DType, values: Array) -> None:
+        self._batch.upload(storage, encoding.encode(values, dtype).tobytes(), None)
         if values.nbytes >= _LARGE_BYTES // 16 or len(self._batch.uploads) >= _BATCH_INSTRUCTIONS:
             self.flush()
 
-    def feed(self, storage: int, produce: Callable[[], Array]) -> None:
-        self._batch.upload(storage, encoding.encode(produce()), produce)
+    def feed(self, storage: int, dtype: DType, produce: Callable[[], Array]) -> None:
+        def encoded() -> Array:
+            return encoding.encode(produce(), dtype)
+
+        self._batch.upload(storage, encoded().tobytes(), encoded)
 
     def read(self, operand: Operand) -> PendingRead:
         storage, layout = operand
@@ -232,7 +235,7 @@ class WebGPUBackend(Backend):
         self._stage()
         with Uninterrupted():
             uploads = [
-                (slot, encoding.encode(produce()) if produce else data)
+                (slot, produce().tobytes() if produce else data)
                 for slot, data, produce in recording.uploads
             ]
             self.device.run(recording.plan, storages, uploads)

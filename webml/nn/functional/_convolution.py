@@ -6,11 +6,10 @@ import math
 import operator
 from collections.abc import Sequence
 
-import webml
 from webml import Tensor
 from webml.ops import convolution
 from webml.ops import windows as patches
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_dtype
 from webml.ops.rows import require_float
 from webml.ops.windows import Pair, Windows
 
@@ -107,8 +106,8 @@ def _operands(
         )
     if bias is not None and bias.shape != (outputs,):
         raise RuntimeError(f"{op}: the bias must have shape {(outputs,)}, not {tuple(bias.shape)}")
-    if is_autocast(input):
-        images, weight = images.to(webml.float16), weight.to(webml.float16)
+    if half := autocast_dtype(input):
+        images, weight = images.to(half), weight.to(half)
     elif weight.dtype is not input.dtype or (bias is not None and bias.dtype is not input.dtype):
         raise RuntimeError(f"{op}: the weight and the bias must have the input's {input.dtype}")
     return images, weight.unsqueeze(2) if rank == 1 else weight

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from webml.backends.codecs import CODECS
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two, scratch
 from webml.backends.webgpu.kernels.rows import launch_rows
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.tuning import AttentionTile
 from webml.backends.webgpu.views import View, number, operand, optional_view, shape_of, view
-from webml.core.dtype import bool_, float16, float32
+from webml.core.dtype import bool_, float32
 from webml.core.instructions import Input, Instruction
 from webml.core.layout import contiguous
 
@@ -37,7 +38,7 @@ def _choose_tile(q: Input, held_tiles: int, target: Target) -> tuple[AttentionTi
     listed = tuning.attention if held_tiles == 1 else tuning.attention_backward
     # A wide grid of threads would spend half its work on the padding of a narrow head.
     plain = [tile for tile in listed if tile.column_threads <= max(8, (layout.shape[3] - 1) // 2)]
-    uses_tensor_cores = layout.dtype is float16 and target.adapter.has_tensor_cores
+    uses_tensor_cores = CODECS[layout.dtype].feeds_tensor_cores and target.adapter.has_tensor_cores
     half = tuning.tensor_core_attention if uses_tensor_cores else ()
     room = target.adapter.workgroup_bytes
     return next(

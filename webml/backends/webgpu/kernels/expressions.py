@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from webml.backends.codecs import CODECS
 from webml.backends.webgpu.accessors import scalar_type
 from webml.backends.webgpu.builder import Kernel
-from webml.core.dtype import DType, bool_, float16, float32, int32, int64, uint8
+from webml.core.dtype import DType, bool_, float32, int32
 
 _COMPARISONS = {"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _ANY = {
@@ -46,22 +47,16 @@ _INTEGER = {
     "bitwise_left_shift": "shift_left({0}, {1})",
     "bitwise_right_shift": "shift_right({0}, {1})",
 }
-_BY_DTYPE = {
-    bool_: {**_INTEGER, "bitwise_not": "i32({0} == 0)"},
-    uint8: _INTEGER,
-    int32: _INTEGER,
-    int64: {
-        **_INTEGER,
-        "add": "checked_add({0}, {1})",
-        "sub": "checked_subtract({0}, {1})",
-        "mul": "checked_multiply({0}, {1})",
-        "neg": "checked_subtract(0, {0})",
-        "abs": "checked_subtract(max({0}, 0), min({0}, 0))",
-        "pow": "checked_pow({0}, {1})",
-        "bitwise_left_shift": "checked_shift_left({0}, {1})",
-    },
-    float16: _FLOAT,
-    float32: _FLOAT,
+_BOOL = {**_INTEGER, "bitwise_not": "i32({0} == 0)"}
+_CHECKED = {
+    **_INTEGER,
+    "add": "checked_add({0}, {1})",
+    "sub": "checked_subtract({0}, {1})",
+    "mul": "checked_multiply({0}, {1})",
+    "neg": "checked_subtract(0, {0})",
+    "abs": "checked_subtract(max({0}, 0), min({0}, 0))",
+    "pow": "checked_pow({0}, {1})",
+    "bitwise_left_shift": "checked_shift_left({0}, {1})",
 }
 _PREDICATES = {*_COMPARISONS, "ne", "logical_not", "isnan", "isinf"}
 # These take the element's position, and any inputs as int32.
@@ -75,13 +70,21 @@ _POSITIONAL = {
 FILES = ("pointwise", "transcendental", "activations")
 
 
+def _templates(dtype: DType) -> dict[str, str]:
+    if CODECS[dtype].is_checked:
+        return _CHECKED
+    if dtype.is_floating_point:
+        return _FLOAT
+    return _BOOL if dtype is bool_ else _INTEGER
+
+
 def input_dtype(function: str, index: int, dtype: DType) -> DType:
     """Return what a function's input is converted to."""
     if function in _POSITIONAL:
         return int32
     if function == "where" and index == 0:
         return bool_
-    return float32 if dtype is float16 else dtype
+    return dtype.computes_in
 
 
 def apply(function: str, dtype: DType, arguments: list[str]) -> tuple[str, DType]:
@@ -89,8 +92,9 @@ def apply(function: str, dtype: DType, arguments: list[str]) -> tuple[str, DType
     if function in _POSITIONAL:
         template, result = _POSITIONAL[function]
         return template.format(*arguments), result
-    if function in _BY_DTYPE[dtype]:
-        expression = _BY_DTYPE[dtype][function].format(*arguments)
+    templates = _templates(dtype)
+    if function in templates:
+        expression = templates[function].format(*arguments)
     else:
         family = "float" if dtype.is_floating_point else "integer"
         expression = f"{family}_{function}({', '.join(arguments)})"
@@ -105,21 +109,22 @@ def convert(value: str, source: DType, target: DType) -> str:
     """Return an expression that converts a value."""
     if source is target:
         return value
-    if target.is_floating_point:
-        value = value if source.is_floating_point else f"f32({value})"
-        return f"round_to_half({value})" if target is float16 else value
     if target is bool_:
         return f"i32({'magnitude_bits' if source.is_floating_point else ''}({value}) != 0)"
-    if source.is_floating_point:
-        value = f"float_to_int64({value})" if target is int64 else f"i32({value})"
-    return f"(({value}) & 255)" if target is uint8 else value
+    codec = CODECS[target]
+    if target.is_floating_point and not source.is_floating_point:
+        value = f"f32({value})"
+    elif source.is_floating_point and not target.is_floating_point:
+        value = f"float_to_int64({value})" if codec.is_checked else f"i32({value})"
+    return codec.narrow.format(value) if codec.narrow else value
 
 
 def declare_number(kernel: Kernel, dtype: DType, function: str = "sum") -> None:
     """Declare what kernels that serve every dtype use: Number, order, operation and narrow."""
     scalar = scalar_type(dtype)
     kernel.alias("Number", scalar)
-    family = "float" if dtype.is_floating_point else "checked" if dtype is int64 else "wrapping"
+    integers = "checked" if CODECS[dtype].is_checked else "wrapping"
+    family = "float" if dtype.is_floating_point else integers
     kernel.hooks["operation"] = f"{family}_{'multiply' if function == 'prod' else 'add'}"
     kernel.hooks["order"] = "float_order" if dtype.is_floating_point else "integer_order"
     narrowed = "x" if dtype.is_floating_point else convert("x", int32, dtype)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+from webml.backends.codecs import CODECS
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide
 from webml.backends.webgpu.kernels.expressions import declare_number
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat, merge, operand, shape_of, view
-from webml.core.dtype import bool_, uint8
+from webml.core.dtype import bool_
 from webml.core.instructions import Input, Instruction
 from webml.core.layout import Shape
 
@@ -62,8 +63,11 @@ def scatter(instruction: Instruction, target: Target) -> list[Launch]:
     if not accumulates or dtype is bool_:
         kernel.hooks["put"] = "set_if_true" if accumulates else "overwrite"
         kernel.write(out=out)
-    elif dtype is uint8:
-        raise NotImplementedError("scatter_add: uint8 is not supported on the GPU; use int32")
+    elif CODECS[dtype].narrow and not dtype.is_floating_point:
+        # An atomic sum wraps at 32 bits only.
+        raise NotImplementedError(
+            f"scatter_add: {dtype.name} is not supported on the GPU; use int32"
+        )
     else:
         kernel.hooks["put"] = "add_atomically"
         kernel.accumulate("out", out)

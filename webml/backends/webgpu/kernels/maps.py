@@ -9,7 +9,7 @@ from webml.backends.webgpu.builder import Kernel, Launch
 from webml.backends.webgpu.kernels import expressions
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat
-from webml.core.dtype import DType, bool_, float16, float32
+from webml.core.dtype import DType, bool_, float32
 from webml.core.instructions import MATMUL, Input, Instruction
 from webml.core.layout import Shape
 from webml.core.maps import CustomMap
@@ -30,8 +30,8 @@ class Chain:
             output = flat(instruction.outputs[0])
             expression, dtype = self._compute(instruction)
             name = f"value{len(self._lines)}"
-            # A store rounds to half by itself, and the compiler drops what is unused.
-            exact = float32 if output.dtype is float16 else output.dtype
+            # A store rounds a widened dtype by itself, and the compiler drops what is unused.
+            exact = output.dtype.computes_in
             self._lines.append(f"let {name} = {expressions.convert(expression, dtype, exact)};")
             results[output] = name
             self._values[output] = expressions.convert(name, exact, output.dtype)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from webml.backends.codecs import CODECS
 from webml.backends.webgpu.builder import (
     ELEMENT_COST,
     Kernel,
@@ -18,7 +19,7 @@ from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.tuning import MatmulTile, TensorCoreTile, Tuning
 from webml.backends.webgpu.views import View, shape_of, view
-from webml.core.dtype import float16, float32
+from webml.core.dtype import float32
 from webml.core.instructions import MATMUL, Instruction
 from webml.core.layout import Layout, contiguous
 
@@ -111,7 +112,7 @@ def _estimate(
 def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
     """Return the quickest tile and number of parts of the depth."""
     adapter, tuning = target.adapter, target.tuning
-    is_half = float16 in (product.left.dtype, product.right.dtype)
+    is_half = any(CODECS[each.dtype].feeds_tensor_cores for each in (product.left, product.right))
     listed = tuning.tensor_core_matmul if is_half and adapter.has_tensor_cores else tuning.matmul
     both_along_depth = _runs_along_depth(product.left) and _runs_along_depth(product.right)
     speeds = {

@@ -8,7 +8,7 @@ from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, scratch
 from webml.backends.webgpu.kernels.expressions import declare_number
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, shape_of, view
-from webml.core.dtype import DType, float32, int32
+from webml.core.dtype import DType, int32
 from webml.core.instructions import Input, Instruction
 from webml.core.layout import contiguous
 
@@ -25,8 +25,7 @@ def _sizes(rows: View) -> tuple[int, int]:
 
 
 def _temporary(index: int, dtype: DType, rows: int, length: int) -> View:
-    held = float32 if dtype.is_floating_point else dtype
-    return view((scratch(index), contiguous(held, (rows, length))))
+    return view((scratch(index), contiguous(dtype.computes_in, (rows, length))))
 
 
 def scan(instruction: Instruction, target: Target) -> list[Launch]:
