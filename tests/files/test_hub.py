@@ -14,6 +14,7 @@ import small_gpt
 
 from webml._files.waiting import in_browser
 from webml.models import GPT2, HubError, cached_models, load_tokenizer_async, remove_cached_model
+from webml.models.hub import check_download
 from webml.serialization import FormatError
 
 WEIGHTS = "model.safetensors"
@@ -203,7 +204,8 @@ async def open_stored_download():
     stored = {"0": b'{"a"', "1": b": 1}", "download.json": b'{"version":1,"etag":"e","size":8}'}
     for name, data in stored.items():
         await folder.write(name, data)
-    source = await BrowserRepository("tests/stored", print)._download("config.json").cached()
+    repository = BrowserRepository("tests/stored", print, check_download)
+    source = await repository._download("config.json").cached()
     return await source.read_json()
 
 

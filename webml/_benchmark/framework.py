@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 import webml
 from webml import amp, webgpu
-from webml._benchmark.inputs import GPT, PERIOD, Noise
-from webml.models import GPT2, GPT2Config
+from webml._benchmark.inputs import GPT, PERIOD, Noise, is_linear
+from webml.models.families import build_model
 
 Figures = dict[str, Any]
 
@@ -63,15 +63,15 @@ class Framework:
         with self.library.no_grad():
             for noise in matrices:
                 matrix = self.make(noise)
-                is_linear = noise.name.startswith("h.")
-                parameters.pop(noise.name).copy_(matrix.T if transposed and is_linear else matrix)
+                if transposed and is_linear(noise.name):
+                    matrix = matrix.T
+                parameters.pop(noise.name).copy_(matrix)
             for name, vector in parameters.items():
                 vector.fill_(0 if name.endswith("bias") else 1)
 
     def gpt(self, sizes: GPT, matrices: list[Noise]) -> Any:
         """Return a model that has `loss(ids, targets)`."""
-        config = GPT2Config(sizes.vocabulary, sizes.context, sizes.width, sizes.layers, sizes.heads)
-        model = GPT2(config, device=self.device, initialize=False)
+        model = build_model(sizes.config, self.device, initialize=False)
         self.load(model, matrices)
         return model
 

@@ -14,6 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from webml.models import GPT2Config
+from webml.models.families import FAMILIES, outline
+
 # A prime, so that no two rows of a matrix start at the same place.
 PERIOD = 1_000_003
 
@@ -63,24 +66,26 @@ class GPT:
     context: int
     vocabulary: int
 
+    @property
+    def config(self) -> GPT2Config:
+        return GPT2Config(self.vocabulary, self.context, self.width, self.layers, self.heads)
+
     def matrices(self, position_deviation: float = 0.02) -> list[Noise]:
         """Return the random weights, named and shaped as in transformers: (in, out)."""
-        width = self.width
-        shapes = {
-            "attn.c_attn": (width, 3 * width),
-            "attn.c_proj": (width, width),
-            "mlp.c_fc": (width, 4 * width),
-            "mlp.c_proj": (4 * width, width),
-        }
-        return [
-            Noise("wte.weight", (self.vocabulary, width), 0.02),
-            Noise("wpe.weight", (self.context, width), position_deviation),
-            *(
-                Noise(f"h.{layer}.{name}.weight", shape, 0.02)
-                for layer in range(self.layers)
-                for name, shape in shapes.items()
-            ),
-        ]
+        model = outline(self.config)
+        matrices = []
+        for name, shape in model.shapes():
+            if is_linear(name):
+                matrices.append(Noise(name, shape[::-1], 0.02))
+            elif len(shape) == 2:  # The table of tokens, which is the head, or that of positions.
+                deviation = 0.02 if name == model.head_name else position_deviation
+                matrices.append(Noise(name, shape, deviation))
+        return matrices
+
+
+def is_linear(name: str) -> bool:
+    """Whether a GPT's parameter is the matrix of a linear layer."""
+    return FAMILIES[GPT2Config.model_type].weight_layout.is_transposed(name)
 
 
 TINY = GPT(layers=4, heads=4, width=128, context=64, vocabulary=65)

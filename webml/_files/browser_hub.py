@@ -19,9 +19,9 @@ import js
 from pyodide.ffi import JsException
 
 from webml._files.browser_files import BlobSource, PrivateFolder, join_blobs
+from webml._files.downloads import Check, HubError, explain_status
 from webml._files.errors import FormatError, StorageUnavailableError
 from webml._files.folders import PIECE_BYTES, Progress, Readable, Source
-from webml._files.hub import HubError, check_download, explain_status
 
 _CACHE = PrivateFolder("webml", "models")
 _RECORD = "download.json"
@@ -41,12 +41,13 @@ class _TransientError(Exception):
 class BrowserRepository(Readable):
     """A hub repository. A file that was downloaded once is never requested again."""
 
-    def __init__(self, name: str, progress: Progress) -> None:
+    def __init__(self, name: str, progress: Progress, check: Check) -> None:
         self.name = name
         self._progress = progress
+        self._check = check
 
     def _download(self, name: str) -> _Download:
-        return _Download(self.name, name, self._progress)
+        return _Download(self.name, name, self._progress, self._check)
 
     async def open(self, name: str) -> Source | None:
         return await self._download(name).get()
@@ -59,12 +60,13 @@ class BrowserRepository(Readable):
 
 
 class _Download:
-    def __init__(self, repository: str, name: str, progress: Progress) -> None:
+    def __init__(self, repository: str, name: str, progress: Progress, check: Check) -> None:
         host = os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co"
         self._url = f"{host}/{repository}/resolve/main/{quote(name)}"
         self._label = f"{repository}/{name}"
         self._name = name
         self._progress = progress
+        self._check = check
         self._folder = _CACHE.child(quote(repository, safe="")).child(name)
         self._storing = True
         self._parts: list[Any] = []
@@ -111,7 +113,7 @@ class _Download:
             return None
         source = self._source()
         try:
-            await check_download(source)
+            await self._check(source)
         except FormatError:
             await self._discard()
             raise

@@ -32,12 +32,14 @@ def fetch(repository: str, file: str, progress: Progress) -> Path | None:
     """Return a file, downloading it if need be, or None if the repository has no such file."""
     from huggingface_hub import try_to_load_from_cache
 
-    from webml._files.hub import DesktopRepository
-
     cached = try_to_load_from_cache(repository, file, cache_dir=os.environ.get("HF_HUB_CACHE"))
-    if cached is None:
-        return asyncio.run(DesktopRepository(repository, progress).checked_path(file))
-    return Path(cached) if isinstance(cached, str) else None
+    if cached is not None:
+        return Path(cached) if isinstance(cached, str) else None
+
+    from webml._files.desktop_hub import DesktopRepository
+    from webml.models.hub import check_download
+
+    return asyncio.run(DesktopRepository(repository, progress, check_download).checked_path(file))
 
 
 class _Download:

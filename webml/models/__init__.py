@@ -1,6 +1,7 @@
 """Language models, their tokenizers, and what goes with them: generation, LoRA and the hub."""
 
-from webml._files.hub import HubError, cached_models, remove_cached_model
+from webml._files.downloads import HubError
+from webml._files.hub import cached_models, remove_cached_model
 from webml.models.bpe import GPT2Tokenizer
 from webml.models.families import load_model, load_model_async
 from webml.models.generation import TokenStream

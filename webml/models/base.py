@@ -166,23 +166,6 @@ class ModelBase(nn.Module, ABC):
         """Return the logits for features."""
         return F.linear(features, self.head_weight)
 
-    def forward(self, ids: Tensor) -> Tensor:
-        """Return the logits of the next token at each position: (batch, time, vocab_size)."""
-        return self.head(self.features(ids))
-
-    def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
-        """Return the mean cross-entropy, where `targets[b, t]` follows `ids[b, t]`.
-
-        Targets of -100 are ignored. The logits are made a chunk of tokens at a time and never kept.
-        """
-        if targets.shape != ids.shape:
-            raise ValueError(
-                f"{type(self).__name__}.loss: ids have shape {tuple(ids.shape)} but targets "
-                f"{tuple(targets.shape)}"
-            )
-        features = self.features(ids).flatten(0, 1)
-        return F.linear_cross_entropy(features, self.head_weight, targets.flatten())
-
     def _check_ids(self, ids: Tensor) -> None:
         if ids.dim() != 2 or not 0 < ids.shape[1] <= self.config.context:
             raise ValueError(

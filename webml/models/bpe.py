@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from webml.models.tokenizer import BLOCK_CHARACTERS, Tokenizer, tokenizer_files
-
-END_OF_TEXT = "<|endoftext|>"
+from webml.models.tokenizer import BLOCK_CHARACTERS, Tokenizer, build_tokenizer, tokenizer_files
+from webml.models.vocabulary import END_OF_TEXT, BytePairs
 
 # GPT-2's rule for words, over ASCII. Other characters are first replaced by one of their class.
 _WORD = re.compile(
@@ -165,3 +164,8 @@ class GPT2Tokenizer(Tokenizer):
             "vocab.json": json.dumps(self._vocabulary, ensure_ascii=False).encode(),
             "merges.txt": "\n".join(["#version: 0.2", *merges, ""]).encode(),
         }
+
+
+@build_tokenizer.register
+def _from_byte_pairs(vocabulary: BytePairs) -> Tokenizer:
+    return GPT2Tokenizer(*vocabulary)

@@ -8,11 +8,11 @@ from typing import Any
 from webml._files.archive import Location
 from webml._files.errors import FormatError
 from webml._files.folders import Progress, Readable
-from webml._files.hub import open_model
 from webml._files.progress import resolve_progress
 from webml._files.waiting import block
 from webml.models.base import ModelConfig
 from webml.models.gpt2 import GPT2
+from webml.models.hub import open_model
 from webml.models.language_model import LanguageModel
 from webml.models.lora import add_lora
 from webml.models.outline import Outline

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Iterator
 from contextlib import aclosing
+from itertools import chain
 from typing import Any
 
 from numpy.typing import NDArray
@@ -93,11 +94,12 @@ class TokenStream:
         capacity = config.context
         if capacity * slot_bytes > _KEPT_CACHE_BYTES:  # Then room for this call alone will do.
             capacity = min(capacity, length + self._count)
+        weights = chain(model.parameters(), model.buffers())
         key = (
             batch,
             capacity,
             self._sampling.structure(config.vocab_size),
-            [(weight.device, weight.data_ptr()) for weight in model.parameters()],
+            [(weight.device, weight.data_ptr()) for weight in weights],
         )
         # The decoder is taken, not borrowed, so that two streams of one model cannot share it.
         kept_key, decoder = _idle.pop(model, (None, None))

@@ -1,19 +1,20 @@
-"""What every model family inherits: generation, loading and saving."""
+"""What every model family inherits: its loss, generation, loading and saving."""
 
 from __future__ import annotations
 
 import os
 from typing import Any, Self
 
+import webml.nn.functional as F
 from webml import Tensor
 from webml._files.archive import Location
 from webml._files.folders import LocalFolder, Progress, Readable
-from webml._files.hub import open_model
 from webml._files.progress import resolve_progress
 from webml._files.waiting import block
 from webml.models.base import ModelBase
 from webml.models.decoder import Sampling
 from webml.models.generation import TokenStream
+from webml.models.hub import open_model
 from webml.models.weight_files import (
     CONFIG_FILE,
     find_weights,
@@ -26,9 +27,29 @@ from webml.models.weight_files import (
 class LanguageModel(ModelBase):
     """A model of any family that predicts the next token, such as `GPT2`.
 
+    `config` is its shape, and `device` is where its weights are. `features(ids)` returns a vector
+    for each token, and `head(features)` turns those into logits.
+
     Set `activation_checkpointing` to keep only each block's input and compute the rest again in
     the backward pass.
     """
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Return the logits of the next token at each position: (batch, time, vocab_size)."""
+        return self.head(self.features(ids))
+
+    def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
+        """Return the mean cross-entropy, where `targets[b, t]` follows `ids[b, t]`.
+
+        Targets of -100 are ignored. The logits are made a chunk of tokens at a time and never kept.
+        """
+        if targets.shape != ids.shape:
+            raise ValueError(
+                f"{type(self).__name__}.loss: ids have shape {tuple(ids.shape)} but targets "
+                f"{tuple(targets.shape)}"
+            )
+        features = self.features(ids).flatten(0, 1)
+        return F.linear_cross_entropy(features, self.head_weight, targets.flatten())
 
     def generate(
         self,

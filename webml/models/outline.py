@@ -27,6 +27,9 @@ class Outline:
         model = family(config, device=NOWHERE, initialize=False)
         self._layers = config.layers
         self._shapes = {name: tuple(weight.shape) for name, weight in model.named_parameters()}
+        self.head_name = next(
+            name for name, weight in model.named_parameters() if weight is model.head_weight
+        )
         self._adapters: dict[str, Shape] = {}
         for path, module in model.named_modules():
             if module is model.decoder_blocks:
@@ -40,7 +43,7 @@ class Outline:
         """How many numbers all the parameters hold."""
         self.trainable_parameters = adapters or self.parameters
         """How many of them train: those of the adapters if there are any, and otherwise all."""
-        self.head_parameters = math.prod(model.head_weight.shape)
+        self.head_parameters = math.prod(self._shapes[self.head_name])
         """How many of them are in the head."""
 
     def shapes(self) -> Iterator[tuple[str, Shape]]:

@@ -7,6 +7,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import singledispatch
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,10 @@ from numpy.typing import NDArray
 from webml._files.archive import Location
 from webml._files.errors import FormatError
 from webml._files.folders import LocalFolder, Progress
+from webml._files.progress import resolve_progress
 from webml._files.waiting import block
+from webml.models.hub import open_model
+from webml.models.vocabulary import Alphabet, Vocabulary, read_vocabulary
 
 BLOCK_CHARACTERS = 2**17
 """Long texts are encoded about this much at a time, which bounds memory and pauses."""
@@ -83,9 +87,12 @@ class Tokenizer(ABC):
     @classmethod
     def from_pretrained(cls, name_or_folder: Location, *, progress: Progress | bool = True) -> Self:
         """Load a tokenizer of this kind from the hub or a folder. See also `load_tokenizer`."""
-        from webml.models.tokenizer_files import load_tokenizer
 
-        tokenizer = load_tokenizer(name_or_folder, progress=progress)
+        async def load() -> Tokenizer:
+            files = await open_model(name_or_folder, resolve_progress(progress))
+            return await read_vocabulary(files, build_tokenizer)
+
+        tokenizer = block(load(), "await load_tokenizer_async(...)")
         if not isinstance(tokenizer, cls):
             raise FormatError(
                 f"{name_or_folder} holds a {type(tokenizer).__name__}, not a {cls.__name__}; "
@@ -94,17 +101,17 @@ class Tokenizer(ABC):
         return tokenizer
 
 
+@singledispatch
+def build_tokenizer(vocabulary: Vocabulary) -> Tokenizer:
+    """Return the tokenizer for a stored vocabulary. Each kind of tokenizer registers its own."""
+    raise TypeError(f"there is no tokenizer for {type(vocabulary).__name__}")
+
+
 class CharTokenizer(Tokenizer):
     """One token for each distinct character of `text`, in order of code point."""
 
     def __init__(self, text: str) -> None:
         self._set_alphabet(sorted(set(text)))
-
-    @classmethod
-    def _from_alphabet(cls, alphabet: list[str]) -> CharTokenizer:
-        tokenizer = cls.__new__(cls)
-        tokenizer._set_alphabet(alphabet)
-        return tokenizer
 
     def _set_alphabet(self, alphabet: list[str]) -> None:
         if not alphabet:
@@ -138,6 +145,13 @@ class CharTokenizer(Tokenizer):
             },
             {"tokenizer_class": "PreTrainedTokenizerFast"},
         )
+
+
+@build_tokenizer.register
+def _from_alphabet(vocabulary: Alphabet) -> Tokenizer:
+    tokenizer = CharTokenizer.__new__(CharTokenizer)  # Its constructor would sort the characters.
+    tokenizer._set_alphabet(vocabulary.characters)
+    return tokenizer
 
 
 def tokenizer_files(pipeline: dict[str, Any], options: dict[str, Any]) -> dict[str, bytes]:

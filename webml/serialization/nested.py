@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from webml._files.errors import FormatError, check_version, parse_json
 from webml._files.folders import FileSource, Source, create_file, writer
 from webml._files.waiting import block
 from webml.core.dtype import DType, from_name
+from webml.serialization.placement import Place, finish_tensor, placement
 from webml.serialization.tensor_file import Array, Entry, read_header, write_tensors
 from webml.tensor import Tensor
 
 File = str | os.PathLike[str] | IO[bytes]
-Place = Callable[[str], Any]
-"""Gives the device for a tensor, from the name of the one it was saved on."""
 
 _VERSION = 1
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
@@ -71,7 +69,7 @@ async def load_async(f: File, map_location: Any = None) -> Any:
         source = FileSource.open(f)
     else:
         source = FileSource(f, str(getattr(f, "name", "the file")))
-    place = _placement(map_location)
+    place = placement(map_location)
     start = await source.read(0, min(source.size, 9))
     if start.startswith((b"PK\x03\x04", b"\x80")) and start[7:] != b"\0{":
         from webml.serialization.torch_file import load_torch_file
@@ -87,32 +85,6 @@ async def load_async(f: File, map_location: Any = None) -> Any:
         return await _Builder(header.entries, place).build(outline["root"])
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise FormatError(f"{source.name} is damaged: {error!r} in its outline") from None
-
-
-def _placement(map_location: Any) -> Place:
-    if isinstance(map_location, Mapping):
-        mapped = {str(saved): webml.device(device) for saved, device in map_location.items()}
-        # webml's own files call the GPU "webgpu", whatever the program that saved them called it.
-        names = [name for name in ("webgpu", "cuda:0", "cuda", "mps:0", "mps") if name in mapped]
-        if names:
-            mapped["webgpu"] = mapped[names[0]]
-        return lambda saved: mapped.get(saved) or _same_kind(saved)
-    if callable(map_location):
-        return lambda saved: _ask(map_location, saved)
-    if map_location is None:
-        return _same_kind
-    device = webml.device(map_location)
-    return lambda saved: device
-
-
-def _same_kind(saved: str) -> str:
-    return "cpu" if saved == "cpu" else "webgpu"
-
-
-def _ask(map_location: Callable[[Tensor, str], Tensor | None], saved: str) -> Any:
-    # webml has no storage objects, so the function is shown an empty tensor to move.
-    moved = map_location(webml.empty(0, device="cpu"), saved)
-    return _same_kind(saved) if moved is None else moved.device
 
 
 class _Outliner:
@@ -207,12 +179,3 @@ class _Builder:
             case [str(kind), *items]:
                 return _SEQUENCES[kind]([await self.build(item) for item in items])
         raise ValueError(f"unknown item {outline!r:.40}")
-
-
-def finish_tensor(data: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
-    """Return a new leaf that shares the memory of `data`."""
-    if requires_grad and not data.dtype.is_floating_point:
-        raise ValueError(f"a tensor of {data.dtype} that requires gradients")
-    if is_parameter:
-        return webml.nn.Parameter(data.detach(), requires_grad)
-    return data.detach().requires_grad_(requires_grad)

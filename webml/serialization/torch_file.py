@@ -18,7 +18,7 @@ from webml._files.archive import ZipReader
 from webml._files.errors import FormatError, is_count
 from webml._files.folders import SMALL_FILE_BYTES, Source
 from webml.core.dtype import ALL
-from webml.serialization.nested import Place, finish_tensor
+from webml.serialization.placement import Place, finish_tensor
 from webml.serialization.tensor_file import Entry, dtype_of, item_size
 from webml.tensor import Tensor
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from webml._files.archive import Location
-from webml._files.hub import open_model
 from webml._files.progress import resolve_progress
+from webml.models.hub import open_model
 from webml.models.weights import read_config
 from webml.training.run import parameter_shapes
 from webml.training.settings import Settings

@@ -8,8 +8,8 @@ from typing import Any
 import webml
 from webml._files.archive import Location
 from webml._files.folders import Progress
-from webml._files.hub import open_model
 from webml.models import GPT2, CharTokenizer, Tokenizer, add_lora, load_tokenizer_async, stream_text
+from webml.models.hub import open_model
 from webml.models.tokenizer_files import read_tokenizer
 from webml.models.weights import read_config
 from webml.training.data import TextData, tokenize
