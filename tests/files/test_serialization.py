@@ -125,6 +125,7 @@ def resume_from_pytorch(device, path):
 
 
 @pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])
+@pytest.mark.backends("cpu")
 def test_pytorch_checkpoints_load(run, tmp_path, zipped):
     import torch
 

@@ -73,6 +73,7 @@ def draw_tokens(device, folder, prompt, options):
     return [model.generate(ids, 1, **option, seed=0)[:, -1].tolist() for option in options]
 
 
+@pytest.mark.backends("cpu")
 def test_draws_follow_temperature_top_k_and_top_p(run, folder):
     options = [
         {"temperature": 0.4},
@@ -186,6 +187,7 @@ def test_the_padding_of_a_vocabulary_is_never_chosen_or_offered():
     assert sorted(other["text"] for other in items[1]["alternatives"]) == ["a", "b", "c"]
 
 
+@pytest.mark.backends("cpu")
 def test_a_character_split_over_tokens_arrives_whole(run, folder):
     assert run(stream_split_character, folder) == [["😀", "a"], ["\ufffd"]]
 

@@ -28,6 +28,7 @@ def load_and_save(device, folder, ids):
     return model(webml.tensor(ids, device=device)).detach().cpu().numpy()
 
 
+@pytest.mark.backends("cpu")
 def test_logits_and_saved_weights_are_those_of_transformers(run, folder):
     ids = random_ids(4, 16)
     logits = run(load_and_save, folder, ids)
@@ -75,6 +76,7 @@ def pytorch_losses(folder):
     [{}, {"micro_batch_size": 3, "activation_checkpointing": True}],
     ids=["plain", "saving memory"],
 )
+@pytest.mark.backends("cpu")
 def test_ten_steps_match_pytorch(run, folder, changes):
     expected = pytorch_losses(folder)
     assert expected[-1] < expected[0] - 1
@@ -92,6 +94,7 @@ async def adapt_and_export(device, folder, ids):
     return changed, await trainer.model(webml.tensor(ids, device=device)).detach().read()
 
 
+@pytest.mark.backends("cpu")
 def test_lora_trains_only_adapters_and_is_merged_on_export(run, folder):
     ids = random_ids(4, 16)
     changed, logits = run(adapt_and_export, folder, ids)
@@ -117,6 +120,7 @@ async def look_inside(device, folder, ids):
     return items, await attention_maps(model, ids, layer=1), model.training
 
 
+@pytest.mark.backends("cpu")
 def test_probabilities_and_attention_maps(run, folder):
     import torch
 

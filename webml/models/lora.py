@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import chain
+from typing import Self
 
 import webml
 import webml.nn.functional as F
@@ -51,10 +52,14 @@ class LoRALinear(nn.Linear):
     def _current_base(self) -> nn.Linear:
         """Return the base, with any member that was replaced here, as `to` replaces buffers."""
         base = self._base
-        for name in ("training", *base._parameters, *base._buffers, *base._modules):
+        for name in (*base._parameters, *base._buffers, *base._modules):
             if getattr(base, name) is not (member := getattr(self, name)):
                 setattr(base, name, member)
         return base
+
+    def train(self, mode: bool = True) -> Self:
+        self._base.train(mode)
+        return super().train(mode)
 
     def forward(self, input: Tensor) -> Tensor:
         down: Tensor = self.lora_a
