@@ -26,6 +26,9 @@ _PROGRAMS = (
 _FLAGS = ("--enable-unsafe-webgpu",)
 _HARDWARE_FLAGS = ("--enable-gpu", "--ignore-gpu-blocklist")
 _VULKAN_FLAGS = ("--use-angle=vulkan", "--enable-features=Vulkan", "--disable-vulkan-surface")
+# Left to clear workgroup memory itself, SwiftShader compiles a store for each word of it, which is
+# most of a kernel's compile time. With this flag the browser clears it in a loop.
+_SOFTWARE_FLAGS = ("--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension",)
 
 
 def launch_options() -> dict[str, Any]:
@@ -73,4 +76,4 @@ def _gpu_flags() -> tuple[str, ...]:
     if sys.platform != "linux":
         return _HARDWARE_FLAGS
     has_gpu = Path("/dev/nvidiactl").exists() or any(Path("/dev/dri").glob("renderD*"))
-    return _HARDWARE_FLAGS + _VULKAN_FLAGS if has_gpu else ()
+    return _HARDWARE_FLAGS + _VULKAN_FLAGS if has_gpu else _SOFTWARE_FLAGS
