@@ -28,6 +28,11 @@ async def read_tokenizer(files: Readable) -> Tokenizer:
     return await read_vocabulary(files, build_tokenizer)
 
 
+def tokenizer_json(tokenizer: Tokenizer) -> bytes:
+    """Return the content of tokenizer.json, which is all that `read_tokenizer` needs."""
+    return tokenizer._files()["tokenizer.json"]
+
+
 async def write_tokenizer(tokenizer: Tokenizer, files: Writable) -> None:
     for name, data in tokenizer._files().items():
         await files.write(name, data)
