@@ -1,9 +1,10 @@
 // The form that plans a new run.
-import { byId } from "../cell/dom.js";
+import { byId, element } from "../cell/dom.js";
 import { link } from "./backend.js";
 import { onFiles } from "./controls.js";
 import { clearEstimate, showEstimate } from "./estimate.js";
 import { Fields } from "./fields.js";
+import { SIZES } from "./form.js";
 import { TextPicker } from "./text.js";
 
 /**
@@ -13,6 +14,7 @@ import { TextPicker } from "./text.js";
  * @property {string} name
  * @property {import("./backend.js").Settings} settings
  * @property {string[]} text_names
+ * @property {string | null} text_encoding
  * @property {FileLink[] | null} files
  * @property {string} device
  * @property {boolean} keep whether to store checkpoints
@@ -20,11 +22,7 @@ import { TextPicker } from "./text.js";
 
 const ESTIMATE_DELAY_MILLISECONDS = 200;
 /** @type {Record<string, string>} */
-const HINTS = {
-  micro: "Quick even without a GPU.",
-  tiny: "Learns words and layout. Suits any GPU.",
-  baby: "Learns a style from about a megabyte of text. Needs a good GPU.",
-  gpt2: "GPT-2's own shape and tokenizer. Needs a large GPU and much text.",
+const METHOD_HINTS = {
   lora: "Trains small adapters beside frozen weights, in far less memory.",
   full: "Trains every weight.",
 };
@@ -45,6 +43,10 @@ export class Setup extends EventTarget {
 
   constructor() {
     super();
+    for (const [value, { label }] of Object.entries(SIZES)) {
+      const radio = element("input", { type: "radio", name: "size", value });
+      byId("sizes").append(element("label", {}, radio, label));
+    }
     // Half a hub name is not worth a request, so that one waits for "change".
     this.#form.oninput = (/** @type {any} */ { target }) => {
       if (target.id !== "hub-name" && target.type !== "file") this.#update();
@@ -112,6 +114,7 @@ export class Setup extends EventTarget {
       name: `${text}-${model}${this.#recipe === "lora" ? "-lora" : ""}`,
       settings: { ...this.#fields.read(), init: origin?.name ?? null },
       text_names: names,
+      text_encoding: this.text.encoding,
       files: origin?.files ?? null,
       device: this.device,
       keep: byId("keep").checked,
@@ -141,7 +144,7 @@ export class Setup extends EventTarget {
     byId("files-field").hidden = choice !== "files";
     byId("size-field").hidden = !this.#isFromScratch;
     byId("method-field").hidden = this.#isFromScratch;
-    byId("recipe-hint").textContent = HINTS[this.#recipe] ?? "";
+    byId("recipe-hint").textContent = SIZES[this.#recipe]?.hint ?? METHOD_HINTS[this.#recipe] ?? "";
     if (this.#shownRecipe && this.#recipe !== this.#shownRecipe) this.#fields.reset();
     this.#shownRecipe = this.#recipe;
     if (!this.#capabilities) return;

@@ -10,6 +10,8 @@ const EXAMPLE = "Python reference";
 export class TextPicker {
   /** @type {[string, Uint8Array][]} Kept here too, since Python may have to be restarted. */
   #files = [];
+  /** @type {string | null} The encoding that the user chose for them, if any. */
+  encoding = null;
   #notices = new Notices(byId("text-notices"));
   /** @type {(limit: number) => void} */
   #setLimit = () => {};
@@ -20,6 +22,10 @@ export class TextPicker {
 
   constructor() {
     onFiles("choose-text", "text-files", (files) => this.#choose(files));
+    byId("encoding").onchange = () => {
+      const encoding = byId("encoding").value || null;
+      this.#change(() => this.#send(this.#files, encoding));
+    };
     byId("default-text").onclick = () => {
       byId("choose-text").focus();
       this.#choose([]);
@@ -43,34 +49,41 @@ export class TextPicker {
 
   /** Gives a new interpreter the text. @param {number} limit the most bytes that it takes */
   async connect(limit) {
-    await this.#send(this.#files).catch((error) => this.#notices.fail(error));
+    await this.#send(this.#files, this.encoding).catch((error) => this.#notices.fail(error));
     this.#setLimit(limit);
   }
 
   /** @param {File[]} files */
   #choose(files) {
+    this.#change(async () => this.#send(await read(files, await this.#limit), null));
+  }
+
+  /** Changes the text, or says why not and keeps the old one. @param {() => Promise<void>} send */
+  #change(send) {
     this.settled = this.settled.then(async () => {
       byId("text-size").textContent = "Reading…";
       try {
-        await this.#send(await read(files, await this.#limit));
+        await send();
       } catch (error) {
         this.#notices.fail(error);
         byId("text-size").textContent = this.#size;
       }
+      byId("encoding").value = this.encoding ?? "";
     });
   }
 
   #size = "";
 
-  /** @param {[string, Uint8Array][]} files */
-  async #send(files) {
-    const { characters, preview, notices } = await call("choose_text", files);
+  /** @param {[string, Uint8Array][]} files @param {string | null} encoding */
+  async #send(files, encoding) {
+    const { characters, preview, notices } = await call("choose_text", files, encoding);
     this.#files = files;
+    this.encoding = encoding;
     this.#size = `${format.compact(characters)} characters`;
     byId("text-name").textContent = byId("text-name").title = this.names.join(", ") || EXAMPLE;
     byId("text-size").textContent = this.#size;
     byId("text-preview").textContent = preview.trim().replace(/\n\s*\n/g, "\n");
-    byId("default-text").hidden = files.length === 0;
+    byId("default-text").hidden = byId("encoding-field").hidden = files.length === 0;
     byId("drop-hint").hidden = files.length > 0;
     this.#notices.clear();
     for (const notice of notices) this.#notices.show(notice, { kind: "warning" });

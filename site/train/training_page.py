@@ -16,7 +16,7 @@ import js
 import webml
 from webml import models, training
 from webml._host.worker import emit
-from webml.models import GPT2, Tokenizer
+from webml.models import LanguageModel, Tokenizer
 from webml.training import RunStore, Settings, Text, Trainer
 from webml.training.text import MAX_TEXT_BYTES
 
@@ -32,7 +32,7 @@ class _State:
     store: RunStore | None = None
     text: Text | None = None
     trainer: Trainer | None = None
-    pretrained: tuple[object, GPT2, Tokenizer] | None = None
+    pretrained: tuple[object, LanguageModel, Tokenizer] | None = None
     is_writing: bool = False
 
 
@@ -63,8 +63,9 @@ async def prepare() -> Data:
 
 def _recipes(device: str) -> Data:
     recipes = {name: preset for name, preset in training.PRESETS.items() if preset.init is None}
-    recipes["full"] = training.default_settings(device, "gpt2")
-    recipes["lora"] = training.default_settings(device, "gpt2", lora=True)
+    pretrained = training.PRESETS["finetune"].init
+    recipes["full"] = training.default_settings(device, pretrained)
+    recipes["lora"] = training.default_settings(device, pretrained, lora=True)
     return {name: settings.to_dict() for name, settings in recipes.items()}
 
 
@@ -75,9 +76,10 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
         js.console.warn(f"{category.__name__}: {message}")
 
 
-def choose_text(files: list[tuple[str, bytes]]) -> Data:
+def choose_text(files: list[tuple[str, bytes]], encoding: str | None) -> Data:
     """Take the text for new runs: these files, or without any the example."""
-    text = _state.text = training.read_text(files) if files else Text(training.default_text())
+    text = training.read_text(files, encoding) if files else Text(training.default_text())
+    _state.text = text
     return {
         "characters": len(text.content),
         "preview": text.content[:_PREVIEW_CHARACTERS],
@@ -94,7 +96,8 @@ def script(plan: Data | None) -> str:
     """Return the Python of a plan, or else of the open run."""
     if plan is None:
         return _trainer().script()
-    return training.script(Settings.from_dict(plan["settings"]), plan["text_names"])
+    settings = Settings.from_dict(plan["settings"])
+    return training.script(settings, plan["text_names"], plan["text_encoding"])
 
 
 async def start(plan: Data, progress: Progress) -> Data:
@@ -228,8 +231,8 @@ async def generate(
     return {
         "ids": stream.prompt_ids + stream.ids,
         "prompt_length": len(stream.prompt_ids),
-        "layers": model.config.n_layer,
-        "heads": model.config.n_head,
+        "layers": model.config.layers,
+        "heads": model.config.heads,
         "notices": stream.notices,
     }
 
@@ -247,11 +250,13 @@ async def probabilities(source: Data | None, ids: list[int]) -> list[Data]:
 async def attention(source: Data | None, ids: list[int], layer: int) -> Data:
     """Return a layer's maps for the first of `ids` that fit the context, and their labels."""
     model, tokenizer = await _model(source)
-    ids = ids[: model.config.n_positions]
+    ids = ids[: model.config.context]
     return {"labels": tokenizer.pieces(ids), "maps": await models.attention_maps(model, ids, layer)}
 
 
-async def _model(source: Data | None, progress: Progress | None = None) -> tuple[GPT2, Tokenizer]:
+async def _model(
+    source: Data | None, progress: Progress | None = None
+) -> tuple[LanguageModel, Tokenizer]:
     if source is None:
         return _trainer().model, _trainer().tokenizer
     if _state.pretrained is None or _state.pretrained[0] != source:
@@ -262,7 +267,7 @@ async def _model(source: Data | None, progress: Progress | None = None) -> tuple
         report = _throttled(progress) if progress else False
         tokenizer = await models.load_tokenizer_async(origin, progress=report)
         dtype = getattr(webml, source["precision"])
-        model = await GPT2.from_pretrained_async(
+        model = await models.load_model_async(
             origin, source["device"], dtype=dtype, progress=report
         )
         _state.pretrained = source, model, tokenizer

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 import small_gpt
 
-from webml.cli import train
 from webml.cli.main import main
 from webml.training import PRESETS, Settings
 
@@ -26,9 +25,13 @@ def weights(folder):
     return Path(folder, "model.safetensors").read_bytes()
 
 
-def test_every_preset_and_setting_has_a_flag():
-    assert set(train._PRESETS) == set(PRESETS)
-    assert {"init", *train._SETTINGS} == set(Settings().to_dict())
+def test_every_preset_and_setting_has_a_flag(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    words = capsys.readouterr().out.split()
+    assert "{" + ",".join(PRESETS) + "}" in words
+    flags = {"--" + name.replace("_", "-") for name in Settings().to_dict()}
+    assert flags <= {word.rstrip(",") for word in words}
 
 
 def test_the_default_text_is_learned_and_sampled(capsys):
@@ -52,6 +55,20 @@ def test_the_same_text_and_seed_give_the_same_model(capsys):
         assert main(["train", *words, *QUICK, "--steps", "3", "--out", out]) == 0
     assert weights("a") == weights("b") != weights("c")
     assert "notepad.txt is not UTF-8, and was read as Windows-1252" in capsys.readouterr().err
+
+
+def test_a_named_encoding_reaches_the_run_its_script_and_a_resume(capsys):
+    Path("mac.txt").write_text(small_gpt.TEXT, "mac-roman")
+    words = ["train", *QUICK, "--steps=1"]
+    assert main([*words, "a text.txt", "--out=a"]) == 0
+    assert main([*words, "mac.txt", "--encoding=mac-roman"]) == 0
+    assert weights("out") == weights("a")
+    assert Path("out/tokenizer.json").read_bytes() == Path("a/tokenizer.json").read_bytes()
+    assert main([*words, "mac.txt", "--resume"]) == 0
+    assert capsys.readouterr().err == ""
+    for source in (["mac.txt", "--encoding=mac-roman"], ["--resume"]):
+        assert main([*words, *source, "--script"]) == 0
+        assert "read_text(['mac.txt'], encoding='mac-roman')" in capsys.readouterr().out
 
 
 def test_fine_tuning_gives_a_folder_for_transformers(tmp_path):
@@ -94,6 +111,10 @@ def test_ctrl_c_saves_and_an_imported_run_ends_with_the_same_weights(capsys):
         (["train", "--init", "absent", "--out", "new"], "there is no folder absent"),
         (["train", "--lora", "--out", "new"], "LoRA adapts a pretrained model"),
         (["train", "--steps", "0", "--out", "new"], "steps must be a positive integer"),
+        (["train", "--precision", "half", "--out", "new"], "'float32' or 'float16', got 'half'"),
+        (["train", "short.txt", "--encoding=ascii", "--out", "new"], "short.txt is not in ascii"),
+        (["train", "short.txt", "--encoding=wrong", "--out", "new"], "no text encoding 'wrong'"),
+        (["train", "--encoding=gbk", "--out", "new"], "--encoding is that of a text file"),
         (["train", "--resume", "--out", "new"], "there is no run in new"),
         (["train"], "already holds a run"),
         (["train", "short.txt", "--resume"], "another text"),
@@ -143,19 +164,23 @@ def test_sampling_tells_of_a_checkpoint_that_is_newer_than_the_model(capsys):
         os.utime("out/model.safetensors", (0, 0))
 
 
-def test_training_and_sampling_in_chromium(capsys):
-    words = ["train", "a text.txt", "--preset=micro", "--steps=3", "--sample-every=0"]
-    assert main([*words, "--browser", "--out", "tab"]) == 0
-    in_tab = capsys.readouterr().out
+@pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu", marks=pytest.mark.slow)])
+def test_training_and_sampling_in_chromium(capsys, device):
+    Path("notepad.txt").write_text(small_gpt.TEXT, "cp1252")
+    words = ["train", "notepad.txt", "--preset=micro", "--steps=3", "--sample-every=0"]
+    browser = ["--browser", "--device=cpu"] if device == "cpu" else ["--browser"]
+    assert main([*words, *browser, "--out", "tab"]) == 0
+    in_tab, notices = capsys.readouterr()
     assert main([*words, "--device=cpu"]) == 0
-    assert "on webgpu" in in_tab
+    assert f"on {device}" in in_tab
+    assert "read as Windows-1252" in notices
     losses = [
         [float(line.split()[4]) for line in output.splitlines() if "validation loss" in line]
         for output in (in_tab, capsys.readouterr().out)
     ]
     assert losses[0] == pytest.approx(losses[1], abs=2e-4)
     texts = []
-    for place in ("--browser", "--device=cpu"):
-        assert main(["sample", "tab", "--prompt=The", "--tokens=8", place]) == 0
+    for place in (browser, ["--device=cpu"]):
+        assert main(["sample", "tab", "--prompt=The", "--tokens=8", *place]) == 0
         texts.append(capsys.readouterr().out)
     assert texts[0] == texts[1]

@@ -16,10 +16,20 @@ MARKUP = "<script>window.wasRun=1</script><img src=x onerror=window.wasRun=1>"
 def test_train_lowers_the_loss_and_gives_a_sample(page, site_url):
     requested = []
     page.context.on("request", lambda request: requested.append(request.url))
-    app = TrainingPage(page, site_url)
+    held = []
+    page.context.route("**/runtime/manifest.json", lambda route: held.append(route), times=1)
+    app = TrainingPage(page, site_url, wait=False)
+    # The form does not wait for Python, which cannot start without its manifest.
+    expect(page.get_by_label("Steps", exact=True)).to_be_visible()
+    expect(page.get_by_role("radio", name="Micro")).to_be_attached()
+    while not held:
+        page.wait_for_timeout(20)
+    held[0].continue_()
+    app.wait_until_ready()
     expect(app["#device"]).to_contain_text("WebGPU")
     expect(app["#estimate-total"]).to_contain_text("iB")
 
+    app.configure(sample_tokens=4, validation_tokens=256)
     app.press("Train")
     app.wait_for_step(1)
     first = float(app["#training-loss"].inner_text())
@@ -33,6 +43,7 @@ def test_train_lowers_the_loss_and_gives_a_sample(page, site_url):
     expect(app["#sample-before"]).not_to_be_empty()
     assert len("".join(app.generate("The ", 8))) == 8
     assert all(url.removeprefix("blob:").startswith(site_url) for url in requested)
+    assert not any("chardet" in url for url in requested)
 
 
 def test_what_the_model_learns_is_shown_as_transformers_has_it(page, site_url, hub, tmp_path):
@@ -42,8 +53,13 @@ def test_what_the_model_learns_is_shown_as_transformers_has_it(page, site_url, h
     app = TrainingPage(page, site_url, NO_WEBGPU)
     expect(app["#device"]).to_contain_text("NumPy")
     expect(app["#notices"]).to_contain_text("no WebGPU")
-    (tmp_path / "café menu.txt").write_text(small_gpt.TEXT, "utf-8")
+    (tmp_path / "café menu.txt").write_text(small_gpt.TEXT, "mac-roman")
     app.choose("Choose text files", tmp_path / "café menu.txt")
+    expect(app["#text-notices"]).to_contain_text("is not UTF-8")
+    expect(app["#text-preview"]).not_to_contain_text("café")
+    app.choose_encoding("Western (Mac Roman)")
+    expect(app["#text-preview"]).to_contain_text("café")
+    expect(app["#text-notices"]).to_be_empty()
     app["#origin"].select_option("files")
     app.press("Train")
     expect(app["#estimate-error"]).to_contain_text("Choose the files")
@@ -116,6 +132,13 @@ def test_bad_input_is_explained_and_markup_stays_text(new_page, site_url, hub, t
 
     app.choose_text({"notepad.txt": small_gpt.TEXT.encode("cp1252")})
     expect(app["#text-notices"]).to_contain_text("read as Windows-1252")
+    for encoding in app["#encoding option"].evaluate_all("all => all.map(({ value }) => value)")[
+        1:
+    ]:
+        assert "a".encode(encoding)
+    app.choose_encoding("UTF-8")
+    expect(app["#text-notices .error"]).to_contain_text("notepad.txt is not in utf-8")
+    expect(app["#encoding"]).to_have_value("")
     for name, data, reason in [
         ("paper.pdf", b"%PDF-1.7 ...", "paper.pdf is a PDF document"),
         ("blank.txt", b"", "blank.txt is empty"),

@@ -91,6 +91,9 @@ class TrainingPage:
         ]
         self.choose("Choose text files", uploads)
 
+    def choose_encoding(self, label):
+        self.page.get_by_label("Encoding").select_option(label=label)
+
     def start_from_hub(self, method, name=HUB_NAME):
         self["#origin"].select_option("hub")
         self["#hub-name"].fill(name)

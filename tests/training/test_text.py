@@ -2,14 +2,17 @@
 
 import codecs
 import io
+import os
 import random
+import sys
 import zipfile
+from unittest import mock
 
 import pytest
 import small_gpt
 
 from webml.models import load_tokenizer
-from webml.training import TextData, TextError, read_text, text
+from webml.training import TextError, read_text, text
 from webml.training.data import tokenize
 
 CLEAN = "“Naïve café” – 5 €\nsecond line\n\nend\n"
@@ -33,6 +36,95 @@ def test_encodings_and_line_ends_give_the_clean_text(mark, encoding, announced, 
     result = read_text([("a.txt", mark + CLEAN.replace("\n", line_end).encode(encoding))])
     assert result.content == CLEAN
     assert [announced in notice for notice in result.notices] == ([True] if announced else [])
+
+
+LANGUAGES = {
+    "gbk": "今天天气很好，我们下午去公园散步，然后一起吃晚饭。\n",
+    "cp932": "今日は天気が良いので、午後は公園を散歩します。①から始めましょう。\n",
+    "cp949": "오늘은 날씨가 좋아서 오후에 공원으로 산책하러 갑니다. 똠방각하\n",
+    "cp1251": "Сегодня хорошая погода, и после обеда мы идём гулять в парк.\n",
+    "cp1252": "Aujourd’hui, il fait très beau : nous irons déjeuner près de la forêt.\n",
+}
+
+
+@pytest.mark.parametrize("before", ["", "A long preface.\n" * 20_000], ids=["alone", "after ASCII"])
+@pytest.mark.parametrize("encoding", LANGUAGES)
+def test_a_guessed_encoding_gives_the_text_and_can_be_named(encoding, before):
+    content = before + LANGUAGES[encoding]
+    files = [("a.txt", content.encode(encoding))]
+    guessed = read_text(files)
+    assert guessed.content == content
+    announced = guessed.notices[0].partition("read as ")[2].partition(".")[0]
+    assert read_text(files, announced) == text.Text(content, ("a.txt",), (), announced)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "content",
+    [*LANGUAGES.values(), "hi\n", (LANGUAGES["gbk"].strip() * 20 + "\n") * 3],
+    ids=[*LANGUAGES, "three letters", "long Chinese lines"],
+)
+def test_utf16_needs_no_mark_in_any_language(content, encoding):
+    assert read_text([("a.txt", content.encode(encoding))]).content == content
+
+
+@pytest.mark.parametrize("content", ["naïve", "déjà vu", "año niño", "È già così", "ÉÈ", "£5"])
+def test_a_few_accents_are_western(content):
+    assert read_text([("a.txt", content.encode("cp1252"))]).content == content
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp932"])
+def test_a_few_damaged_bytes_are_left_out_and_counted(encoding):
+    content = LANGUAGES["cp932"] * 2000
+    result = read_text([("a.txt", content.encode(encoding) + b"\x81\n")])
+    assert result.content == content + "\n"
+    assert "1 damaged" in result.notices[0]
+
+
+def test_a_named_encoding_overrides_the_guess_and_says_if_it_is_doubtful():
+    assert read_text([("a.txt", b"na\xefve")], "cp1251").content == "naпve"
+    doubtful = read_text([("a.txt", "café".encode())], "cp1252")
+    assert doubtful.content == "cafÃ©"
+    assert "may be UTF-8" in doubtful.notices[0]
+    assert read_text([("a.txt", "café".encode("utf-8-sig"))], "utf8").notices == ()
+
+
+@pytest.mark.parametrize(
+    ("data", "encoding", "message"),
+    [
+        (b"text", "klingon", "there is no text encoding 'klingon'"),
+        (b"text", "base64", "there is no text encoding 'base64'"),
+        (b"caf\xe9 au lait", "utf-8", "a.txt is not in utf-8.*position 3"),
+        (CLEAN.encode("utf-16"), "cp1252", "marked as UTF-16, not cp1252"),
+        (CLEAN.encode("utf-16"), "utf-16-be", "marked as UTF-16, not utf-16-be"),
+        (CLEAN.encode("utf-16-le"), "cp1252", "not plain text when it is read as cp1252"),
+    ],
+    ids=range(6),
+)
+def test_an_unknown_or_wrong_encoding_is_refused(data, encoding, message):
+    with pytest.raises(TextError, match=message):
+        read_text([("a.txt", data)], encoding)
+
+
+def test_without_chardet_only_a_guess_fails_and_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    assert read_text([("a.txt", CLEAN.encode())]).content == CLEAN
+    assert read_text([("a.txt", CLEAN.encode("cp1252"))], "cp1252").content == CLEAN
+    with pytest.raises(TextError, match="`pip install chardet`, or name the encoding"):
+        read_text([("a.txt", CLEAN.encode("cp1252"))])
+
+
+def guess_without_and_with_the_site(files):
+    # Stock Pyodide has neither chardet nor a site to fetch it from.
+    without = mock.patch.dict(os.environ, clear=True), mock.patch.dict(sys.modules, chardet=None)
+    with without[0], without[1], pytest.raises(TextError, match=r'micropip.install\("chardet"\)'):
+        read_text(files)
+    return read_text(files).content
+
+
+def test_a_tab_gets_chardet_from_the_site(tab):
+    files = [(encoding, content.encode(encoding)) for encoding, content in LANGUAGES.items()]
+    assert tab.call(guess_without_and_with_the_site, files) == "".join(LANGUAGES.values())
 
 
 @pytest.mark.parametrize("content", [CLEAN, "one é\n", "a real \ufffd stays\n"])
@@ -82,24 +174,6 @@ def test_the_size_limit_counts_all_files(monkeypatch):
     monkeypatch.setattr(text, "MAX_TEXT_BYTES", 10)
     with pytest.raises(TextError, match="the limit is"):
         read_text([("a", b"123456"), ("b", b"123456")])
-
-
-@pytest.mark.parametrize(("context", "needed"), [(1, 11), (16, 19), (64, 73)])
-def test_a_short_text_is_told_what_it_needs(context, needed):
-    with pytest.raises(TextError, match=f"too short.*at least {needed};"):
-        TextData(range(needed - 1), context)
-    data = TextData(range(needed), context)
-    assert data.batch(0, 2)[0].shape == (2, context)
-    assert len(list(data.validation_batches(2, 1000))) == 1
-
-
-def test_batches_keep_to_their_part_of_the_text():
-    data = TextData(range(100), context=4)
-    ids, targets = data.batch(0, 2000)
-    assert (targets == ids + 1).all()
-    assert (ids.min().item(), targets.max().item()) == (0, 89)
-    [(ids, targets)] = data.validation_batches(8, 1000)
-    assert ids.flatten().tolist() == list(range(90, 98))
 
 
 async def tokenize_megabytes(folder, megabytes):

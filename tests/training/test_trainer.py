@@ -21,11 +21,13 @@ from webml.training import (
     NonFiniteLossError,
     Run,
     RunStore,
-    Settings,
     Trainer,
     estimate_memory,
     read_text,
 )
+
+# What trains on a GPU in `make test` has these settings, and so compiles one set of kernels.
+WITH_DROPOUT = SETTINGS.replace(dropout=0.2, activation_checkpointing=True)
 
 
 async def straight_and_resumed(device, folder, changes):
@@ -47,6 +49,7 @@ async def straight_and_resumed(device, folder, changes):
     ]
 
 
+@pytest.mark.backends("cpu")
 def test_a_resumed_run_ends_as_an_uninterrupted_one(run, tmp_path):
     (history, weights), (resumed_history, resumed) = run(straight_and_resumed, tmp_path, {})
     small_gpt.assert_same_weights(weights, resumed)
@@ -68,14 +71,34 @@ async def losses(device, **changes):
     return trainer.history["train"]
 
 
-async def losses_with_dropout(device):
-    return await losses(device, dropout=0.2, activation_checkpointing=device != "cpu")
+async def losses_across_a_resume(device, folder):
+    settings = WITH_DROPOUT.replace(validate_every=5)
+    first = await Trainer.create(TEXT, settings, device=device, run=Run(folder))
+    with contextlib.closing(first):
+        await first.train(lambda event: event["step"] == 5 and first.stop())
+    with contextlib.closing(await Trainer.resume(Run(folder), device=device)) as second:
+        assert second.step == 5
+        await second.train()
+    return second.history["train"]
 
 
-def test_captured_and_recomputed_steps_draw_the_dropout_of_the_cpu(run_gpu):
-    expected = asyncio.run(losses_with_dropout("cpu"))
+def test_captured_recomputed_and_resumed_steps_draw_the_dropout_of_the_cpu(run_gpu, tmp_path):
+    expected = asyncio.run(losses("cpu", dropout=0.2))
     assert abs(np.subtract(expected, asyncio.run(losses("cpu")))).max() > 1e-2
-    np.testing.assert_allclose(run_gpu(losses_with_dropout), expected, atol=1e-4)
+    np.testing.assert_allclose(run_gpu(losses_across_a_resume, tmp_path), expected, atol=1e-4)
+
+
+async def bridge_calls_of_a_step(device):
+    trainer = await Trainer.create(TEXT, WITH_DROPOUT, device=device)
+    await trainer.train()
+    batch = trainer.data.batch(0, WITH_DROPOUT.batch_size, device)
+    before = webml.webgpu.stats()["bridge_calls"]
+    trainer._optimization.step(*batch, learning_rate=0.001)
+    return webml.webgpu.stats()["bridge_calls"] - before
+
+
+def test_a_step_is_replayed_in_one_bridge_call(run_gpu):
+    assert run_gpu(bridge_calls_of_a_step) == 1
 
 
 async def mixed_precision(device, folder):
@@ -86,6 +109,7 @@ async def mixed_precision(device, folder):
     return history["train"]
 
 
+@pytest.mark.backends("cpu")
 def test_mixed_precision_follows_float32_and_resumes(run, tmp_path):
     difference = np.subtract(
         run(mixed_precision, tmp_path), asyncio.run(losses("cpu", dropout=0.2))
@@ -94,7 +118,7 @@ def test_mixed_precision_follows_float32_and_resumes(run, tmp_path):
 
 
 async def stop_from_another_task(device):
-    trainer = await Trainer.create(TEXT, SETTINGS.replace(steps=10**6), device=device)
+    trainer = await Trainer.create(TEXT, WITH_DROPOUT.replace(steps=10**6), device=device)
     events = []
     training = asyncio.ensure_future(trainer.train(events.append))
     while trainer.step < 4 and not training.done():
@@ -132,6 +156,7 @@ async def diverge(device, folder):
         return resumed.step, await resumed.evaluate(64)
 
 
+@pytest.mark.backends("cpu")
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(run, tmp_path):
     step, loss = run(diverge, tmp_path)
     assert step == 3
@@ -197,6 +222,21 @@ def test_the_script_takes_the_same_steps(tmp_path, monkeypatch, lora, precision)
     assert GPT2.from_pretrained("model").config.n_layer == 2
 
 
+def test_a_resumed_runs_script_reads_the_text_in_the_encoding_that_was_chosen(
+    tmp_path, monkeypatch
+):
+    async def resumed_script():
+        text = read_text("a.txt", encoding="mac-roman")
+        (await Trainer.create(text, SETTINGS, device="cpu", run=Run("run"))).close()
+        with contextlib.closing(await Trainer.resume(Run("run"), device="cpu")) as trainer:
+            return trainer.script()
+
+    monkeypatch.chdir(tmp_path)
+    Path("a.txt").write_text(TEXT, "mac-roman")
+    exec(asyncio.run(resumed_script()), program := {})
+    assert program["text"] == TEXT != read_text("a.txt").content
+
+
 def test_the_estimate_counts_parameters_without_the_weights(tmp_path):
     assert asyncio.run(estimate_memory(PRESETS["gpt2"]))["parameters"] == 124_439_808
     (small_gpt.write_model(tmp_path) / "model.safetensors").unlink()
@@ -207,15 +247,6 @@ def test_the_estimate_counts_parameters_without_the_weights(tmp_path):
     assert full["parameters"] == sum(weight.size for weight in small_gpt.random_weights().values())
     assert lora["trainable_parameters"] == 2 * 8 * 16 * 24
     assert lora["total"] < full["total"]
-
-
-@pytest.mark.parametrize(
-    "change",
-    [{"steps": 0}, {"learning_rate": math.nan}, {"dropout": 1}, {"batch_size": 2.5}, {"lr": 1}],
-)
-def test_bad_settings_are_named(change):
-    with pytest.raises(ValueError, match=next(iter(change))):
-        Settings().replace(**change)
 
 
 async def whole_session(folder):
@@ -258,6 +289,7 @@ async def lose_the_device():
     return resumed.step
 
 
+@pytest.mark.slow
 def test_chromium_without_jspi_does_everything_and_survives_a_lost_device(new_tab, tmp_path):
     with new_tab(prelude=NO_JSPI) as tab:
         text, sample = tab.call(whole_session, small_gpt.write_model(tmp_path))

@@ -49,12 +49,15 @@ def runtime_files() -> Files:
 
 def page_files() -> Files:
     """Return the site without its docs."""
+    from webml.training.form import form_module
+
     pages = _files_under(folder("site"), "")
     return {
         **{name: path for name, path in pages.items() if not name.startswith(_BUILD_INPUTS)},
         **runtime_files(),
         **_files_under(cache.bundles(), "vendor/"),
         **_gallery(),
+        "train/form.js": form_module().encode(),
     }
 
 

@@ -1,22 +1,42 @@
 """The trainer behind the page and `webml train`, with its settings, data and checkpoints."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
 from webml._files.errors import LockedError as RunInUseError
 from webml._files.errors import StorageUnavailableError
-from webml.training.data import TextData
 from webml.training.errors import NonFiniteLossError, TextError
-from webml.training.memory import estimate_memory
-from webml.training.run import Run
-from webml.training.script import script
-from webml.training.settings import (
-    PRESETS,
-    Settings,
-    default_device,
-    default_preset,
-    default_settings,
-)
-from webml.training.store import RunStore
+from webml.training.presets import PRESETS, default_device, default_preset, default_settings
+from webml.training.settings import Settings
 from webml.training.text import Text, default_text, read_text
-from webml.training.trainer import Trainer
+
+# These load the models, which the command line's help and the site's builder can do without.
+_LAZY = {
+    "Run": "run",
+    "RunStore": "store",
+    "TextData": "data",
+    "Trainer": "trainer",
+    "estimate_memory": "memory",
+    "script": "program",
+}
+
+if TYPE_CHECKING:
+    from webml.training.data import TextData
+    from webml.training.memory import estimate_memory
+    from webml.training.program import script
+    from webml.training.run import Run
+    from webml.training.store import RunStore
+    from webml.training.trainer import Trainer
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
+
 
 __all__ = [
     "PRESETS",

@@ -68,6 +68,10 @@ class TextData:
         starts = [int(draw() * (len(self._training) - self.context)) for _ in range(size)]
         return _windows(self._training, starts, self.context, device)
 
+    def weigh(self, targets: Tensor) -> int:
+        """Return how much these sequences count in a mean loss. Those of a text all count as 1."""
+        return len(targets)
+
     def validation_batches(
         self, size: int, max_tokens: int, device: Any = None
     ) -> Iterator[tuple[Tensor, Tensor]]:

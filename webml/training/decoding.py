@@ -60,8 +60,9 @@ def decode(name: str, data: bytes, encoding: str | None) -> tuple[str, str | Non
     if (repaired := _repair_utf8(data)) is not None:
         text, damaged = repaired
         return text, f"{name} is UTF-8 with {damaged:,} damaged characters, which were left out."
-    # The sample begins where UTF-8 failed, since any amount of ASCII may come before that.
-    guess = _guess(name, data[start : start + _SAMPLE]) or _WESTERN
+    # Lines of ASCII say nothing of the encoding, and any number of them may come first.
+    lines = data[start : start + _SAMPLE].splitlines(keepends=True)
+    guess = _guess(name, b"".join(line for line in lines if not line.isascii())) or _WESTERN
     data = data.removeprefix(mark)
     notice = f"{name} is not UTF-8, and was read as {_title(guess)}"
     try:

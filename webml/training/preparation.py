@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import webml
 from webml._files.archive import Location
 from webml._files.folders import Progress
-from webml.models import GPT2, CharTokenizer, Tokenizer, add_lora, load_tokenizer_async, stream_text
+from webml.models import (
+    CharTokenizer,
+    LanguageModel,
+    Tokenizer,
+    add_lora,
+    load_model_async,
+    load_tokenizer_async,
+    stream_text,
+)
+from webml.models.families import build_model, read_config
 from webml.models.hub import open_model
 from webml.models.tokenizer_files import read_tokenizer
-from webml.models.weights import read_config
 from webml.training.data import TextData, tokenize
+from webml.training.presets import BPE_TOKENIZER
 from webml.training.settings import Settings
 from webml.training.text import Text
 
 
 async def prepare(
     text: Text, settings: Settings, device: Any, files: Location | None, progress: Progress
-) -> tuple[GPT2, Tokenizer, TextData, Settings, list[str]]:
+) -> tuple[LanguageModel, Tokenizer, TextData, Settings, list[str]]:
     """Return what a trainer needs, the settings as they were adjusted, and notices of that."""
     if settings.lora_rank and settings.init is None and files is None:
         raise ValueError("LoRA adapts a pretrained model; name one to start from")
@@ -35,12 +43,12 @@ async def prepare(
                 f"the tokenizer of {origin.name} has {tokenizer.vocab_size:,} tokens, but the "
                 f"model only {config.vocab_size:,}"
             )
-        if settings.context > config.n_positions:
-            notices.append(f"The context is {config.n_positions}, the most this model takes.")
+        if settings.context > config.context:
+            notices.append(f"The context is {config.context}, the most this model takes.")
         kind = "char" if isinstance(tokenizer, CharTokenizer) else "bpe"
         settings = settings.fitted_to(config).replace(tokenizer=kind)
     elif settings.tokenizer == "bpe":
-        tokenizer = await load_tokenizer_async("gpt2", progress=progress)
+        tokenizer = await load_tokenizer_async(BPE_TOKENIZER, progress=progress)
     else:
         tokenizer = CharTokenizer(text.content)
     # A text that will not do is refused before the weights are downloaded.
@@ -50,10 +58,9 @@ async def prepare(
     webml.manual_seed(settings.seed)
     if origin is None:
         config = settings.model_config(tokenizer.vocab_size)
-        config = dataclasses.replace(config, eos_token_id=tokenizer.eos_token_id)
-        model = GPT2(config, device=device)
+        model = build_model(config.replace(eos_token_id=tokenizer.eos_token_id), device)
     else:
-        model = await GPT2.from_pretrained_async(
+        model = await load_model_async(
             origin,
             device,
             dtype=settings.weight_dtype,

@@ -1,4 +1,4 @@
-"""Everything that decides a run, and the presets."""
+"""Everything that decides a run. A new setting is one more field of `Settings`."""
 
 from __future__ import annotations
 
@@ -6,90 +6,167 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import webml
-from webml._files.waiting import in_browser
-from webml.core.dtype import DType
-from webml.models import GPT2Config
+from webml.training.description import AMOUNT, COUNT, FRACTION, POSITIVE, describe, setting
 
-_POSITIVE_INTEGERS = ("n_layer", "n_head", "n_embd", "context", "steps", "batch_size")
-_COUNTS = (
-    *("warmup_steps", "lora_rank", "seed"),
-    *("validate_every", "validation_tokens", "sample_every", "sample_tokens"),
-)
-_FRACTIONS = ("dropout", "beta1", "beta2")
-_AMOUNTS = (
-    *("learning_rate", "final_learning_rate_ratio", "weight_decay", "clip_norm"),
-    "checkpoint_seconds",
-)
+if TYPE_CHECKING:
+    from webml.models.base import ModelConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """A model and a recipe. The defaults are the `tiny` preset; docs/training.md has the table."""
 
-    init: str | None = None
-    """The pretrained model to start from, which then decides the shape and the tokenizer."""
-    n_layer: int = 4
-    n_head: int = 4
-    n_embd: int = 128
-    tokenizer: str = "char"
-    context: int = 64
-    dropout: float = 0.0
+    # fmt: off
+    init: str | None = setting(
+        None, "Start from", "Origin",
+        "The pretrained model to start from: a name on the hub, such as distilgpt2, or a folder. "
+        "It decides the shape and the tokenizer.",
+    )
+    n_layer: int = setting(
+        4, "Layers", "Shape",
+        "The number of transformer blocks.",
+        limits=POSITIVE, only="scratch",
+    )
+    n_head: int = setting(
+        4, "Heads", "Shape",
+        "The number of attention heads in a block. It must divide the width.",
+        limits=POSITIVE, only="scratch",
+    )
+    n_embd: int = setting(
+        128, "Width", "Shape",
+        "The width: the length of the vector that stands for a token.",
+        limits=POSITIVE, only="scratch",
+    )
+    tokenizer: str = setting(
+        "char", "Tokenizer", "Shape",
+        "Whether a token is one character, or one of GPT-2's word pieces.",
+        choices={"char": "Characters", "bpe": "GPT-2's BPE"}, only="scratch",
+    )
+    context: int = setting(
+        64, "Context", "Shape",
+        "The number of tokens in a sequence.",
+        limits=POSITIVE,
+    )
+    dropout: float = setting(
+        0.0, "Dropout", "Shape",
+        "The share of activations that each step drops at random.",
+        limits=FRACTION,
+    )
 
-    steps: int = 2000
-    batch_size: int = 12
-    micro_batch_size: int | None = None
-    """How many sequences are in memory at once. Apart from dropout's draws, no result changes."""
-    learning_rate: float = 1e-3
-    final_learning_rate_ratio: float = 0.1
-    warmup_steps: int = 100
-    beta1: float = 0.9
-    beta2: float = 0.99
-    weight_decay: float = 0.1
-    clip_norm: float = 1.0
-    lora_rank: int = 0
-    activation_checkpointing: bool = False
-    precision: str = "float32"
-    """With "float16", mixed precision. It also halves the weights that LoRA leaves frozen."""
-    seed: int = 0
+    steps: int = setting(
+        2000, "Steps", "Basic",
+        "The step at which the run and its schedule end.",
+        limits=POSITIVE,
+    )
+    batch_size: int = setting(
+        12, "Batch size", "Memory",
+        "The number of sequences in a step.",
+        limits=POSITIVE,
+    )
+    micro_batch_size: int | None = setting(
+        None, "Micro-batch", "Memory",
+        "How many sequences are in memory at once. Their gradients are added up, so a step still "
+        "learns from the whole batch.",
+        limits=POSITIVE, placeholder="Whole batch",
+    )
+    learning_rate: float = setting(
+        1e-3, "Learning rate", "Optimizer",
+        "The highest rate, which is reached at the end of the warm-up.",
+        limits=AMOUNT,
+    )
+    final_learning_rate_ratio: float = setting(
+        0.1, "Final rate ratio", "Optimizer",
+        "After the warm-up, the rate falls along half a cosine to this share of the highest.",
+        limits=AMOUNT,
+    )
+    warmup_steps: int = setting(
+        100, "Warm-up steps", "Optimizer",
+        "The number of steps over which the rate rises in a straight line.",
+        limits=COUNT,
+    )
+    beta1: float = setting(
+        0.9, "Beta 1", "Optimizer",
+        "How slowly the optimizer, AdamW, forgets earlier gradients.",
+        limits=FRACTION,
+    )
+    beta2: float = setting(
+        0.99, "Beta 2", "Optimizer",
+        "How slowly AdamW forgets the squares of earlier gradients.",
+        limits=FRACTION,
+    )
+    weight_decay: float = setting(
+        0.1, "Weight decay", "Optimizer",
+        "How strongly matrices are pulled to zero. Biases and norms are not.",
+        limits=AMOUNT,
+    )
+    clip_norm: float = setting(
+        1.0, "Gradient clip", "Optimizer",
+        "A gradient with a larger norm is scaled down to this. 0 turns it off.",
+        limits=AMOUNT,
+    )
+    lora_rank: int = setting(
+        0, "LoRA rank", "Shape",
+        "Above 0, the model is frozen and only adapters of this rank train.",
+        limits=COUNT, only="lora",
+    )
+    activation_checkpointing: bool = setting(
+        False, "Activation checkpointing", "Memory",
+        "Computes each block again in the backward pass, which takes less memory and a third more "
+        "time.",
+    )
+    precision: str = setting(
+        "float32", "Precision", "Basic",
+        "Mixed float16 takes less memory, and is faster on tensor cores. Weights that train stay "
+        "float32, and those that LoRA freezes are halved.",
+        choices={"float32": "float32", "float16": "float16, mixed"}, outlives_preset=True,
+    )
+    seed: int = setting(
+        0, "Seed", "Optimizer",
+        "Decides the first weights, the batches, dropout and the samples.",
+        limits=COUNT,
+    )
 
-    validate_every: int = 250
-    validation_tokens: int = 131072
-    sample_every: int = 250
-    sample_tokens: int = 200
-    sample_prompt: str = ""
-    checkpoint_seconds: float = 30.0
+    validate_every: int = setting(
+        250, "Validate every", "Monitoring",
+        "The number of steps between validations. 0 is never.",
+        limits=COUNT,
+    )
+    validation_tokens: int = setting(
+        131072, "Validation tokens", "Monitoring",
+        "A validation reads about this many tokens at most, spread evenly over the last tenth of "
+        "the text.",
+        limits=COUNT,
+    )
+    sample_every: int = setting(
+        250, "Sample every", "Monitoring",
+        "The number of steps between samples. 0 is never.",
+        limits=COUNT,
+    )
+    sample_tokens: int = setting(
+        200, "Sample tokens", "Monitoring",
+        "The number of tokens in a sample.",
+        limits=COUNT,
+    )
+    sample_prompt: str = setting(
+        "", "Prompt", "Basic",
+        "The text that every sample goes on from.",
+        placeholder="For the samples", outlives_preset=True,
+    )
+    checkpoint_seconds: float = setting(
+        30.0, "Seconds between saves", "Monitoring",
+        "The time between checkpoints. There is also one at the start, at a stop and at the end.",
+        limits=AMOUNT,
+    )
+    # fmt: on
 
     def __post_init__(self) -> None:
-        for name in _POSITIVE_INTEGERS:
-            self._require(name, int, 1, math.inf, "a positive integer")
-        for name in _COUNTS:
-            self._require(name, int, 0, 2**63, "a whole number from 0 up")
-        for name in _FRACTIONS:
-            self._require(name, int | float, 0, 1, "at least 0 and below 1")
-        for name in _AMOUNTS:
-            self._require(name, int | float, 0, math.inf, "a finite number from 0 up")
-        if self.micro_batch_size is not None:
-            self._require("micro_batch_size", int, 1, math.inf, "a positive integer or None")
-        for name, kind in (("init", str | None), ("sample_prompt", str)):
-            if not isinstance(getattr(self, name), kind):
-                raise ValueError(f"{name} must be a string, got {getattr(self, name)!r}")
-        if not isinstance(self.activation_checkpointing, bool):
-            raise ValueError("activation_checkpointing must be True or False")
-        if self.tokenizer not in ("char", "bpe"):
-            raise ValueError(f"tokenizer must be 'char' or 'bpe', got {self.tokenizer!r}")
-        if self.precision not in ("float32", "float16"):
-            raise ValueError(f"precision must be 'float32' or 'float16', got {self.precision!r}")
+        for description in describe(type(self)):  # type: ignore[arg-type]
+            description.check(getattr(self, description.name))
         if self.n_embd % self.n_head:
             raise ValueError(f"n_embd ({self.n_embd}) must be a multiple of n_head ({self.n_head})")
-
-    def _require(self, name: str, kind: Any, least: float, limit: float, wanted: str) -> None:
-        value = getattr(self, name)
-        if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < limit:
-            raise ValueError(f"{name} must be {wanted}, got {value!r}")
 
     def replace(self, **changes: Any) -> Settings:
         """Return a copy with some settings changed."""
@@ -121,128 +198,24 @@ class Settings:
         return (self.seed * 1_000_003 + step + 1) % 2**63
 
     @property
-    def weight_dtype(self) -> DType:
+    def weight_dtype(self) -> webml.dtype:
         """The type of the model's own weights. Whatever trains stays float32."""
         return webml.float16 if self.precision == "float16" and self.lora_rank else webml.float32
 
-    def model_config(self, vocab_size: int) -> GPT2Config:
+    def model_config(self, vocab_size: int) -> ModelConfig:
         """Return the shape of a model that starts from scratch."""
+        # This alone says of which family such a model is.
+        from webml.models import GPT2Config
+
         return GPT2Config(
             vocab_size, self.context, self.n_embd, self.n_layer, self.n_head, self.dropout
         )
 
-    def fitted_to(self, config: GPT2Config) -> Settings:
+    def fitted_to(self, config: ModelConfig) -> Settings:
         """Return the settings with a pretrained model's shape, and a context that it can take."""
         return self.replace(
-            n_layer=config.n_layer,
-            n_head=config.n_head,
-            n_embd=config.n_embd,
-            context=min(self.context, config.n_positions),
+            n_layer=config.layers,
+            n_head=config.heads,
+            n_embd=config.width,
+            context=min(self.context, config.context),
         )
-
-
-_FINETUNE = Settings(
-    init="gpt2",
-    n_layer=12,
-    n_head=12,
-    n_embd=768,
-    tokenizer="bpe",
-    context=512,
-    steps=200,
-    batch_size=4,
-    micro_batch_size=1,
-    learning_rate=1e-4,
-    warmup_steps=10,
-    weight_decay=0.01,
-    validate_every=25,
-    validation_tokens=8192,
-    sample_every=25,
-    sample_tokens=60,
-    checkpoint_seconds=300.0,
-)
-
-PRESETS: Mapping[str, Settings] = MappingProxyType(
-    {
-        "micro": Settings(
-            n_layer=1,
-            n_head=2,
-            n_embd=32,
-            context=32,
-            steps=500,
-            batch_size=8,
-            learning_rate=5e-3,
-            warmup_steps=10,
-            beta1=0.8,
-            beta2=0.95,
-            validate_every=50,
-            validation_tokens=1024,
-            sample_every=100,
-            sample_tokens=80,
-            checkpoint_seconds=10.0,
-        ),
-        "tiny": Settings(),
-        "baby": Settings(
-            n_layer=6,
-            n_head=6,
-            n_embd=384,
-            context=256,
-            dropout=0.2,
-            steps=5000,
-            batch_size=64,
-            checkpoint_seconds=60.0,
-        ),
-        "gpt2": Settings(
-            n_layer=12,
-            n_head=12,
-            n_embd=768,
-            tokenizer="bpe",
-            context=1024,
-            steps=5000,
-            batch_size=4,
-            learning_rate=6e-4,
-            beta2=0.95,
-            validation_tokens=32768,
-            sample_tokens=60,
-            checkpoint_seconds=300.0,
-        ),
-        "finetune": _FINETUNE,
-        "lora": _FINETUNE.replace(lora_rank=8, learning_rate=5e-4, activation_checkpointing=True),
-    }
-)
-"""The settings that have a name."""
-
-
-def _has_real_gpu() -> bool:
-    return webml.webgpu.is_available() and not webml.webgpu.info()["is_software"]
-
-
-def default_device() -> str:
-    """Return "webgpu" or "cpu", whichever should train faster here.
-
-    On the desktop NumPy beats a software adapter. In a tab it has no BLAS, and any adapter is used.
-    """
-    usable = webml.webgpu.is_available() if in_browser() else _has_real_gpu()
-    return "webgpu" if usable else "cpu"
-
-
-def _is_fast(device: Any) -> bool:
-    return webml.device(device).type == "webgpu" and _has_real_gpu()
-
-
-def default_preset(device: Any) -> str:
-    """Return the name of the preset that trains from scratch in minutes on `device`."""
-    return "tiny" if _is_fast(device) else "micro"
-
-
-def default_settings(device: Any, init: str | None = None, lora: bool = False) -> Settings:
-    """Return settings that suit `device`, from scratch or from the model `init`."""
-    if init is None:
-        if lora:
-            raise ValueError("LoRA adapts a pretrained model; name one to start from")
-        return PRESETS[default_preset(device)]
-    settings = PRESETS["lora" if lora else "finetune"].replace(init=init)
-    if _is_fast(device):
-        return settings
-    return settings.replace(
-        context=64, batch_size=1, steps=50, validation_tokens=256, sample_tokens=20
-    )

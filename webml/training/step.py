@@ -6,15 +6,16 @@ from collections.abc import Callable
 
 import webml
 from webml import Tensor, amp, nn, optim
-from webml.models import GPT2
+from webml.models import LanguageModel
+from webml.training.dataset import Dataset
 from webml.training.settings import Settings
 
 
-def trainable(model: GPT2) -> dict[str, nn.Parameter]:
+def trainable(model: LanguageModel) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
-def compute_loss(model: GPT2, settings: Settings, ids: Tensor, targets: Tensor) -> Tensor:
+def compute_loss(model: LanguageModel, settings: Settings, ids: Tensor, targets: Tensor) -> Tensor:
     with webml.autocast(model.device.type, enabled=settings.precision == "float16"):
         return model.loss(ids, targets)
 
@@ -22,7 +23,7 @@ def compute_loss(model: GPT2, settings: Settings, ids: Tensor, targets: Tensor) 
 class Optimization:
     """AdamW, which decays matrices but not biases and norms, and the loss scale for float16."""
 
-    def __init__(self, model: GPT2, settings: Settings) -> None:
+    def __init__(self, model: LanguageModel, data: Dataset, settings: Settings) -> None:
         self.weights = trainable(model)
         matrices = [weight for weight in self.weights.values() if weight.dim() > 1]
         vectors = [weight for weight in self.weights.values() if weight.dim() == 1]
@@ -31,7 +32,7 @@ class Optimization:
             groups.append({"params": vectors, "weight_decay": 0.0})
         self.optimizer = optim.AdamW(groups, betas=(settings.beta1, settings.beta2))
         self.scaler = amp.GradScaler(model.device.type, enabled=settings.precision == "float16")
-        self._step = _capture_step(model, settings, self.optimizer, self.scaler)
+        self._step = _capture_step(model, data, settings, self.optimizer, self.scaler)
 
     def step(self, ids: Tensor, targets: Tensor, learning_rate: float) -> Tensor:
         """Update the model from a batch, and return the loss before the update."""
@@ -41,21 +42,26 @@ class Optimization:
 
 
 def _capture_step(
-    model: GPT2, settings: Settings, optimizer: optim.AdamW, scaler: amp.GradScaler
+    model: LanguageModel,
+    data: Dataset,
+    settings: Settings,
+    optimizer: optim.AdamW,
+    scaler: amp.GradScaler,
 ) -> Callable[[Tensor, Tensor], Tensor]:
     weights = list(trainable(model).values())
     size = settings.micro_batch_size or settings.batch_size
 
-    def accumulate(ids: Tensor, targets: Tensor) -> Tensor:
+    def accumulate(ids: Tensor, targets: Tensor, all_targets: Tensor) -> Tensor:
         loss = compute_loss(model, settings, ids, targets)
-        if len(ids) < settings.batch_size:
-            loss = loss * (len(ids) / settings.batch_size)
+        if len(targets) < len(all_targets):
+            loss = loss * (data.weigh(targets) / data.weigh(all_targets))
         scaler.scale(loss).backward()
         return loss.detach()
 
     def step(ids: Tensor, targets: Tensor) -> Tensor:
         optimizer.zero_grad()
-        first, *others = map(accumulate, ids.split(size), targets.split(size))
+        parts = zip(ids.split(size), targets.split(size), strict=True)
+        first, *others = (accumulate(*part, targets) for part in parts)
         scaler.unscale_(optimizer)
         if settings.clip_norm:
             nn.utils.clip_grad_norm_(weights, settings.clip_norm)

@@ -11,7 +11,7 @@ from typing import Any
 from webml._files.archive import Location
 from webml._files.folders import Folder, LocalFolder, Progress
 from webml._files.waiting import in_browser
-from webml.training.run import Run
+from webml.training.run import Run, files_of
 
 _LONGEST_NAME = 60
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|\ud800-\udfff]')
@@ -45,7 +45,7 @@ class RunStore:
     async def list(self) -> list[dict[str, Any]]:
         """Return each run's `Run.summary`, the most recently saved first."""
         runs = [self._run(name) for name in await self._folder.children()]
-        summaries = [await run.summary() for run in runs if await run._is_ours()]
+        summaries = [await run.summary() for run in runs if await files_of(run).is_ours()]
         return sorted(summaries, key=lambda summary: -summary["updated"])
 
     async def create(self, name: str) -> Run:
@@ -53,7 +53,7 @@ class RunStore:
         stem = _UNSAFE.sub("_", name)[:_LONGEST_NAME].strip(". ") or "run"
         taken = {other.casefold() for other in await self._folder.children()}
         candidate, number = stem, 1
-        while candidate.casefold() in taken or await self._run(candidate)._folder.is_locked():
+        while candidate.casefold() in taken or await files_of(self._run(candidate)).is_locked():
             number += 1
             candidate = f"{stem} {number}"
         return self._run(candidate)

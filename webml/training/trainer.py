@@ -7,41 +7,37 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import webml
 from webml._files.archive import Location
-from webml._files.folders import Progress, Release
+from webml._files.folders import Progress
 from webml._files.progress import resolve_progress
-from webml.models import (
-    GPT2,
-    Tokenizer,
-    stream_text,
-)
-from webml.models.base import evaluating
+from webml.models import LanguageModel, Tokenizer
 from webml.training.checkpoint import History
 from webml.training.data import TextData
+from webml.training.dataset import Dataset
 from webml.training.errors import NonFiniteLossError
+from webml.training.evaluation import sample, validation_loss
+from webml.training.manifest import Manifest
+from webml.training.pace import Pace
 from webml.training.preparation import prepare
-from webml.training.run import Destination, Run, export_model
-from webml.training.script import script
-from webml.training.settings import Settings, default_device
-from webml.training.step import Optimization, compute_loss
+from webml.training.presets import default_device
+from webml.training.program import script
+from webml.training.run import Destination, Run, export_model, files_of
+from webml.training.settings import Settings
+from webml.training.step import Optimization
 from webml.training.text import Text
 
 Listener = Callable[[dict[str, Any]], object]
 
-# About this much work is queued ahead of the last loss read: enough to keep the GPU busy while a
-# loss travels back, and little enough for Stop to be quick.
-_AHEAD_SECONDS = 0.2
-_MOST_STEPS_AHEAD = 32
 _REPORT_SECONDS = 0.1
-_SAMPLE_TEMPERATURE = 0.8
 
 
 class Trainer:
-    """Trains a GPT-2 on a text. Make one with `create` or `resume`, then await `train`.
+    """Trains a language model on a text. Make one with `create` or `resume`, then await `train`.
 
     Nothing here needs JSPI, and other tasks run between steps. `history` holds `train`, the loss of
     each step, and `validation` and `samples`, which are lists of [step, value]. `notices` explains
@@ -49,7 +45,7 @@ class Trainer:
     """
 
     def __init__(
-        self, model: GPT2, tokenizer: Tokenizer, data: TextData, settings: Settings
+        self, model: LanguageModel, tokenizer: Tokenizer, data: Dataset, settings: Settings
     ) -> None:
         self.model = model
         self.tokenizer = tokenizer
@@ -60,16 +56,17 @@ class Trainer:
         self.notices: list[str] = []
         self.run: Run | None = None
         model.activation_checkpointing = settings.activation_checkpointing
-        self._optimization = Optimization(model, settings)
+        self._optimization = Optimization(model, data, settings)
         self._text_names: tuple[str, ...] = ()
-        self._release: Release | None = None
+        self._text_encoding: str | None = None
+        self._lock = ExitStack()
         self._emit: Listener = lambda event: None
         self._pending: deque[Awaitable[Any]] = deque()
         self._best_loss = math.inf
         self._training = False
         self._stopping = False
         self._refusal: str | None = None
-        self._step_seconds = math.inf
+        self._pace = Pace()
         self._reported_step = 0
         self._saved_state: object = None
 
@@ -91,27 +88,21 @@ class Trainer:
         """
         text = Text(text) if isinstance(text, str) else text
         if run is not None:
-            await (run._refuse_foreign_files() if overwrite else run._require_new())
+            await files_of(run).require_room(overwrite)
         report = resolve_progress(progress)
         model, tokenizer, data, settings, notices = await prepare(
             text, settings, device or default_device(), files, report
         )
         trainer = cls(model, tokenizer, data, settings)
         trainer.notices = notices
-        release = None
-        if run is not None:
-            release = await run._lock()
-            try:
+        manifest = Manifest(settings, model.config, text.names, text.encoding, time.time())
+        with ExitStack() if run is None else await files_of(run).lock() as lock:
+            if run is not None:
                 report("Saving the start", 0, 0)
-                if overwrite:
-                    await run._clear()
-                await run._start(
-                    settings, text.names, model, tokenizer, data.tokens, trainer.history
+                await files_of(run).start(
+                    manifest, model, tokenizer, data.tokens, trainer.history, overwrite=overwrite
                 )
-            except BaseException:
-                release()
-                raise
-        trainer._attach(run, release, text.names)
+            trainer._attach(run, manifest, lock.pop_all())
         return trainer
 
     @classmethod
@@ -124,37 +115,35 @@ class Trainer:
         progress: Progress | None = None,
     ) -> Trainer:
         """Take up a run at its last checkpoint, on any device. `steps` changes where it ends."""
-        await run._manifest()  # Locking would create the folder of a run that is not there.
-        release = await run._lock()
-        try:
-            manifest = await run._manifest()
-            checkpoint = await run._checkpoint("last")
+        files = files_of(run)
+        await files.manifest()  # Locking would create the folder of a run that is not there.
+        with await files.lock() as lock:
+            manifest = await files.manifest()
+            checkpoint = await files.checkpoint("last")
             settings = (
                 manifest.settings if steps is None else manifest.settings.replace(steps=steps)
             )
             if settings.steps < checkpoint.step:
                 raise ValueError(f"the run is at step {checkpoint.step:,}, past {settings.steps:,}")
-            tokenizer, tokens = await run._data(manifest)
-            data = TextData(tokens, settings.context, settings.seed)
+            tokenizer = await files.tokenizer()
+            data = TextData(await files.tokens(manifest), settings.context, settings.seed)
             device = device or default_device()
-            model = await run._model(manifest, checkpoint, device, resolve_progress(progress))
+            model = await files.model(manifest, checkpoint, device, resolve_progress(progress))
             trainer = cls(model, tokenizer, data, settings)
             await checkpoint.restore(trainer._optimization)
             trainer.history = await checkpoint.history()
-            if (best := await run._best()) is not None and best.validation_loss is not None:
+            if (best := await files.best()) is not None and best.validation_loss is not None:
                 trainer._best_loss = best.validation_loss
             if settings != manifest.settings:
-                await run._change_settings(manifest, settings)
-        except BaseException:
-            release()
-            raise
-        trainer._attach(run, release, manifest.text_names)
+                await files.write_manifest(replace(manifest, settings=settings))
+            trainer._attach(run, manifest, lock.pop_all())
         return trainer
 
-    def _attach(self, run: Run | None, release: Release | None, names: tuple[str, ...]) -> None:
+    def _attach(self, run: Run | None, manifest: Manifest, lock: ExitStack) -> None:
         self.run = run
-        self._release = release
-        self._text_names = names
+        self._lock = lock
+        self._text_names = manifest.text_names
+        self._text_encoding = manifest.text_encoding
         self._reported_step = self.step
         self._saved_state = self._state()
 
@@ -193,10 +182,9 @@ class Trainer:
             raise RuntimeError("stop the trainer and await the end of train() before closing it")
         self._refusal = "this trainer is closed"
         self.run = None
-        self._optimization = Optimization(self.model, self.settings)  # A new one holds nothing.
-        if self._release is not None:
-            self._release()
-            self._release = None
+        # A new one holds nothing.
+        self._optimization = Optimization(self.model, self.data, self.settings)
+        self._lock.close()
 
     async def _train(self) -> None:
         settings = self.settings
@@ -229,12 +217,12 @@ class Trainer:
         began = reported = time.monotonic()
         while not self._stopping and (step := self.step + len(self._pending)) < target:
             self._queue(step)
-            ahead = min(round(_AHEAD_SECONDS / self._step_seconds), _MOST_STEPS_AHEAD)
-            while len(self._pending) > (0 if self.device.type == "cpu" else ahead):
+            ahead = 0 if self.device.type == "cpu" else self._pace.steps_ahead
+            while len(self._pending) > ahead:
                 await self._take_loss()
             now = time.monotonic()
             if now - reported >= _REPORT_SECONDS and self.step > self._reported_step:
-                self._measure(now - reported)
+                self._pace.measure(now - reported, self.step - self._reported_step)
                 self._report()
                 reported = now
             await asyncio.sleep(0)
@@ -244,7 +232,7 @@ class Trainer:
             await self._take_loss()
         if self.step > self._reported_step:
             if reported == began:  # Otherwise the queue had a head start.
-                self._measure(time.monotonic() - began)
+                self._pace.measure(time.monotonic() - began, self.step - self._reported_step)
             self._report()
 
     def _queue(self, step: int) -> None:
@@ -268,17 +256,11 @@ class Trainer:
                 f"the loss became {loss} at step {step:,}{kept}. Try a lower learning rate."
             )
 
-    def _measure(self, seconds: float) -> None:
-        """Note how long the steps since the last report took."""
-        latest = max(seconds, 1e-6) / (self.step - self._reported_step)
-        # Jitter is smoothed, but a real change, as after the first compilations, counts at once.
-        steady = latest / 2 < self._step_seconds < latest * 2
-        self._step_seconds = 0.8 * self._step_seconds + 0.2 * latest if steady else latest
-
     def _report(self) -> None:
         settings = self.settings
         losses = self.history["train"][self._reported_step :]
         self._reported_step = self.step
+        step_seconds = self._pace.step_seconds
         on_gpu = self.device.type == "webgpu"
         self._emit(
             {
@@ -287,37 +269,25 @@ class Trainer:
                 "steps": settings.steps,
                 "losses": losses,
                 "learning_rate": settings.learning_rate_at(self.step - 1),
-                "tokens_per_second": settings.batch_size * settings.context / self._step_seconds,
-                "seconds_remaining": (settings.steps - self.step) * self._step_seconds,
+                "tokens_per_second": settings.batch_size * settings.context / step_seconds,
+                "seconds_remaining": (settings.steps - self.step) * step_seconds,
                 "gpu_bytes": webml.webgpu.stats()["reserved_bytes"] if on_gpu else 0,
             }
         )
 
     async def evaluate(self, max_tokens: int | None = None) -> float:
         """Return the mean loss on all the validation tokens, or on about `max_tokens` of them."""
-        loss = await self._evaluate(max_tokens or len(self.data.tokens), lambda: False)
+        limit = max_tokens or len(self.data.tokens)
+        loss = await validation_loss(self.model, self.data, self.settings, limit, lambda: False)
         assert loss is not None
         return loss
 
-    async def _evaluate(self, max_tokens: int, abandoned: Callable[[], bool]) -> float | None:
-        size = self.settings.micro_batch_size or self.settings.batch_size
-        sums: list[Awaitable[Any]] = []
-        total = 0.0
-        count = 0
-        for ids, targets in self.data.validation_batches(size, max_tokens, self.device):
-            if abandoned():
-                return None
-            with evaluating(self.model):
-                loss = compute_loss(self.model, self.settings, ids, targets)
-            sums.append((loss * len(ids)).read())
-            count += len(ids)
-            if len(sums) > 1:
-                total += float(await sums.pop(0))
-            await asyncio.sleep(0)
-        return (total + float(await sums.pop())) / count
+    def _is_stopping(self) -> bool:
+        return self._stopping
 
     async def _validate(self) -> None:
-        loss = await self._evaluate(self.settings.validation_tokens, lambda: self._stopping)
+        limit = self.settings.validation_tokens
+        loss = await validation_loss(self.model, self.data, self.settings, limit, self._is_stopping)
         if loss is None:
             return
         self._require_finite(loss, self.step)
@@ -328,22 +298,10 @@ class Trainer:
             self._best_loss = loss
 
     async def _sample(self) -> None:
-        settings = self.settings
-        prompt = settings.sample_prompt
-        stream = stream_text(
-            self.model,
-            self.tokenizer,
-            prompt,
-            settings.sample_tokens,
-            _SAMPLE_TEMPERATURE,
-            seed=settings.seed,
-        )
-        text = ""
-        async with aclosing(stream.__aiter__()) as pieces:
-            async for piece in pieces:
-                if self._stopping:
-                    return
-                text += piece
+        text = await sample(self.model, self.tokenizer, self.settings, self._is_stopping)
+        if text is None:
+            return
+        prompt = self.settings.sample_prompt
         self.history["samples"].append([self.step, text])
         self._emit({"kind": "sample", "step": self.step, "prompt": prompt, "text": text})
 
@@ -364,7 +322,7 @@ class Trainer:
             return False
         optimization = self._optimization if which == "last" else None
         try:
-            await self.run._save(which, self.model, self.history, optimization)
+            await files_of(self.run).save(which, self.model, self.history, optimization)
         except OSError as error:
             message = f"Step {self.step:,} was not saved: {error}. The earlier checkpoint is whole."
             self._emit({"kind": "notice", "message": message})
@@ -384,4 +342,4 @@ class Trainer:
 
     def script(self) -> str:
         """Return a short program on the public API that takes the same steps."""
-        return script(self.settings, self._text_names)
+        return script(self.settings, self._text_names, self._text_encoding)

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 
+import webml
+from webml.models.families import FAMILIES
+from webml.training.evaluation import SAMPLE_TEMPERATURE
+from webml.training.presets import BPE_TOKENIZER
 from webml.training.settings import Settings
 
 
-def script(settings: Settings, text_names: Sequence[str] = ()) -> str:
+def script(settings: Settings, text_names: Sequence[str] = (), encoding: str | None = None) -> str:
     """Return a program on the public API that takes the same steps as a `Trainer` would.
 
-    It reads the files `text_names` from its working folder, or else uses the default text.
+    It reads the files `text_names` from its working folder, in `encoding` if that is given. Without
+    any files it uses the default text.
     """
-    models = ["GPT2", "stream_text"]
-    if settings.init is not None:
-        models.append("load_tokenizer")
-        tokenizer = f"load_tokenizer({settings.init!r})"
-        options = f"dropout={settings.dropout!r}"
-        if settings.weight_dtype.name != "float32":
-            options += f", dtype={settings.weight_dtype!r}"
-        model = f"GPT2.from_pretrained({settings.init!r}, device, {options})"
+    if encoding is not None and not text_names:
+        raise ValueError(f"script: got the encoding {encoding!r}, but no text_names to read in it")
+    models, model = _from_scratch(settings) if settings.init is None else _pretrained(settings)
+    if settings.init is None and settings.tokenizer == "char":
+        models.append("CharTokenizer")
+        tokenizer = "CharTokenizer(text)"
     else:
-        by_character = settings.tokenizer == "char"
-        models += ["GPT2Config", "CharTokenizer" if by_character else "load_tokenizer"]
-        tokenizer = "CharTokenizer(text)" if by_character else 'load_tokenizer("gpt2")'
-        model = (
-            f"GPT2(GPT2Config(\n    tokenizer.vocab_size, n_positions={settings.context}, "
-            f"n_embd={settings.n_embd}, n_layer={settings.n_layer}, n_head={settings.n_head}, "
-            f"dropout={settings.dropout!r},\n), device=device)"
-        )
+        models.append("load_tokenizer")
+        tokenizer = f"load_tokenizer({BPE_TOKENIZER if settings.init is None else settings.init!r})"
     extras = ""
     if settings.lora_rank:
         models.append("add_lora")
@@ -38,11 +36,12 @@ def script(settings: Settings, text_names: Sequence[str] = ()) -> str:
     if settings.precision == "float16":
         extras += "scaler = webml.amp.GradScaler(device)\n"
     reader = "read_text" if text_names else "default_text"
-    text = f"read_text({list(text_names)!r}).content" if text_names else "default_text()"
+    choice = "" if encoding is None else f", encoding={encoding!r}"
+    text = f"read_text({list(text_names)!r}{choice}).content" if text_names else "default_text()"
     return f"""\
 import webml
 from webml import nn, optim
-from webml.models import {", ".join(sorted(models))}
+from webml.models import {", ".join(sorted([*models, "stream_text"]))}
 from webml.training import Settings, TextData, default_device, {reader}
 
 device = default_device()
@@ -82,9 +81,28 @@ for step in range(schedule.steps):
 model.save_pretrained("model")
 tokenizer.save_pretrained("model")
 for piece in stream_text(model, tokenizer, {settings.sample_prompt!r}, \
-{settings.sample_tokens}, temperature=0.8):
+{settings.sample_tokens}, temperature={SAMPLE_TEMPERATURE}):
     print(piece, end="", flush=True)
 """
+
+
+def _pretrained(settings: Settings) -> tuple[list[str], str]:
+    """Return the names to import from `webml.models`, and the expression that loads the model."""
+    options = f"dropout={settings.dropout!r}"
+    if settings.weight_dtype != webml.float32:
+        options += f", dtype=webml.{settings.weight_dtype.name}"
+    return ["load_model"], f"load_model({settings.init!r}, device, {options})"
+
+
+def _from_scratch(settings: Settings) -> tuple[list[str], str]:
+    """Return the names to import from `webml.models`, and the expression that builds the model."""
+    config = settings.model_config(vocab_size=1)
+    family, config_class = FAMILIES[config.model_type].__name__, type(config).__name__
+    fields = {name: repr(value) for name, value in vars(config).items() if value is not None}
+    fields["vocab_size"] = "tokenizer.vocab_size"
+    arguments = " ".join(f"{name}={value}," for name, value in fields.items())
+    lines = textwrap.indent(textwrap.fill(arguments, width=80), "    ")
+    return [family, config_class], f"{family}({config_class}(\n{lines}\n), device=device)"
 
 
 def _step_body(settings: Settings) -> str:

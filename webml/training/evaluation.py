@@ -1,0 +1,68 @@
+"""How good a model is: its loss on the validation data, and a sample of what it writes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from webml import Tensor
+from webml.models import LanguageModel, Tokenizer, stream_text
+from webml.models.base import evaluating
+from webml.training.dataset import Dataset
+from webml.training.settings import Settings
+from webml.training.step import compute_loss
+
+SAMPLE_TEMPERATURE = 0.8
+
+
+async def validation_loss(
+    model: LanguageModel,
+    data: Dataset,
+    settings: Settings,
+    max_tokens: int,
+    is_abandoned: Callable[[], bool],
+) -> float | None:
+    """Return the mean loss on about `max_tokens` tokens at most, or None if it is abandoned."""
+    size = settings.micro_batch_size or settings.batch_size
+    pending: deque[Awaitable[Any]] = deque()
+    total = 0.0
+    total_weight: int | Tensor = 0
+    for ids, targets in data.validation_batches(size, max_tokens, model.device):
+        if is_abandoned():
+            return None
+        with evaluating(model):
+            loss = compute_loss(model, settings, ids, targets)
+        weight = data.weigh(targets)
+        pending.append((loss * weight).read())
+        total_weight = total_weight + weight
+        if len(pending) > 1:  # The GPU works on one batch while the loss of another travels back.
+            total += float(await pending.popleft())
+        await asyncio.sleep(0)
+    total += float(await pending.pop())
+    if isinstance(total_weight, Tensor):
+        return total / float(await total_weight.read())
+    return total / total_weight
+
+
+async def sample(
+    model: LanguageModel, tokenizer: Tokenizer, settings: Settings, is_abandoned: Callable[[], bool]
+) -> str | None:
+    """Return what the model writes after the prompt, or None if it is abandoned."""
+    stream = stream_text(
+        model,
+        tokenizer,
+        settings.sample_prompt,
+        settings.sample_tokens,
+        SAMPLE_TEMPERATURE,
+        seed=settings.seed,
+    )
+    text = ""
+    async with aclosing(aiter(stream)) as pieces:
+        async for piece in pieces:
+            if is_abandoned():
+                return None
+            text += piece
+    return text
