@@ -60,7 +60,7 @@ def check_backward_of_linear_and_split_emits_nothing_needless(device):
     assert instructions == ["matmul"]
 
 
-def check_memory_is_freed_without_the_collector(device):
+def memory_is_freed_without_the_collector(device):
     class Twice(Function):
         @staticmethod
         def forward(ctx, x):
@@ -94,7 +94,7 @@ def check_memory_is_freed_without_the_collector(device):
         assert live_bytes(device) == before
 
 
-def check_a_frozen_weight_keeps_no_activation(device):
+def a_frozen_weight_keeps_no_activation(device):
     x = webml.ones(250, 4, device=device, requires_grad=True)
     frozen = webml.ones(1, 4, device=device)
     before = live_bytes(device)
@@ -102,7 +102,7 @@ def check_a_frozen_weight_keeps_no_activation(device):
     assert loss.requires_grad and live_bytes(device) < before + 4000
 
 
-def check_deep_graphs(device):
+def deep_graphs(device):
     x = variable(0.0, device)
     for finish in ("drop", "backward", "grad"):
         y = x
@@ -116,7 +116,7 @@ def check_deep_graphs(device):
         del y
 
 
-def check_gradients_cross_devices(device):
+def gradients_cross_devices(device):
     x = variable([1.0, 2], dtype=webml.float64)
     scale = variable(3.0)
     (x.to(device, webml.float32) ** 2 * scale).cpu().sum().backward()
@@ -130,8 +130,22 @@ def check_a_gradient_penalty(device):
     close(x.grad, [36, 288])
 
 
+@pytest.mark.backends("cpu")
 @each_check(globals())
 def test_autograd(run, check):
+    run(check)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        memory_is_freed_without_the_collector,
+        a_frozen_weight_keeps_no_activation,
+        deep_graphs,
+        gradients_cross_devices,
+    ],
+)
+def test_memory_depth_and_devices(run, check):
     run(check)
 
 

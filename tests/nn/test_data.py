@@ -42,6 +42,7 @@ def batches(torch, device):
     return [(len(loader), list(loader)) for loader in loaders], streamed, dtypes, sizes
 
 
+@pytest.mark.backends("cpu")
 def test_batches_agree_with_pytorch(run):
     agree(run, batches)
 

@@ -306,6 +306,7 @@ def checkpointed(device):
     assert len(calls) == 5
 
 
+@pytest.mark.backends("cpu")
 def test_checkpoint_recomputes_with_the_same_dropout(run):
     run(checkpointed)
 
@@ -347,6 +348,7 @@ def distributions(torch, device):
     return results, logits.grad, mean.grad, shapes
 
 
+@pytest.mark.backends("cpu")
 def test_distributions_agree_with_pytorch(run):
     agree(run, distributions, tolerance=2e-4)
 

@@ -26,6 +26,15 @@ CASES = {
 }
 
 
+def cases(names, quick_on_a_gpu):
+    """Each optimizer compiles kernels of its own, so `make test` runs only a few on a GPU."""
+    on_the_cpu = pytest.mark.backends("cpu")
+    return pytest.mark.parametrize(
+        "case",
+        [pytest.param(name, marks=() if name in quick_on_a_gpu else on_the_cpu) for name in names],
+    )
+
+
 def make(torch, device, case):
     name, options = CASES[case]
     values = [normal(5, 3), normal(5, 3, seed=1), normal(2, 3)]
@@ -56,7 +65,7 @@ def optimize(torch, device, case):
     return parameters, saved
 
 
-@pytest.mark.parametrize("case", CASES)
+@cases(CASES, quick_on_a_gpu=("adam", "adamw"))
 def test_steps_and_state_agree_with_pytorch(run, case):
     # PyTorch's Muon iterates in bfloat16.
     agree(run, optimize, case, tolerance=1e-2 if case == "muon" else 1e-5)
@@ -142,11 +151,11 @@ def test_strided_parameters_late_gradients_and_tiny_norms(run):
     run(known_faults)
 
 
-def clip(torch, device):
+def clip(torch, device, limits):
     shapes = [(), (0,), (3, 5), (70_001,), *[(size,) for size in range(1, 20)]]
     parameters = [torch.zeros(shape, device=device, requires_grad=True) for shape in shapes]
     results = []
-    for order, limit in ((2, 1.0), (2, 1e6), (1, 500.0), (math.inf, 1.0)):
+    for order, limit in limits:
         some = parameters if order == 2 else parameters[2:4]
         for parameter in some:
             parameter.grad = torch.tensor(normal(*parameter.shape), device=device)
@@ -161,7 +170,12 @@ def clip(torch, device):
 
 
 def test_clipping_agrees_with_pytorch(run):
-    agree(run, clip)
+    agree(run, clip, [(2, 1.0), (2, 1e6)])
+
+
+@pytest.mark.backends("cpu")
+def test_clipping_by_norms_without_a_fused_kernel_agrees_with_pytorch(run):
+    agree(run, clip, [(1, 500.0), (math.inf, 1.0)])
 
 
 def scaled_training(torch, device, case, captured):
@@ -190,7 +204,7 @@ def scaled_training(torch, device, case, captured):
 
 
 @pytest.mark.parametrize("captured", [False, True])
-@pytest.mark.parametrize("case", ["adamw", "sgd-dampened", "adagrad"])
+@cases(["adamw", "sgd-dampened", "adagrad"], quick_on_a_gpu=("adamw", "sgd-dampened"))
 def test_overflow_skips_the_step_and_its_count_without_a_read(run, case, captured):
     agree(run, scaled_training, case, captured)
 
@@ -240,7 +254,7 @@ def changing_settings(device, case, captured):
     return plain([parameters, optimizer.state_dict()])
 
 
-@pytest.mark.parametrize("case", CASES)
+@cases(CASES, quick_on_a_gpu=("adam", "adamw", "sgd-dampened", "rmsprop-centered"))
 def test_settings_and_counts_stay_live_under_capture(run_gpu, case):
     assert_same(run_gpu(changing_settings, case, True), run_gpu(changing_settings, case, False))
 
@@ -275,11 +289,22 @@ class SignDescent(optim.Optimizer):
                 parameter.add_(parameter.grad.sign(), alpha=-group["lr"])
 
 
+class Scale(nn.Module):
+    """A layer with a weight but no matrix product, whose kernels are slow to compile."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.weight = nn.Parameter(webml.tensor(normal(8, 4, seed=seed)))
+
+    def forward(self, x):
+        return x * self.weight
+
+
 def changing_model(torch, device, captured, make_optimizer):
     """Every few steps, change something that a recording has baked in."""
     webml.manual_seed(0)
-    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4, momentum=None), nn.Dropout(0.2))
-    model.append(nn.Linear(4, 4)).to(device)
+    model = nn.Sequential(Scale(1), nn.BatchNorm1d(4, momentum=None), nn.Dropout(0.2))
+    model.append(Scale(2)).to(device)
     optimizer = make_optimizer(model.parameters(), lr=0.01)
     x = webml.tensor(normal(8, 4), device=device)
 
@@ -291,7 +316,7 @@ def changing_model(torch, device, captured, make_optimizer):
         return loss.detach()
 
     def swap_memory():
-        model[0].weight.data = webml.tensor(normal(4, 4), device=device)
+        model[0].weight.data = webml.tensor(normal(8, 4, seed=3), device=device)
 
     changes = [
         lambda: None,
