@@ -18,6 +18,7 @@ from webml.models.hub import check_download
 from webml.serialization import FormatError
 
 WEIGHTS = "model.safetensors"
+ROUTES = DESKTOP, DIRECT, RELAYED = "desktop", "chromium", "chromium through the local server"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -113,7 +114,7 @@ def through_the_local_server(hub, tab, monkeypatch):
     return loader(hub, tab.call)
 
 
-@pytest.fixture(params=["desktop", "chromium", "chromium through the local server"])
+@pytest.fixture(params=ROUTES)
 def load(request, hub, monkeypatch):
     import asyncio
 
@@ -124,6 +125,16 @@ def load(request, hub, monkeypatch):
     return loader(hub, lambda function, *arguments: asyncio.run(function(*arguments)))
 
 
+def repeats_are_slow(*cases):
+    """Pair every route with every fault. Pairs that are not among `cases` are slow tests."""
+    faults = dict.fromkeys(case[1:] for case in cases)
+    return [
+        pytest.param(route, *fault, marks=() if (route, *fault) in cases else pytest.mark.slow)
+        for route in ROUTES
+        for fault in faults
+    ]
+
+
 def test_a_second_load_downloads_nothing(hub, load):
     assert load() >= {"Downloading model.safetensors", "Loading weights"}
     hub.requests.clear()
@@ -131,7 +142,16 @@ def test_a_second_load_downloads_nothing(hub, load):
     assert hub.requests == []
 
 
-@pytest.mark.parametrize(("fault", "message"), [("html", "HTML page"), ("half", "truncated")])
+@pytest.mark.parametrize(
+    ("load", "fault", "message"),
+    repeats_are_slow(
+        (DESKTOP, "html", "HTML page"),
+        (DESKTOP, "half", "truncated"),
+        (DIRECT, "half", "truncated"),
+        (RELAYED, "html", "HTML page"),
+    ),
+    indirect=["load"],
+)
 def test_a_bad_download_is_refused_and_not_cached(hub, load, fault, message):
     hub.faults.append(fault)
     with pytest.raises(FormatError, match=message):
@@ -140,7 +160,11 @@ def test_a_bad_download_is_refused_and_not_cached(hub, load, fault, message):
     assert hub.requests.count((WEIGHTS, 0)) == 2
 
 
-@pytest.mark.parametrize("fault", ["cut", 429])
+@pytest.mark.parametrize(
+    ("load", "fault"),
+    repeats_are_slow((DESKTOP, "cut"), (DESKTOP, 429), (DIRECT, "cut"), (DIRECT, 429)),
+    indirect=["load"],
+)
 def test_passing_faults_are_retried(hub, load, fault):
     hub.faults.append(fault)
     load()

@@ -29,6 +29,7 @@ def plain_greedy(folder, ids, count, stride=1):
     import torch
 
     model = small_gpt.reference_model(folder)
+    model.requires_grad_(False)
     ids = torch.tensor(ids)
     start = max(0, ids.shape[1] - CONFIG.n_positions)
     for _ in range(count):
@@ -46,6 +47,7 @@ def generate_greedily(device, folder, cases):
     ]
 
 
+@pytest.mark.backends("cpu")
 def test_greedy_within_and_past_the_context(run, folder):
     cases = [
         (random_ids(2, 5), 14, 1),
@@ -54,6 +56,12 @@ def test_greedy_within_and_past_the_context(run, folder):
         (random_ids(2, 3), 0, 1),
     ]
     assert run(generate_greedily, folder, cases) == [plain_greedy(folder, *case) for case in cases]
+
+
+def test_replayed_steps_and_a_slide_match_on_a_gpu(run_gpu, folder):
+    # One sequence and short prompts, as below, so that these tests share their kernels.
+    case = random_ids(1, 3), 18, 14
+    assert run_gpu(generate_greedily, folder, [case]) == [plain_greedy(folder, *case)]
 
 
 def test_a_large_cache_is_only_as_long_as_needed_and_is_not_kept(folder, monkeypatch):
