@@ -43,6 +43,7 @@ LANGUAGES = {
     "cp932": "今日は天気が良いので、午後は公園を散歩します。①から始めましょう。\n",
     "cp949": "오늘은 날씨가 좋아서 오후에 공원으로 산책하러 갑니다. 똠방각하\n",
     "cp1251": "Сегодня хорошая погода, и после обеда мы идём гулять в парк.\n",
+    "cp1250": "Příliš žluťoučký kůň úpěl ďábelské ódy, a proto jsme šli večer domů.\n",
     "cp1252": "Aujourd’hui, il fait très beau : nous irons déjeuner près de la forêt.\n",
 }
 
@@ -61,14 +62,17 @@ def test_a_guessed_encoding_gives_the_text_and_can_be_named(encoding, before):
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize(
     "content",
-    [*LANGUAGES.values(), "hi\n", (LANGUAGES["gbk"].strip() * 20 + "\n") * 3],
-    ids=[*LANGUAGES, "three letters", "long Chinese lines"],
+    [*LANGUAGES.values(), "hi\n", "  -i[扩展名], -", (LANGUAGES["gbk"].strip() * 20 + "\n") * 3],
+    ids=[*LANGUAGES, "three letters", "mixed", "long Chinese lines"],
 )
 def test_utf16_needs_no_mark_in_any_language(content, encoding):
     assert read_text([("a.txt", content.encode(encoding))]).content == content
 
 
-@pytest.mark.parametrize("content", ["naïve", "déjà vu", "año niño", "È già così", "ÉÈ", "£5"])
+@pytest.mark.parametrize(
+    "content",
+    ["naïve", "déjà vu", "año niño", "È già così", "ÉÈ", "£5", "la città è più bella così"],
+)
 def test_a_few_accents_are_western(content):
     assert read_text([("a.txt", content.encode("cp1252"))]).content == content
 

@@ -9,6 +9,8 @@ import io
 import re
 import sysconfig
 import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
 from types import ModuleType
 
 from webml._files.waiting import in_browser
@@ -23,10 +25,14 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _SAMPLE = 2**16
+_PART = 2**22
 _LEAD = 2**10
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{4}")
+_FEW_ACCENTS = 10
 _WESTERN = "cp1252"
+# These put bytes of ASCII between the others: Latin alphabets, and Japanese katakana.
+_WITH_ASCII = (_WESTERN, "cp1250", "cp1254", "cp1257", "cp932")
 # Python leaves five bytes of Windows-1252 undefined; Windows and browsers pass them through.
 _WESTERN_TABLE = "".join(
     bytes([byte]).decode(_WESTERN, "ignore") or chr(byte) for byte in range(256)
@@ -45,25 +51,26 @@ def decode(name: str, data: bytes, encoding: str | None) -> tuple[str, str | Non
             raise TextError(
                 f"{name} is marked as {_title(_MARKS[mark])} but is damaged at byte {error.start:,}"
             ) from None
-    if _has_wide_characters(data[:_SAMPLE]):
-        guess = _guess(name, data[:_SAMPLE]) or _byte_order(data[:_SAMPLE])
-        if guess.startswith(("utf-16", "utf-32")):
-            try:
-                notice = f"{name} has no byte-order mark, and was read as {_title(guess)}."
-                return data.decode(guess), notice
-            except UnicodeDecodeError:
-                pass
+    if (wide := _wide_encoding(name, data[:_SAMPLE])) is not None:
+        with suppress(UnicodeDecodeError):
+            notice = f"{name} has no byte-order mark, and was read as {_title(wide)}."
+            return data.decode(wide), notice
     try:
         return data.decode("utf-8"), None
     except UnicodeDecodeError as error:
         start = max(0, error.start - _LEAD)
-    if (repaired := _repair_utf8(data)) is not None:
+    # A part is tried first, since a long text in another encoding is slow to repair.
+    if _repair_utf8(data[: start + _PART]) and (repaired := _repair_utf8(data)):
         text, damaged = repaired
         return text, f"{name} is UTF-8 with {damaged:,} damaged characters, which were left out."
+    return _decode_by_guess(name, data.removeprefix(mark), start)
+
+
+def _decode_by_guess(name: str, data: bytes, start: int) -> tuple[str, str]:
+    """Decode what is not Unicode. `start` is shortly before the first byte that shows that."""
     # Lines of ASCII say nothing of the encoding, and any number of them may come first.
     lines = data[start : start + _SAMPLE].splitlines(keepends=True)
-    guess = _guess(name, b"".join(line for line in lines if not line.isascii())) or _WESTERN
-    data = data.removeprefix(mark)
+    guess = _legacy_encoding(name, b"".join(line for line in lines if not line.isascii()))
     notice = f"{name} is not UTF-8, and was read as {_title(guess)}"
     try:
         text = _decode(data, guess)
@@ -132,35 +139,46 @@ def _repair_utf8(data: bytes) -> tuple[str, int] | None:
     return (text, damaged) if whole > damaged - is_cut else None
 
 
-def _has_wide_characters(sample: bytes) -> bool:
-    """Whether there are zero bytes, and not only stray ones in what is otherwise UTF-8."""
+def _wide_encoding(name: str, sample: bytes) -> str | None:
+    """Return the form of UTF-16 or UTF-32 that explains the zero bytes of a file, if one does."""
     as_utf8 = sample.decode("utf-8", "replace")
-    return b"\0" in sample and ("\ufffd" in as_utf8[:-1] or looks_binary(as_utf8))
-
-
-def _byte_order(sample: bytes) -> str:
-    """Find UTF-16 by its spaces and line ends, where it has too few for chardet, as in Chinese."""
-    counts = {
+    if b"\0" not in sample or not ("\ufffd" in as_utf8[:-1] or looks_binary(as_utf8)):
+        return None  # Any zeros are stray ones in what is otherwise UTF-8.
+    guess, _ = _detect(name, sample)
+    # chardet misjudges UTF-16 that is short or Chinese. Its spaces and line ends tell the order.
+    spaces = {
         order: sum(map(sample.decode(order, "ignore").count, " \n\r"))
         for order in ("utf-16-le", "utf-16-be")
     }
-    return max(counts, key=counts.__getitem__) if any(counts.values()) else ""
+    if guess in (None, *spaces) and any(spaces.values()):
+        return max(spaces, key=spaces.__getitem__)
+    return guess if guess is not None and guess.startswith(("utf-16", "utf-32")) else None
 
 
-def _guess(name: str, sample: bytes) -> str | None:
-    """Return the name of the likeliest codec, or None if chardet takes the bytes for binary."""
+def _legacy_encoding(name: str, sample: bytes) -> str:
+    """Return the likeliest of the encodings that came before Unicode."""
+    if _NON_LATIN_WORD.search(sample):
+        return _detect(name, sample)[0] or _WESTERN
+    # Given the choice, chardet takes the lone accents of Italian for Cyrillic.
+    guess, is_sure = _detect(name, sample, among=_WITH_ASCII)
+    # A few accents fit several of these about equally, and then the commonest is the best bet.
+    accents = {byte for byte in sample if byte > 127}
+    return guess if guess and (is_sure or len(accents) >= _FEW_ACCENTS) else _WESTERN
+
+
+def _detect(
+    name: str, sample: bytes, among: Iterable[str] | None = None
+) -> tuple[str | None, bool]:
+    """Return chardet's guess, which is None for binary data, and whether it is fairly sure."""
     chardet = _import_chardet(name)
     result = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
+        include_encodings=among,
         prefer_superset=True,
         compat_names=False,
     )
-    # A few accents fit many code pages about equally, and then the commonest is the best bet.
-    if result["confidence"] < chardet.MINIMUM_THRESHOLD and not _NON_LATIN_WORD.search(sample):
-        return _WESTERN
-    encoding: str | None = result["encoding"]
-    return encoding
+    return result["encoding"], result["confidence"] >= chardet.MINIMUM_THRESHOLD
 
 
 def _import_chardet(name: str) -> ModuleType:
