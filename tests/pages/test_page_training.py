@@ -13,7 +13,9 @@ from preludes import NO_WEBGPU
 MARKUP = "<script>window.wasRun=1</script><img src=x onerror=window.wasRun=1>"
 
 
-def test_train_lowers_the_loss_and_gives_a_sample(page, site_url):
+# Writing text compiles kernels of its own. The other journeys check it on NumPy.
+@pytest.mark.parametrize("writes", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_train_lowers_the_loss_on_webgpu(page, site_url, writes):
     requested = []
     page.context.on("request", lambda request: requested.append(request.url))
     held = []
@@ -29,7 +31,8 @@ def test_train_lowers_the_loss_and_gives_a_sample(page, site_url):
     expect(app["#device"]).to_contain_text("WebGPU")
     expect(app["#estimate-total"]).to_contain_text("iB")
 
-    app.configure(sample_tokens=4, validation_tokens=256)
+    if not writes:
+        app.configure(sample_every=0, validate_every=0)
     app.press("Train")
     app.wait_for_step(1)
     first = float(app["#training-loss"].inner_text())
@@ -40,8 +43,9 @@ def test_train_lowers_the_loss_and_gives_a_sample(page, site_url):
     app.stop()
 
     expect(app["#run-detail"]).to_contain_text(f"saved at step {app.step}")
-    expect(app["#sample-before"]).not_to_be_empty()
-    assert len("".join(app.generate("The ", 8))) == 8
+    if writes:
+        expect(app["#sample-before"]).not_to_be_empty()
+        assert len("".join(app.generate("The ", 8))) == 8
     assert all(url.removeprefix("blob:").startswith(site_url) for url in requested)
     assert not any("chardet" in url for url in requested)
 
