@@ -9,7 +9,7 @@ const C_STACK_BYTES = 256 << 10;
  * Calls `onDying` before Pyodide prints its last traceback, and `onDead` after it.
  *
  * After a fatal error no promise of Pyodide's settles, so a page would wait for ever. This can go
- * when Pyodide has a public way to learn of one (`test_run_fails_and_returns_when_pyodide_dies`).
+ * when Pyodide has a public way to learn of one (`test_a_visit_to_the_playground`).
  * @param {any} pyodide
  * @param {() => void} onDying
  * @param {(error: unknown) => void} onDead

@@ -40,14 +40,16 @@ def run_example(name, weights, device):
     return losses, output.getvalue()
 
 
+# Each model has kernels of its own, which a software adapter takes up to a minute to compile.
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_gives_pytorchs_losses_in_chromium(aliased_tab, name):
+def test_an_example_gives_pytorchs_losses_in_chromium(aliased_tab, name, device):
     import torch
 
     torch.manual_seed(0)
     weights = plain(load("examples", name).Model().state_dict())
     expected, their_output = run_example(name, weights, "cpu")
-    losses, output = aliased_tab.call(run_example, name, weights, "cuda")
+    losses, output = aliased_tab.call(run_example, name, weights, device)
     np.testing.assert_allclose(losses, expected, rtol=1e-4)
     # Samples are random, and a picture's grey levels may round the other way.
     assert len(output) == len(their_output)

@@ -50,6 +50,7 @@ def test_webml_is_measured_and_compared_with_pytorch(tmp_path):
     assert table in process.stdout
 
 
+@pytest.mark.slow
 def test_chromium_gets_the_float16_flag_only_for_half_precision(tmp_path):
     flag = "--enable-dawn-features=vulkan_enable_f16_on_nvidia"
     flags = f"{os.environ.get('WEBML_BROWSER_ARGS', '')} {flag}"

@@ -72,35 +72,45 @@ def test_run_shows_a_traceback_that_starts_in_the_script(tmp_path):
     assert result.stderr.splitlines()[1].endswith('main.py", line 2, in <module>')
 
 
-def test_run_streams_output_and_passes_ctrl_c_to_the_tab(tmp_path):
-    source = """
+@pytest.mark.parametrize(
+    ("last_line", "status", "message"),
+    [
+        ("os.abort()", 1, "webml: Python died in the browser"),
+        pytest.param("raise", 130, "KeyboardInterrupt", marks=pytest.mark.slow),
+    ],
+)
+def test_run_streams_output_passes_ctrl_c_on_and_says_how_the_tab_ended(
+    tmp_path, last_line, status, message
+):
+    source = f"""
+        import os
         try:
             print("looping")
             while True:
                 pass
-        finally:
+        except KeyboardInterrupt:
             open("saved", "w").close()
+            print("last words")
+            {last_line}
     """
     command = [*WEBML, "run", "--browser", write_script(tmp_path, source)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes, start_new_session=True) as process:
         try:
-            assert process.stdout.readline() == b"looping\n"
+            assert process.stdout.readline() == "looping\n"
             os.killpg(process.pid, signal.SIGINT)
-            assert process.wait(60) == 130
+            output, errors = process.communicate(timeout=60)
         finally:
             process.kill()
+    assert (process.returncode, output) == (status, "last words\n")
+    assert message in errors
     assert (tmp_path / "saved").exists()
 
 
-def test_run_fails_and_returns_when_pyodide_dies(tmp_path):
-    script = write_script(tmp_path, "import os\nprint('before')\nos.abort()")
-    result = webml("run", "--browser", script)
-    assert (result.returncode, result.stdout) == (1, "before\n")
-    assert "webml: Python died in the browser" in result.stderr
-
-
 @PLACES
-def test_info_names_the_adapter_and_its_limits(place, capsys):
+def test_info_names_the_adapter_and_its_limits(place, capsys, tab, monkeypatch):
+    # The tests of `run` cover the start of a browser.
+    monkeypatch.setattr("webml.cli.tab.run_in_browser", tab.call)
     assert main(["info", *place]) == 0
     output = capsys.readouterr().out
     assert ("emscripten" in output) == bool(place)

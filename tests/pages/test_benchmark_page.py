@@ -2,11 +2,22 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 from preludes import NO_JSPI, NO_WEBGPU, before_the_worker
 
+PRODUCT = "within .* of float64.*FLOP/s"
+STOP_AFTER_THE_FIRST_RESULT = """() => {
+    const observer = new MutationObserver(() => {
+        if (!document.querySelector("#rows .done")) return;
+        observer.disconnect();
+        document.querySelector("#stop").click();
+    });
+    observer.observe(document.querySelector("#rows"), { childList: true });
+}"""
 
-def test_a_visitor_stops_runs_and_copies_without_jspi(new_page, site_url):
+
+def test_a_visitor_runs_stops_and_copies_without_jspi(new_page, site_url):
     page = new_page(permissions=["clipboard-read", "clipboard-write"])
     before_the_worker(page, NO_JSPI)
     page.goto(site_url + "benchmark/")
@@ -20,21 +31,17 @@ def test_a_visitor_stops_runs_and_copies_without_jspi(new_page, site_url):
     page.get_by_label("Size").select_option("full")
     expect(rows.first).to_contain_text("4096")
     page.get_by_label("Size").select_option("toy")
+    # From within the page, since a fast GPU could finish before Playwright had pressed Stop.
+    page.evaluate(STOP_AFTER_THE_FIRST_RESULT)
     run.click()
-    page.get_by_role("button", name="Stop").click()
     expect(status).to_have_text("Stopped")
-
-    run.click()
-    for row in rows.all():
-        expect(row).to_have_class(re.compile("done|failed"))
-    expect(status).to_have_text("Done", timeout=5000)
-    patterns = ["within .* of float64.*FLOP/s", "loss went from 4.* ms", "agree.*tokens/s"]
-    expect(rows).to_have_text(list(map(re.compile, patterns)), timeout=5000)
+    expect(rows.first).to_have_text(re.compile(PRODUCT), timeout=5000)
+    expect(rows.last).to_have_class("waiting", timeout=5000)
 
     copy.click()
     expect(status).to_have_text("Copied as Markdown")
     copied = page.evaluate("navigator.clipboard.readText()")
-    for cell in page.locator("#rows td").all_inner_texts():
+    for cell in rows.first.locator("td").all_inner_texts():
         assert f"| {cell} |" in copied
     assert page.locator("#setup").inner_text() in copied
 
@@ -46,6 +53,33 @@ def test_a_visitor_stops_runs_and_copies_without_jspi(new_page, site_url):
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.locator(".card").evaluate("card => card.scrollWidth <= card.clientWidth")
+
+
+@pytest.mark.slow
+def test_a_run_after_a_stop_measures_every_workload_without_jspi(new_page, site_url):
+    page = new_page(permissions=["clipboard-read", "clipboard-write"])
+    before_the_worker(page, NO_JSPI)
+    page.goto(site_url + "benchmark/")
+    run = page.get_by_role("button", name="Run")
+    status, rows = page.get_by_role("status"), page.locator("#rows tr")
+    expect(run).to_be_enabled()
+    page.get_by_label("Size").select_option("toy")
+    run.click()
+    page.get_by_role("button", name="Stop").click()
+    expect(status).to_have_text("Stopped")
+
+    run.click()
+    for row in rows.all():
+        expect(row).to_have_class(re.compile("done|failed"))
+    expect(status).to_have_text("Done", timeout=5000)
+    patterns = [PRODUCT, "loss went from 4.* ms", "agree.*tokens/s"]
+    expect(rows).to_have_text(list(map(re.compile, patterns)), timeout=5000)
+
+    page.get_by_role("button", name="Copy").click()
+    expect(status).to_have_text("Copied as Markdown")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    for cell in page.locator("#rows td").all_inner_texts():
+        assert f"| {cell} |" in copied
 
 
 def test_without_webgpu_the_page_says_so(page, site_url):

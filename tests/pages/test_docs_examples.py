@@ -1,4 +1,8 @@
-"""Every example of the docs and of the playground's gallery runs in Chromium."""
+"""Every example of the docs and of the playground's gallery runs in Chromium.
+
+Compiling their kernels takes minutes, so `make test` runs them as a browser without WebGPU does, on
+NumPy. The slow tests run them on the GPU.
+"""
 
 import dataclasses
 import re
@@ -8,6 +12,24 @@ import pytest
 from webml._resources import folder
 
 EXAMPLES = folder("examples")
+# These use what only a GPU has, so they have no run on NumPy.
+NEED_A_GPU = {
+    "half-precision.md",
+    "tutorials/capture.md",
+    "tutorials/kernel.md",
+    "custom_kernel.py",
+}
+
+
+def on_devices(programs):
+    """Return the cases of a test that takes ``device`` and a program, given each one by name."""
+    cases = []
+    for name, program in programs.items():
+        if name not in NEED_A_GPU:
+            cases.append(pytest.param("numpy", program, id=f"{name}-numpy"))
+        marks = () if name in NEED_A_GPU else pytest.mark.slow
+        cases.append(pytest.param("gpu", program, id=f"{name}-gpu", marks=marks))
+    return cases
 
 
 def pytest_generate_tests(metafunc):
@@ -19,7 +41,7 @@ def pytest_generate_tests(metafunc):
             for path in sorted(folder("docs").rglob("*.md"))
             if (examples := list(docs.examples(path.read_text("utf-8"))))
         }
-        metafunc.parametrize("examples", pages.values(), ids=pages.keys())
+        metafunc.parametrize(("device", "examples"), on_devices(pages))
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +65,28 @@ def small_model(tmp_path_factory):
 
 
 @pytest.fixture
-def cells(aliased_tab, small_model):
-    return aliased_tab
+def cells(aliased_tab, small_model, device):
+    """The shared tab, ready to run cells on ``device``."""
+    aliased_tab.call(prepare, device)
+    yield aliased_tab
+    aliased_tab.call(prepare, "gpu")
+
+
+async def prepare(device):
+    from webml._device import ALIASES
+    from webml._host import cells
+
+    assert (await cells.prepare())["adapter"]
+    if device == "numpy":
+        ALIASES.update(webgpu="cpu", cuda="cpu", mps="cpu")
+    else:
+        ALIASES.update(cuda="webgpu", mps="webgpu")
+        ALIASES.pop("webgpu", None)
 
 
 async def run_page(examples):
     from webml._host import cells
 
-    assert (await cells.prepare())["adapter"]
     cells.clear()
     for number, source in enumerate(examples, 1):
         if failure := await cells.run(source, f"<example {number}>", lambda figure: None):
@@ -61,7 +97,6 @@ async def run_page(examples):
 async def run_entry(source, helpers):
     from webml._host import cells
 
-    assert (await cells.prepare())["adapter"]
     for name, text in helpers.items():
         (cells.FILES / name).write_text(text)
     # A software adapter needs a second for each step and each sampled token.
@@ -77,23 +112,28 @@ def test_a_pages_examples_run_in_order(cells, examples):
     assert traceback is None, traceback
 
 
+@pytest.mark.parametrize("device", ["numpy"])
 def test_a_broken_example_is_noticed(cells):
     assert "NameError: name 'y'" in cells.call(run_page, ["x = 1", "x + y"])
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("[!_]*.py")))
-def test_a_gallery_entry_runs_on_the_gpu(cells, name):
-    helpers = {path.name: path.read_text("utf-8") for path in EXAMPLES.glob("_*.py")}
-    error, kernels = cells.call(run_entry, (EXAMPLES / name).read_text("utf-8"), helpers)
+@pytest.mark.parametrize(
+    ("device", "path"), on_devices({path.name: path for path in sorted(EXAMPLES.glob("[!_]*.py"))})
+)
+def test_a_gallery_entry_runs(cells, device, path):
+    helpers = {each.name: each.read_text("utf-8") for each in EXAMPLES.glob("_*.py")}
+    error, kernels = cells.call(run_entry, path.read_text("utf-8"), helpers)
     assert error is None, error["traceback"]
-    assert kernels > 0
+    assert (kernels > 0) == (device == "gpu")
 
 
+@pytest.mark.parametrize("device", ["numpy", pytest.param("gpu", marks=pytest.mark.slow)])
 def test_the_playgrounds_starter_runs(cells):
     source = (folder("site") / "playground/starter.py").read_text("utf-8")
     assert cells.call(run_page, [source]) is None
 
 
+@pytest.mark.parametrize("device", ["gpu"])
 def test_a_gpu_fault_belongs_to_its_own_cell_and_the_next_one_runs(cells):
     ones = "import webml\nones = webml.ones(3, device='webgpu')"
     unread = "picked = ones[webml.tensor([3], device='webgpu')]"

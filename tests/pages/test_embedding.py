@@ -7,10 +7,12 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect
-from preludes import NO_JSPI, before_the_worker
+from preludes import NO_JSPI, NO_WEBGPU, before_the_worker
 
 from webml._resources import folder
 from webml.cli import cache, wheel
+
+pytestmark = pytest.mark.xdist_group("built site")
 
 DOCUMENTED_SITE = "https://example.org/webml/"
 
@@ -21,7 +23,10 @@ def documented(label, site_url):
     return re.search(f"```{label}\n(.*?)```", text, re.DOTALL)[1].replace(DOCUMENTED_SITE, site_url)
 
 
-def test_cells_run_on_a_foreign_page(page, plain_host, static_url, tmp_path):
+@pytest.mark.parametrize("has_webgpu", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_cells_run_on_a_foreign_page(page, plain_host, static_url, tmp_path, has_webgpu):
+    if not has_webgpu:
+        before_the_worker(page, NO_WEBGPU)
     second = "<webml-cell><pre>webml.ones(1).item() &lt; 2</pre></webml-cell>"
     (tmp_path / "index.html").write_text(
         "<!doctype html>" + documented("html", static_url) + second
@@ -30,7 +35,12 @@ def test_cells_run_on_a_foreign_page(page, plain_host, static_url, tmp_path):
         page.goto(foreign_url)
         cells = page.locator("webml-cell")
         cells.first.get_by_role("button", name="Run").click()
-        expect(cells.first.get_by_role("log")).to_contain_text("[0., 1., 4., 9.], device='webgpu")
+        log = cells.first.get_by_role("log")
+        if has_webgpu:
+            expect(log).to_contain_text("[0., 1., 4., 9.], device='webgpu")
+        else:
+            expect(log).to_have_text("tensor([0., 1., 4., 9.])")
+            expect(cells.first.locator(".lack")).to_contain_text("no WebGPU")
         assert cells.last.evaluate("(cell) => cell.run()")
         expect(cells.last.get_by_role("log")).to_have_text("True")
 

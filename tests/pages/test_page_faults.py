@@ -2,20 +2,13 @@
 
 import re
 
+import pytest
 import small_gpt
 from page_driver import QUICK, TrainingPage, expect, exported_weights
 from page_driver import hub as hub
 from preludes import NO_JSPI, NO_WEBGPU
 
 TEXT = {"cafe.txt": small_gpt.TEXT.encode()}
-LOSE_THE_DEVICE = """() => {
-    const { createCommandEncoder } = GPUDevice.prototype;
-    GPUDevice.prototype.createCommandEncoder = function () {
-        GPUDevice.prototype.createCommandEncoder = createCommandEncoder;
-        this.destroy();
-        return this.createCommandEncoder();
-    };
-}"""
 # An exception from the clock unwinds through the interpreter's C code, which is fatal.
 KILL_PYTHON = """() => {
     addEventListener("unhandledrejection", (event) => event.preventDefault());
@@ -28,7 +21,19 @@ KILL_PYTHON = """() => {
 }"""
 
 
-def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub, tmp_path):
+def lose_the_device_at(method):
+    """Return JavaScript that destroys the GPU device when ``method`` is next called on it."""
+    return f"""() => {{
+        const original = GPUDevice.prototype.{method};
+        GPUDevice.prototype.{method} = function (...values) {{
+            GPUDevice.prototype.{method} = original;
+            this.destroy();
+            return original.apply(this, values);
+        }};
+    }}"""
+
+
+def test_without_jspi_a_full_gpu_and_a_lost_one_are_explained(page, site_url):
     app = TrainingPage(page, site_url, NO_JSPI)
     assert app.in_worker("'Suspending' in WebAssembly") is False
     expect(app["#device"]).to_contain_text("WebGPU")
@@ -37,9 +42,24 @@ def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub
     app.press("Train")
     expect(app["#run-notices"]).to_contain_text(re.compile(r"Out of GPU memory: .*\d.* Try a"))
 
+    app.press("Reset to the defaults")
+    app.in_worker(lose_the_device_at("createShaderModule"))
+    app.press("Train")
+    expect(app["#notices"]).to_contain_text(re.compile("device was lost.*Try again"))
+    expect(app["#train"]).to_be_enabled()
+
+
+@pytest.mark.slow
+def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub, tmp_path):
+    app = TrainingPage(page, site_url, NO_JSPI)
+    app.choose_text(TEXT)
+    app.configure(n_embd=65536)
+    app.press("Train")
+    expect(app["#run-notices"]).to_contain_text("Out of GPU memory")
+
     app.start_from_hub("Full")
     app.configure(**QUICK, steps=4, checkpoint_seconds=0, validate_every=0, sample_every=0)
-    app.when_saving(2, LOSE_THE_DEVICE)
+    app.when_saving(2, lose_the_device_at("createCommandEncoder"))
     app.press("Train")
     expect(app["#run-notices"]).to_contain_text(re.compile("device was lost.*step 1 is safe"))
     expect(app["#run-status"]).to_have_text("Interrupted")

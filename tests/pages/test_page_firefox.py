@@ -4,16 +4,22 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from conftest import CONFIG
 
+PROGRAMS = ("firefox-esr", "firefox", "/Applications/Firefox.app/Contents/MacOS/firefox")
 PREFERENCES = {
     "dom.webgpu.enabled": True,
     "gfx.webgpu.ignore-blocklist": True,
     "marionette.port": 0,
 }
+GRADIENT = """
+import webml
+x = webml.tensor([[1.0, 2.0], [3.0, 4.0]], device="webgpu", requires_grad=True)
+(x @ x).sum().backward()
+x.grad.tolist()
+"""
 # Firefox looks for finished work every 100 ms, unless a submit makes it look sooner.
 READ_BACKS = """
 import time, webml
@@ -37,10 +43,8 @@ def wait_until(condition):
 def firefox(tmp_path):
     from marionette_driver.marionette import Marionette
 
-    program = shutil.which("firefox-esr") or shutil.which("firefox")
-    if program is None and not Path("/etc/debian_version").exists():
-        pytest.skip("Firefox is not installed, and `make test` installs it only on Debian")
-    assert program, "install firefox-esr"
+    program = next(filter(None, map(shutil.which, PROGRAMS)), None)
+    assert program, "Firefox is missing: `make system` installs it, or says how to"
     lines = [f'user_pref("{name}", {json.dumps(value)});' for name, value in PREFERENCES.items()]
     (tmp_path / "user.js").write_text("\n".join(lines))
     command = [program, "--headless", "--marionette", "--no-remote", "--profile", tmp_path]
@@ -58,36 +62,51 @@ def firefox(tmp_path):
             process.terminate()
 
 
-def test_firefox_trains_in_a_hidden_tab_and_samples(firefox, site_url):
-    def find(selector):
-        return firefox.find_element("css selector", selector)
+class FirefoxPage:
+    def __init__(self, client, site_url):
+        self.client = client
+        self.site_url = site_url
+        client.navigate(site_url)
+        self.wait_for("!$('#train').disabled")
+        assert self.find("#device").text.startswith("WebGPU")
 
-    def evaluate(source, *arguments):
-        return firefox.execute_script(source, arguments, sandbox=None)
+    def find(self, selector):
+        return self.client.find_element("css selector", selector)
 
-    def wait_for(expression):
+    def evaluate(self, source, *arguments):
+        return self.client.execute_script(source, arguments, sandbox=None)
+
+    def run_python(self, source):
+        run = "return import(arguments[0]).then(({ python }) => python.run(arguments[1]))"
+        return self.evaluate(run, f"{self.site_url}train/backend.js", source)
+
+    def wait_for(self, expression):
         def holds():
-            errors = firefox.find_elements("css selector", ".notice.error:not([hidden])")
+            errors = self.client.find_elements("css selector", ".notice.error:not([hidden])")
             assert [error.text for error in errors] == []
-            return evaluate(f"const $ = (s) => document.querySelector(s); return {expression}")
+            return self.evaluate(f"const $ = (s) => document.querySelector(s); return {expression}")
 
         wait_until(holds)
 
-    def fill(selector, value):
-        find(selector).clear()
-        find(selector).send_keys(value)
+    def fill(self, selector, value):
+        self.find(selector).clear()
+        self.find(selector).send_keys(value)
 
-    firefox.navigate(site_url)
-    wait_for("!$('#train').disabled")
-    assert find("#device").text.startswith("WebGPU")
 
-    run = "return import(arguments[0]).then(({ python }) => python.run(arguments[1]))"
-    milliseconds = evaluate(run, f"{site_url}train/backend.js", READ_BACKS)
+def test_firefox_opens_the_page_and_computes_on_the_gpu(firefox, site_url):
+    app = FirefoxPage(firefox, site_url)
+    assert app.run_python(GRADIENT) == [[7, 11], [9, 13]]
+
+    milliseconds = app.run_python(READ_BACKS)
     print(f"a read-back takes {milliseconds[10]:.1f} ms, and at best {milliseconds[0]:.1f} ms")
     # Load on the machine can slow most reads, but without the executor's submits all are slow.
     assert milliseconds[2] < 50
 
-    evaluate("""
+
+@pytest.mark.slow
+def test_firefox_trains_in_a_hidden_tab_and_samples(firefox, site_url):
+    app = FirefoxPage(firefox, site_url)
+    app.evaluate("""
         const channel = new BroadcastChannel("test");
         const status = document.querySelector("#run-status");
         const report = () => channel.postMessage([status.textContent, document.visibilityState]);
@@ -97,23 +116,23 @@ def test_firefox_trains_in_a_hidden_tab_and_samples(firefox, site_url):
     other_tab = firefox.open(type="tab")["handle"]
     firefox.switch_to_window(other_tab)
     firefox.navigate(f"{site_url}train/training_page.py")
-    evaluate("""
+    app.evaluate("""
         window.channel = new BroadcastChannel("test");
         window.channel.onmessage = ({ data }) => (window.report = data);
     """)
     firefox.switch_to_window(training_tab)
-    find("[value=micro]").click()
-    fill("[name=steps]", "20")
-    find("#train").click()
+    app.find("[value=micro]").click()
+    app.fill("[name=steps]", "20")
+    app.find("#train").click()
     firefox.switch_to_window(other_tab)
-    wait_for("['Finished', 'Interrupted', ''].includes(window.report?.[0])")
-    assert evaluate("return window.report") == ["Finished", "hidden"]
+    app.wait_for("['Finished', 'Interrupted', ''].includes(window.report?.[0])")
+    assert app.evaluate("return window.report") == ["Finished", "hidden"]
 
     firefox.switch_to_window(training_tab)
-    assert "saved at step 20" in find("#run-detail").text
-    assert float(find("#validation-loss").text) < 4  # It starts at 4.6.
-    assert find("#sample-after").get_property("textContent")
-    fill("#prompt-tokens", "8")
-    find("#generate").click()
-    wait_for("!$('#attention').hidden")
+    assert "saved at step 20" in app.find("#run-detail").text
+    assert float(app.find("#validation-loss").text) < 4  # It starts at 4.6.
+    assert app.find("#sample-after").get_property("textContent")
+    app.fill("#prompt-tokens", "8")
+    app.find("#generate").click()
+    app.wait_for("!$('#attention').hidden")
     assert len(firefox.find_elements("css selector", "#output span")) == 8

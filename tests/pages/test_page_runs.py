@@ -5,7 +5,7 @@ import pytest
 import small_gpt
 from page_driver import HUB_NAME, QUICK, TrainingPage, expect, exported_weights
 from page_driver import hub as hub
-from preludes import NO_WEBGPU
+from preludes import NO_JSPI, NO_WEBGPU
 
 import webml
 from webml.models import GPT2
@@ -27,7 +27,7 @@ def test_a_run_survives_reloads_and_ends_as_an_unbroken_one(page, site_url, hub,
         app.start_from_hub("Full")
         app.configure(**QUICK, steps=6, dropout=0.1, validate_every=0, checkpoint_seconds=0)
 
-    app = TrainingPage(page, site_url, NO_WEBGPU)
+    app = TrainingPage(page, site_url, NO_WEBGPU + NO_JSPI)
     plan()
     app.when_saving(3, HANG_IN_MID_FILE)
     app.train(RUN)

@@ -3,6 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.xdist_group("built site")
+
+MANIFEST = "**/runtime/manifest.json"
+
 
 class Playground:
     def __init__(self, page, url):
@@ -25,12 +29,60 @@ class Playground:
         expect(self.button).to_have_text("Run")
 
 
-@pytest.fixture
-def playground(page, static_url):
-    return Playground(page, static_url + "playground/")
+def test_a_visit_to_the_playground(new_page, static_url):
+    """The parts share one page, since each start of Python takes seconds."""
+    page = new_page(permissions=["clipboard-read", "clipboard-write"])
+    # Python waits for this file, so it starts only after the last of the reloads.
+    page.context.route(MANIFEST, lambda route: None)
+    playground = Playground(page, static_url + "playground/")
+    open_a_draft_of_version_1(playground)
+    carry_code_in_drafts_and_links_without_running_it(playground)
+    see_output_errors_figures_kernels_and_files(playground)
+    keep_the_code_and_the_files_through_stop_and_a_fatal_error(playground)
 
 
-def test_editing_running_errors_figures_kernels_and_files(playground):
+def open_a_draft_of_version_1(playground):
+    key = "webml.draft.v1:/some/path/playground/"
+    playground.page.evaluate("(key) => localStorage.setItem(key, 'old = 1')", key)
+    playground.page.reload()
+    expect(playground.editor).to_have_text("old = 1")
+
+
+def carry_code_in_drafts_and_links_without_running_it(playground):
+    page = playground.page
+    code = "print('shared é😀 & #')"
+    playground.write(code)
+    page.get_by_role("button", name="Share").click()
+    expect(page.locator("#message")).to_contain_text("clipboard")
+    link = page.evaluate("navigator.clipboard.readText()")
+    playground.write("my_draft = 1")
+    page.reload()
+    expect(playground.editor).to_have_text("my_draft = 1")
+
+    page.goto(link[:-6])
+    expect(page.locator("#message")).to_contain_text("damaged")
+    page.goto(link.replace("#", "#other=1&"))
+    expect(page.locator("#message")).to_contain_text("has not been run")
+    page.goto(link)
+    page.context.unroute(MANIFEST)
+    page.reload()
+    expect(playground.editor).to_have_text(code)
+    expect(page.locator("#message")).to_contain_text("has not been run")
+    expect(page.locator("#status")).not_to_contain_text("…")
+    expect(playground.button).to_have_text("Run")
+    expect(playground.output).to_be_empty()
+    playground.button.click()
+    expect(playground.output).to_have_text("shared é😀 & #")
+
+    page.select_option("#gallery", index=2)
+    expect(playground.editor).to_contain_text("import")
+    page.select_option("#gallery", label="Scratch pad")
+    expect(playground.editor).to_have_text("my_draft = 1")
+    page.get_by_role("button", name="Reset").click()
+    expect(playground.editor).to_contain_text("import webml")
+
+
+def see_output_errors_figures_kernels_and_files(playground):
     page, output = playground.page, playground.output
 
     playground.run(
@@ -75,7 +127,7 @@ def test_editing_running_errors_figures_kernels_and_files(playground):
     assert download.value.path().read_text() == "second"
 
 
-def test_stop_and_a_fatal_error_keep_the_code_and_the_files(playground):
+def keep_the_code_and_the_files_through_stop_and_a_fatal_error(playground):
     page, output = playground.page, playground.output
     assert not page.evaluate("crossOriginIsolated")
     playground.run("with open('kept', 'w') as file: file.write('still here')")
@@ -104,44 +156,3 @@ def test_stop_and_a_fatal_error_keep_the_code_and_the_files(playground):
 
     playground.run("open('kept').read()")
     expect(output).to_have_text("'still here'")
-
-
-def test_a_draft_of_version_1_still_opens(playground):
-    key = "webml.draft.v1:/some/path/playground/"
-    playground.page.evaluate("(key) => localStorage.setItem(key, 'old = 1')", key)
-    playground.page.reload()
-    expect(playground.editor).to_have_text("old = 1")
-
-
-def test_drafts_and_links_carry_code_and_never_run_it(new_page, static_url):
-    page = new_page(permissions=["clipboard-read", "clipboard-write"])
-    playground = Playground(page, static_url + "playground/")
-    code = "print('shared é😀 & #')"
-    playground.write(code)
-    page.get_by_role("button", name="Share").click()
-    expect(page.locator("#message")).to_contain_text("clipboard")
-    link = page.evaluate("navigator.clipboard.readText()")
-    playground.write("my_draft = 1")
-    page.reload()
-    expect(playground.editor).to_have_text("my_draft = 1")
-
-    page.goto(link[:-6])
-    expect(page.locator("#message")).to_contain_text("damaged")
-    page.goto(link.replace("#", "#other=1&"))
-    expect(page.locator("#message")).to_contain_text("has not been run")
-    page.goto(link)
-    page.reload()
-    expect(playground.editor).to_have_text(code)
-    expect(page.locator("#message")).to_contain_text("has not been run")
-    expect(page.locator("#status")).not_to_contain_text("…")
-    expect(playground.button).to_have_text("Run")
-    expect(playground.output).to_be_empty()
-    playground.button.click()
-    expect(playground.output).to_have_text("shared é😀 & #")
-
-    page.select_option("#gallery", index=2)
-    expect(playground.editor).to_contain_text("import")
-    page.select_option("#gallery", label="Scratch pad")
-    expect(playground.editor).to_have_text("my_draft = 1")
-    page.get_by_role("button", name="Reset").click()
-    expect(playground.editor).to_contain_text("import webml")

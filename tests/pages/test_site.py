@@ -4,11 +4,14 @@ import html.parser
 import re
 from urllib.parse import unquote, urldefrag, urljoin
 
+import pytest
 from playwright.sync_api import expect
 from preludes import NO_WEBGPU, before_the_worker
 
 from webml._resources import folder
 from webml.cli import build, docs
+
+pytestmark = pytest.mark.xdist_group("built site")
 
 ROOT = folder("docs").parent
 
@@ -95,6 +98,7 @@ def test_after_one_visit_an_example_runs_offline(new_page, plain_host, built_sit
     expect(cell.get_by_role("textbox")).not_to_contain_text("nothing")
 
 
+@pytest.mark.slow
 def test_without_webgpu_the_docs_run_on_numpy_and_say_so(page, static_url):
     before_the_worker(page, NO_WEBGPU)
     page.goto(static_url + "docs/")
