@@ -93,7 +93,7 @@ def narrowings(old, new):
         if before.kind is not Parameter.POSITIONAL_ONLY and not is_named:
             yield f"no longer takes {before.name} by name"
         if before.default is not before.empty and after.default != before.default:
-            yield f"no longer has the default {before}"
+            yield f"no longer has the default {before.name}={before.default}"
     for each in new.parameters.values():
         if each.name not in filled and each.default is each.empty and each.kind not in VARIADIC:
             yield f"now requires {each.name}"
@@ -133,7 +133,7 @@ def kind_of(value):
         return "class"
     if inspect.iscoroutinefunction(value):
         return "async"
-    return "def" if inspect.isroutine(value) else "name"
+    return "def" if inspect.isroutine(value) and callable(value) else "name"
 
 
 def line_of(name, value):
