@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from webml.backends.codecs import CODECS
 from webml.backends.webgpu.errors import DeviceLostError, GPUError, OutOfMemoryError
 from webml.backends.webgpu.planning import Plan, slots_of
 from webml.backends.webgpu.protocol import Failure
 from webml.core import instructions
-from webml.core.dtype import int64
 from webml.core.instructions import Instruction
 
 
@@ -73,7 +73,7 @@ def _may_have_flagged(instruction: Instruction, flags: Sequence[int]) -> bool:
     computed = instruction.options[1] if instruction.kind == instructions.MAP else dtype
     return bool(
         (bad_index and instruction.kind in _INDEXING)
-        or (overflow and int64 in (dtype, computed))
+        or (overflow and (CODECS[dtype].is_checked or CODECS[computed].is_checked))
         or (zero_division and not computed.is_floating_point)
     )
 
