@@ -8,11 +8,15 @@ import sys
 
 import numpy as np
 import pytest
+from lowering import posing_as, tuned
 from preludes import NO_JSPI
 
 import webml
 from webml import nn, webgpu
-from webml.backends.webgpu import backend, tuning
+from webml.backends.webgpu import backend
+
+# These are about the executors, of which there are two.
+pytestmark = pytest.mark.backends("wgpu", "chromium")
 
 MIB = 1 << 20
 # Refuses buffers as a full GPU does: with an invalid one, and an error in the open scope.
@@ -131,6 +135,18 @@ def test_after_a_lost_device_reads_raise_until_a_reset(run_gpu):
     run_gpu(check_lost_device)
 
 
+async def check_plans_across_devices(device):
+    """Equal targets share plans, and a plan prefers the buffers of its last run."""
+    for sizes in ((4096, 4), (4, 4096)):
+        async with new_device():
+            for size in sizes:
+                assert webml.ones(size, device=device).tolist() == [1] * size
+
+
+def test_a_new_device_takes_no_buffer_of_the_old_one_for_its_own(run_gpu):
+    run_gpu(check_plans_across_devices)
+
+
 def check_refused_work(device):
     broken = webml.wgsl_op("broken", ["x"], "return x + nonsense;")
     x = webml.ones(4, device=device)
@@ -186,18 +202,13 @@ def test_within_the_default_limits(run_gpu):
     run_gpu(check_default_limits)
 
 
-async def check_long_work(device):
-    rows = dict(tuning.TUNINGS)
-    tuning.TUNINGS.update({kind: row._replace(submit_cost=10**6) for kind, row in rows.items()})
-    try:
-        async with new_device():
-            left, right = webml.randn(1024, 64), webml.randn(64, 64)
-            factors = left.to(device), right.to(device)
-            before = webgpu.stats()["submits"]
-            webml.testing.assert_close((factors[0] @ factors[1]).cpu(), left @ right)
-            assert webgpu.stats()["submits"] - before >= 8
-    finally:
-        tuning.TUNINGS.update(rows)
+def check_long_work(device):
+    with posing_as(tuned(backend.device.target, submit_cost=10**6)):
+        left, right = webml.randn(1024, 64), webml.randn(64, 64)
+        factors = left.to(device), right.to(device)
+        before = webgpu.stats()["submits"]
+        webml.testing.assert_close((factors[0] @ factors[1]).cpu(), left @ right)
+        assert webgpu.stats()["submits"] - before >= 8
 
 
 def test_one_long_matmul_is_spread_over_submits(run_gpu):

@@ -1,80 +1,162 @@
 """The kernels that only real GPUs get: their tiles, unrolled loops, quads and tensor cores."""
 
-import contextlib
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 import pytest
-from tensor_core_emulation import emulate
+import shader_forms
+from lowering import TARGETS, lowered_for, posing_as, tuned
+from op_samples import launches_by_sample, samples_for_a_gpu
 
 import webml
 import webml.nn.functional as F
-from webml.backends.webgpu import backend, builder, tuning
-from webml.backends.webgpu.adapter import TENSOR_CORES
+from webml.backends.webgpu import backend, tuning
+from webml.backends.webgpu.builder import tensor_core_probe
+from webml.backends.webgpu.target import SOFTWARE_STYLE, Target
 
-
-@contextlib.contextmanager
-def posing_as(vendor, **changes):
-    """Choose kernels as for another GPU, and yield the profile of those that run."""
-    webml.webgpu.synchronize()
-    real, row = backend.device.adapter, tuning.TUNINGS[vendor]
-    backend.device.adapter = dataclasses.replace(real, vendor=vendor, is_software=False)
-    tuning.TUNINGS[vendor] = row._replace(**changes)
-    try:
-        with webml.profile() as profile:
-            yield profile
-    finally:
-        backend.device.adapter, tuning.TUNINGS[vendor] = real, row
-
-
-@contextlib.contextmanager
-def tensor_cores():
-    """Use the real ones where there are any, and else emulate them."""
-    webml.webgpu.synchronize()
-    real, shader = backend.device.adapter, builder.Shader
-    if not real.has_tensor_cores:
-        limits = real.limits | {"maxComputeWorkgroupStorageSize": 24 << 10}
-        features = real.features | {TENSOR_CORES}
-        backend.device.adapter = dataclasses.replace(real, features=features, limits=limits)
-        builder.Shader = lambda source, bindings: shader(
-            emulate(source) if "subgroupMatrix" in source else source, bindings
-        )
-    try:
-        with webml.profile() as profile:
-            yield profile
-    finally:
-        backend.device.adapter, builder.Shader = real, shader
+TUNINGS = [each for each in vars(tuning).values() if isinstance(each, tuning.Tuning)]
+MATMUL_TILES = [*dict.fromkeys(timed.tile for each in TUNINGS for timed in each.matmul)]
+TENSOR_CORE_TILES = [timed.tile for timed in tuning.NVIDIA.tensor_core_matmul]
+ATTENTION_TILES = [
+    *dict.fromkeys(tile for each in TUNINGS for tile in each.attention + each.attention_backward)
+]
+# Unrolled, the emulation of tensor cores would take minutes to compile.
+EMULATED = dataclasses.replace(TARGETS["h100"], style=SOFTWARE_STYLE)
 
 
 def random(*shape, dtype=webml.float32):
     return webml.randn(shape).to(dtype)
 
 
-def assert_same(function, inputs, device, tolerance):
+def outcome(function, inputs, convert, has_gradients):
+    leaves = [convert(x).requires_grad_() for x in inputs]
+    y = function(*leaves)
+    if not has_gradients:
+        return [y.detach()]
+    weights = webml.randn(y.shape, generator=webml.Generator().manual_seed(1)).to(inputs[0].dtype)
+    return [y.detach(), *webml.autograd.grad(y, leaves, convert(weights))]
+
+
+def assert_same(function, inputs, device, tolerance, has_gradients=True):
     """Compare a function's value and gradients with those in float64 on the CPU."""
-    results = []
-    for convert in (lambda x: x.to(device), lambda x: x.double()):
-        leaves = [convert(x).requires_grad_() for x in inputs]
-        y = function(*leaves)
-        weights = webml.randn(y.shape, generator=webml.Generator().manual_seed(1)).to(
-            inputs[0].dtype
-        )
-        results.append([y.detach(), *webml.autograd.grad(y, leaves, convert(weights))])
-    for actual, expected in zip(*results, strict=True):
+    found = outcome(function, inputs, lambda x: x.to(device), has_gradients)
+    wanted = outcome(function, inputs, lambda x: x.double(), has_gradients)
+    for actual, expected in zip(found, wanted, strict=True):
         expected = expected.numpy()
         bound = tolerance * np.abs(expected).max()
         np.testing.assert_allclose(actual.cpu().numpy(), expected, rtol=0, atol=bound)
 
 
-def check_tile(device, vendor, tile):
-    with posing_as(vendor, matmul={tile: (1, 1)}, cores=1, busy_threads=1) as profile:
-        assert_same(F.linear, [random(140, 37), random(72, 37), random(72)], device, 1e-5)
-    assert any(f"TILE_ROWS = {tile.rows}u" in kernel.source for kernel in profile.kernels)
+class Case(NamedTuple):
+    """A function that runs on one tile, and some text that the tile's shader has."""
+
+    target: Target
+    function: object
+    shapes: list
+    evidence: str
+    dtype: webml.dtype = webml.float32
+    tolerance: float = 1e-5
+    has_gradients: bool = True
+    # Only wgpu lets a kernel have more workgroup memory than a software adapter offers.
+    backend: str = "chromium"
+
+    def inputs(self):
+        return [random(*shape, dtype=self.dtype) for shape in self.shapes]
 
 
-@pytest.mark.parametrize("vendor", ["nvidia", "other"])
-def test_the_largest_matmul_tile_agrees_with_the_cpu(run_gpu, vendor):
-    run_gpu(check_tile, vendor, next(iter(tuning.TUNINGS[vendor].matmul)))
+def transposed_product(x, y):
+    return x.T @ y
+
+
+def causal_attention(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def matmul_case(turn, tile):
+    """The tiles take turns at the layouts, since each layout is a shader of its own."""
+    timed = (tuning.TimedTile(tile, 1, 1),)
+    changes = {"matmul": timed, "tensor_core_matmul": timed, "cores": 1, "busy_threads": 1}
+    function, shapes = [
+        (F.linear, [(140, 37), (72, 37), (72,)]),
+        (transposed_product, [(64, 140), (64, 131)]),
+    ][turn % 2]
+    case = Case(tuned(TARGETS["nvidia"], **changes), function, shapes, f"ROWS = {tile.rows}u")
+    if isinstance(tile, tuning.TensorCoreTile):
+        half = {"dtype": webml.float16, "tolerance": 2e-3, "evidence": "subgroupMatrixLoad"}
+        case = case._replace(target=tuned(EMULATED, **changes), **half)
+    return case._replace(has_gradients=False)
+
+
+def attention_case(tile):
+    target = tuned(TARGETS["nvidia"], attention=(tile,), attention_backward=(tile,))
+    case = Case(target, causal_attention, [(1, 2, 75, 20)] * 3, f"STREAMED = {tile.streamed}u")
+    if tile.column_threads <= 8:
+        return case
+    roomier = dataclasses.replace(target, adapter=TARGETS["h100"].adapter)
+    return case._replace(target=roomier, shapes=[(1, 1, 75, 36)] * 3, backend="wgpu")
+
+
+def label(kind, tile):
+    return f"{kind} {'x'.join(map(str, tile))}"
+
+
+CASES = {
+    **{label("matmul", x): matmul_case(turn, x) for turn, x in enumerate(MATMUL_TILES)},
+    **{label("tensor cores", x): matmul_case(turn, x) for turn, x in enumerate(TENSOR_CORE_TILES)},
+    **{label("attention", tile): attention_case(tile) for tile in ATTENTION_TILES},
+    "attention on tensor cores": Case(
+        EMULATED,
+        causal_attention,
+        [(1, 1, 75, 20)] * 3,
+        "subgroupMatrixLoad",
+        webml.float16,
+        tolerance=4e-3,
+        backend="wgpu",
+    ),
+}
+
+
+def check_case(device, name, **changes):
+    case = CASES[name]._replace(**changes)
+    with posing_as(case.target), webml.profile() as profile:
+        assert_same(case.function, case.inputs(), device, case.tolerance, case.has_gradients)
+    assert any(case.evidence in kernel.source for kernel in profile.kernels)
+
+
+def cases_on(backend):
+    return [name for name, case in CASES.items() if case.backend == backend]
+
+
+@pytest.mark.parametrize("name", cases_on("chromium"))
+def test_a_tile_agrees_with_the_cpu(run_gpu, name):
+    run_gpu(check_case, name)
+
+
+@pytest.mark.parametrize("name", cases_on("wgpu"))
+def test_a_tile_too_large_for_a_software_adapter_agrees_with_the_cpu(name):
+    check_case("webgpu", name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.has_gradients])
+def test_a_matmul_tile_gives_a_linear_layers_gradients(run_gpu, name):
+    shapes = [(140, 37), (72, 37), (72,)]
+    run_gpu(check_case, name, function=F.linear, shapes=shapes, has_gradients=True)
+
+
+@pytest.mark.xdist_group("tab")  # That worker has lowered the op table already.
+def test_every_declaration_in_shaders_is_run():
+    launches = [x for sample in samples_for_a_gpu() for x in launches_by_sample()[sample]]
+    for case in CASES.values():
+        with lowered_for(case.target) as lowered:
+            _kept = outcome(
+                case.function, case.inputs(), lambda x: x.to("webgpu"), case.has_gradients
+            )
+        launches += lowered
+    # The probe is only ever compiled, to see whether a browser has tensor cores.
+    probed = shader_forms.names_in(tensor_core_probe(TARGETS["h100"].adapter))
+    assert shader_forms.declared() - shader_forms.forms_of(launches) - probed == set()
 
 
 def check_split(device):
@@ -110,7 +192,7 @@ def check_quads(device):
     def chain(x, row, column):
         return F.gelu(x * row, approximate="tanh") / column.abs().sqrt()
 
-    with posing_as("other") as profile:
+    with posing_as(TARGETS["apple"]), webml.profile() as profile:
         assert_same(chain, [random(12, 8).T, random(12), random(8, 1)], device, 1e-5)
         whole = webml.arange(1.0, 257, device=device)
         assert (whole * 3 / 3 == whole).all()
@@ -122,54 +204,23 @@ def test_maps_in_quads_agree_with_the_cpu(run_gpu):
     run_gpu(check_quads)
 
 
-def causal_attention(q, k, v):
-    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
-
-
-def check_attention(device):
-    with posing_as("nvidia") as profile:
-        assert_same(causal_attention, [random(1, 2, 75, 20) for _ in "qkv"], device, 1e-5)
-    assert any("STREAMED = 32u" in kernel.source for kernel in profile.kernels)
-
-
-def test_unrolled_attention_agrees_with_the_cpu(run_gpu):
-    run_gpu(check_attention)
-
-
-def check_tensor_core_matmul(device):
-    is_real = has_tensor_cores()
+def check_tensor_cores(device):
+    """Use the real ones, at sizes that reach every tile, where there are any."""
+    is_real = backend.device.adapter.has_tensor_cores
     sizes = [(70, 37, 44), *([(1031, 67, 2053), (1536, 96, 1536), (64, 9000, 64)] * is_real)]
-    with tensor_cores() as profile:
+    with posing_as(backend.device.target if is_real else EMULATED), webml.profile() as profile:
         for rows, depth, columns in sizes:
             shapes = [(rows, depth), (columns, depth), (columns,)]
             assert_same(F.linear, [random(*s, dtype=webml.float16) for s in shapes], device, 2e-3)
-    products = [kernel.name for kernel in profile.kernels if kernel.name.startswith("matmul ")]
-    assert profile.kernels
-    assert not products
-
-
-@pytest.mark.slow
-def test_tensor_core_matmul_agrees_with_the_cpu(run_gpu):
-    run_gpu(check_tensor_core_matmul)
-
-
-def check_tensor_core_attention(device):
-    is_real = has_tensor_cores()
-    with tensor_cores() as profile:
-        for shape in [(1, 1, 75, 20), *([(2, 3, 333, 64), (1, 2, 130, 128)] * is_real)]:
+        for shape in [(1, 1, 75, 20), (2, 3, 333, 64), (1, 2, 130, 128)] * is_real:
             inputs = [random(*shape, dtype=webml.float16) for _ in "qkv"]
             assert_same(causal_attention, inputs, device, 4e-3)
-    assert "attention_key_gradients on tensor cores" in [kernel.name for kernel in profile.kernels]
-
-
-def has_tensor_cores():
-    return webml.webgpu.info()["has_tensor_cores"]
+    names = [kernel.name for kernel in profile.kernels]
+    assert names
+    assert not [name for name in names if name.startswith("matmul ")]
+    assert ("attention_key_gradients on tensor cores" in names) == is_real
 
 
 @pytest.mark.slow
-def test_tensor_core_attention_agrees_with_the_cpu(tab):
-    if tab.call(has_tensor_cores):
-        tab.call(check_tensor_core_attention, "webgpu")
-    else:
-        # Emulated halves take twice the workgroup memory, which only wgpu lets pass.
-        check_tensor_core_attention("webgpu")
+def test_products_in_float16_go_to_tensor_cores(run_gpu):
+    run_gpu(check_tensor_cores)

@@ -7,6 +7,9 @@ import pytest
 
 import webml
 
+# Each executor times kernels, and reports a shader that does not compile, in its own way.
+pytestmark = pytest.mark.backends("wgpu", "chromium")
+
 
 def check_profile(device, trace):
     x = webml.ones(8, 8, device=device)

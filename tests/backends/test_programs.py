@@ -181,6 +181,7 @@ def try_programs(run, count):
     attempt()
 
 
+@pytest.mark.backends("cpu", "wgpu", "chromium")
 def test_random_programs(run):
     try_programs(run, {"cpu": 200, "wgpu": 40, "chromium": 20}[run.backend])
 

@@ -9,6 +9,8 @@ import webml
 import webml.nn.functional as F
 from webml import nn
 
+pytestmark = pytest.mark.backends("wgpu", "chromium")
+
 
 def make_training(device):
     webml.manual_seed(0)

@@ -98,12 +98,12 @@ def attention(device, size, mask, p, causal, strided, lengths):
 @pytest.mark.parametrize(
     ("size", "mask", "p", "causal", "strided"),
     [
-        (8, "bool", 0.0, False, False),
         (8, None, 0.0, True, False),
         (20, "float", 0.3, False, True),
-        (32, None, 0.2, True, False),
-        (64, None, 0.0, True, False),
-        (128, None, 0.0, False, False),
+        pytest.param(8, "bool", 0.0, False, False, marks=pytest.mark.slow),
+        pytest.param(32, None, 0.2, True, False, marks=pytest.mark.slow),
+        pytest.param(64, None, 0.0, True, False, marks=pytest.mark.slow),
+        pytest.param(128, None, 0.0, False, False, marks=pytest.mark.slow),
     ],
 )
 def test_attention(run_gpu, size, mask, p, causal, strided):
@@ -150,6 +150,7 @@ def chunked_loss(device):
         compare(device, loss, (19, 12), (37, 12), (37,))
 
 
+@pytest.mark.backends("cpu")
 def test_the_loss_in_chunks(run):
     run(chunked_loss)
 
@@ -165,6 +166,7 @@ def mixed_precision(device):
     compare(device, loss, (3, 4, 14), (6, 4, 3), (37, 12), tolerance=1e-2)
 
 
+@pytest.mark.backends("cpu")
 def test_losses_and_convolution_under_autocast(run):
     run(mixed_precision)
 
@@ -187,6 +189,7 @@ def in_pieces(torch, device, budget):
 
 
 @pytest.mark.parametrize("budget", [7000, 800], ids=["batches", "bands"])
+@pytest.mark.backends("cpu")
 def test_convolution_and_pooling_in_pieces(run, budget):
     agree(run, in_pieces, budget, tolerance=1e-4)
 
@@ -246,5 +249,6 @@ def dropouts(device):
     assert choices.mean(0) == pytest.approx([0.25, 0.75], abs=0.04)
 
 
+@pytest.mark.backends("cpu")
 def test_dropouts_drop_what_they_should(run):
     run(dropouts)

@@ -1,34 +1,50 @@
-"""Every row of every rows_*.py here, on every backend, against PyTorch. See op_table.py."""
+"""Every row of every rows_*.py here, against PyTorch. See op_table.py and op_samples.py."""
 
 import ast
 import importlib
 import inspect
-import runpy
 from pathlib import Path
 
 import numpy as np
 import op_table
 import pytest
+from lowering import TARGETS, posing_as
+from op_samples import all_rows, samples_for_a_gpu, table_files
 
 import webml
 
-FILES = [runpy.run_path(str(path)) for path in sorted(Path(__file__).parent.glob("rows_*.py"))]
-ROWS = [row for file in FILES for row in file["ROWS"]]
 # Public names that have no value to compare, each with the test file that checks it instead.
-ELSEWHERE = {name: test for file in FILES for name, test in file.get("ELSEWHERE", {}).items()}
-each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+ELSEWHERE = {
+    name: test for file in table_files() for name, test in file.get("ELSEWHERE", {}).items()
+}
+each_row = pytest.mark.parametrize("row", all_rows(), ids=lambda row: row.name)
 
 
 @each_row
-def test_row(run, row):
-    op_table.check(run, row, op_table.VARIANTS if run.backend == "cpu" else None)
+def test_row_on_the_cpu(row):
+    op_table.check(on_the_cpu, row, row.samples())
+
+
+def on_the_cpu(function, *arguments):
+    return function("cpu", *arguments)
+
+
+def evaluate_as_hardware(device, inputs, samples):
+    with posing_as(TARGETS["nvidia"]):
+        return op_table.evaluate_webml(device, inputs, samples)
+
+
+@each_row
+def test_row_in_the_forms_of_hardware(run_gpu, row):
+    chosen = samples_for_a_gpu()
+    samples = [sample for sample in row.samples() if (row.name, *sample) in chosen]
+    op_table.check(run_gpu, row, samples, evaluate_as_hardware)
 
 
 @pytest.mark.slow
 @each_row
-@pytest.mark.parametrize("variant", op_table.VARIANTS)
-def test_variant(run_gpu, variant, row):
-    op_table.check(run_gpu, row, [variant])
+def test_row_in_every_variant(run_gpu, row):
+    op_table.check(run_gpu, row, row.samples())
 
 
 async def reopen(device, default_limits):
@@ -39,8 +55,10 @@ async def reopen(device, default_limits):
 def test_every_row_within_the_default_limits(run_gpu):
     run_gpu(reopen, True)
     try:
-        for row in ROWS:
-            op_table.check(run_gpu, row)
+        for turn, row in enumerate(all_rows()):
+            variant = ("plain", "strided", "half")[turn % 3]
+            variant = variant if variant in row.variants else "plain"
+            op_table.check(run_gpu, row, row.samples([variant, "empty"]))
     finally:
         run_gpu(reopen, False)
 
@@ -72,7 +90,7 @@ def names_in(snippet):
 
 def test_every_public_op_has_a_row():
     ops = public_ops()
-    names = {name for row in ROWS for snippet in row.snippets for name in names_in(snippet)}
+    names = {name for row in all_rows() for snippet in row.snippets for name in names_in(snippet)}
     covered = {id(ops[name]) for name in names | ELSEWHERE.keys() if name in ops}
     assert [name for name, op in ops.items() if id(op) not in covered] == []
 
@@ -97,6 +115,4 @@ def test_the_table_notices_faults(monkeypatch, fault, complaint):
     monkeypatch.setattr(webml, "exp", fault)
     row = op_table.Row("faulty", "torch.exp(x)", x=op_table.given(np.arange(6).reshape(2, 3) / 4))
     with pytest.raises(AssertionError, match=complaint):
-        op_table.check(
-            lambda function, *arguments: function("cpu", *arguments), row, op_table.VARIANTS
-        )
+        op_table.check(on_the_cpu, row, row.samples())

@@ -85,6 +85,15 @@ class Row:
         self.tolerance = tolerance
         self.inputs = inputs
 
+    def samples(self, variants=VARIANTS):
+        """Return each snippet in each of these variants that the row has."""
+        return [(x, each) for x in self.snippets for each in self.variants if each in variants]
+
+    def has_given_values(self, snippet):
+        """Tell whether a snippet uses an input whose values were picked, not drawn."""
+        used = self.inputs.keys() & parse(snippet)[2]
+        return any(self.inputs[name].values is not None for name in used)
+
 
 @functools.cache
 def parse(snippet):
@@ -278,33 +287,29 @@ def mismatches(actual, expected, tolerance):
     return [f"{name}: {text}" for name, text in found.items() if text]
 
 
-def check(run, row, variants=None):
-    """Compare a row with PyTorch on one backend, in one call to it.
-
-    Without `variants`, each snippet runs in only one variant, and they take turns: a software
-    GPU has to compile a kernel for nearly every sample.
-    """
+def references(row, samples):
+    """Return PyTorch's outcome for each of the samples, (snippet, variant), that it accepts."""
     import torch
 
-    samples, references = [], []
-    for turn, snippet in enumerate(row.snippets, zlib.crc32(row.name.encode())):
-        wanted = [(snippet, variant) for variant in row.variants]
-        outcomes = dict(zip(row.variants, evaluate(torch, "cpu", row.inputs, wanted), strict=True))
-        plain = outcomes["plain"]
-        assert not isinstance(plain, Raised), f"PyTorch refuses {snippet}: {plain.text}"
-        chosen = [variant for variant in row.variants if not isinstance(outcomes[variant], Raised)]
-        if variants is not None:
-            chosen = set(chosen) & set(variants)
-        else:
-            rotation = [each for each in chosen if each in ("plain", "strided", "half")]
-            chosen = {rotation[turn % len(rotation)]} | {"empty"} & set(chosen)
-        samples += [(snippet, variant) for variant in sorted(chosen)]
-        references += [outcomes[variant] for variant in sorted(chosen)]
+    outcomes = dict(zip(samples, evaluate(torch, "cpu", row.inputs, samples), strict=True))
+    for (snippet, variant), outcome in outcomes.items():
+        is_refused = variant == "plain" and isinstance(outcome, Raised)
+        assert not is_refused, f"PyTorch refuses {snippet}: {outcome.text}"
+    return {sample: each for sample, each in outcomes.items() if not isinstance(each, Raised)}
 
+
+def check(run, row, samples, evaluate_there=evaluate_webml):
+    """Compare some of a row's samples, and its errors, with PyTorch in one call to a backend."""
+    import torch
+
+    accepted = references(row, samples)
+    samples = list(accepted)
     failing = [(snippet, "plain") for snippet, _ in row.errors]
-    outcomes = run(evaluate_webml, row.inputs, samples + failing)
+    outcomes = run(evaluate_there, row.inputs, samples + failing)
     report = []
-    for (snippet, variant), actual, expected in zip(samples, outcomes, references, strict=False):
+    for (snippet, variant), actual, expected in zip(
+        samples, outcomes, accepted.values(), strict=False
+    ):
         tolerance = max(row.tolerance, 1e-2) if variant == "half" else row.tolerance
         report += [f"{snippet} [{variant}] {x}" for x in mismatches(actual, expected, tolerance)]
     for (snippet, kind), actual in zip(row.errors, outcomes[len(samples) :], strict=True):
