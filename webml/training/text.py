@@ -75,7 +75,7 @@ def read_text(
         names.append(name)
         _refuse_documents(name, data := bytes(data))
         content, notice = decode(name, data, encoding)
-        parts.append(_clean(name, content))
+        parts.append(_clean(name, content, encoding))
         if notice is not None:
             notices.append(notice)
     return Text("".join(parts), tuple(names), tuple(notices), encoding)
@@ -113,11 +113,12 @@ def _refuse_documents(name: str, data: bytes) -> None:
             raise TextError(f"{name} is {kind}, not plain text; save its text as a .txt file")
 
 
-def _clean(name: str, text: str) -> str:
+def _clean(name: str, text: str, encoding: str | None) -> str:
     # Joined files carry marks in the middle, and DOS ended a file with Ctrl-Z.
     text = text.replace("\ufeff", "").removesuffix("\x1a")
     if looks_binary(text):
-        raise TextError(f"{name} is a binary file, not plain text")
+        kind = f"not plain text when it is read as {encoding}" if encoding else "a binary file"
+        raise TextError(f"{name} is {kind}")
     if not text or text.isspace():
         raise TextError(f"{name} is empty")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
