@@ -42,7 +42,7 @@ def test_the_stored_names_keep_their_order():
     assert list(layer.children()) == []
 
 
-def test_the_base_follows_replaced_tensors_copies_and_the_mode():
+def test_the_base_follows_replaced_tensors_and_copies():
     base = nn.Linear(3, 2, bias=False)
     layer = LoRALinear(base, 1, 1)
     x = webml.ones(1, 3)
@@ -51,8 +51,34 @@ def test_the_base_follows_replaced_tensors_copies_and_the_mode():
     twin.weight.detach().mul_(2)
     twin.bias = nn.Parameter(webml.ones(2))
     assert (layer(x).tolist(), twin(x).tolist()) == ([[3, 3]], [[7, 7]])
-    layer.eval()
-    assert not base.training
+    del layer.weight
+    layer.weight = webml.full((2, 3), 4.0)
+    assert layer(x).tolist() == [[12, 12]]
+
+
+class SilentInEval(nn.Linear):
+    def forward(self, input):
+        return super().forward(input) * self.training
+
+
+def test_the_base_follows_the_mode():
+    layer = LoRALinear(SilentInEval(3, 2), 1, 1)
+    x = webml.ones(1, 3)
+    assert layer(x).any()
+    assert not layer.eval()(x).any()
+
+
+def test_the_layer_that_was_given_stays_as_it_was():
+    base = nn.Linear(3, 2)
+    weight, calls = base.weight, []
+    base.register_forward_hook(lambda *arguments: calls.append(arguments))
+    layer = LoRALinear(base, 1, 1)
+    assert layer.weight is weight
+    layer.weight = nn.Parameter(webml.ones(2, 3))
+    layer.eval()(webml.ones(1, 3))
+    assert base.weight is weight
+    assert base.training
+    assert calls == []
 
 
 def test_an_adapter_cannot_be_the_base_of_another():

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from itertools import chain
-from typing import Self
 
 import webml
 import webml.nn.functional as F
@@ -21,7 +21,7 @@ class LoRALinear(nn.Linear):
 
     The tensors of `base`, such as `weight` and `bias`, are shared and keep their names. `lora_a` is
     (rank, in) and `lora_b` is (out, rank). B starts at zero, so the layer starts as `base`. Both
-    are float32, whatever the precision of `base`.
+    are float32, whatever the precision of `base`. Hooks on `base` are not called.
     """
 
     _base: nn.Linear
@@ -42,8 +42,10 @@ class LoRALinear(nn.Linear):
         self.lora_b = nn.Parameter(webml.zeros(shapes["lora_b"], device=device))
 
     def _adopt(self, base: nn.Linear) -> None:
-        # As a child, the base would put its own name into every stored key.
-        object.__setattr__(self, "_base", base)
+        # It is a copy, so that the caller's layer never changes. And it is not a child, which would
+        # put its own name into every stored key.
+        object.__setattr__(self, "_base", copy.copy(base))
+        self._shared = ("training", *base._parameters, *base._buffers, *base._modules)
         self._parameters.update(base._parameters)
         self._buffers.update(base._buffers)
         self._modules.update(base._modules)
@@ -52,14 +54,11 @@ class LoRALinear(nn.Linear):
     def _current_base(self) -> nn.Linear:
         """Return the base, with any member that was replaced here, as `to` replaces buffers."""
         base = self._base
-        for name in (*base._parameters, *base._buffers, *base._modules):
+        for name in self._shared:
             if getattr(base, name) is not (member := getattr(self, name)):
+                delattr(base, name)  # A parameter may have given way to a plain tensor.
                 setattr(base, name, member)
         return base
-
-    def train(self, mode: bool = True) -> Self:
-        self._base.train(mode)
-        return super().train(mode)
 
     def forward(self, input: Tensor) -> Tensor:
         down: Tensor = self.lora_a
@@ -67,7 +66,7 @@ class LoRALinear(nn.Linear):
         if not webml.is_autocast_enabled(input.device.type):
             down, up = down.to(input.dtype), up.to(input.dtype)
         update = F.linear(F.linear(input, down) * self.scale, up)
-        output: Tensor = self._current_base()(input)
+        output: Tensor = self._current_base().forward(input)
         return output + update
 
     def merged_weight(self) -> Tensor:
