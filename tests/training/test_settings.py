@@ -64,6 +64,17 @@ def test_a_new_field_gets_its_check_its_flag_and_its_place_in_the_form(monkeypat
     assert (fields[-1]["input"]["min"], fields[-1]["input"]["max"]) == ("0", "0.999999")
 
 
+def test_a_subclass_keeps_the_checks_and_may_have_any_annotation():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Short(Settings):
+        steps: int = 5
+        log: "OnlyForTypeCheckers" = None  # noqa: F821
+
+    assert Short().steps == 5
+    with pytest.raises(ValueError, match="steps must be a positive integer"):
+        Short(steps=-1)
+
+
 def table_under(heading):
     section = (ROOT / "docs/training.md").read_text("utf-8").partition(f"## {heading}\n")[2]
     lines = section.partition("\n## ")[0].splitlines()

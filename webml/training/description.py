@@ -85,14 +85,25 @@ def setting(default: Any, label: str, group: Group, meaning: str, **details: Any
 
 @functools.cache
 def describe(settings: type) -> tuple[Description, ...]:
-    """Return the description of each field of a dataclass that `setting` declared."""
-    annotations = typing.get_type_hints(settings)
-    descriptions = []
-    for field in dataclasses.fields(settings):
-        if Description in field.metadata:
-            kinds = typing.get_args(annotations[field.name]) or (annotations[field.name],)
-            known = {"kind": kinds[0], "is_optional": NoneType in kinds, "default": field.default}
-            descriptions.append(
-                Description(name=field.name, **known, **field.metadata[Description])
-            )
-    return tuple(descriptions)
+    """Return the description of each field of a dataclass that `setting` declared.
+
+    A field keeps its description when a subclass gives it another default.
+    """
+    descriptions: dict[str, Description] = {}
+    for owner in filter(dataclasses.is_dataclass, reversed(settings.__mro__)):
+        for field in dataclasses.fields(owner):
+            if Description in field.metadata and field.name not in descriptions:
+                descriptions[field.name] = _describe_field(owner, field)
+    return tuple(descriptions.values())
+
+
+def _describe_field(owner: type, field: dataclasses.Field[Any]) -> Description:
+    annotation = typing.get_type_hints(owner)[field.name]
+    kinds = typing.get_args(annotation) or (annotation,)
+    return Description(
+        name=field.name,
+        kind=kinds[0],
+        is_optional=NoneType in kinds,
+        default=field.default,
+        **field.metadata[Description],
+    )
