@@ -3,10 +3,11 @@
 It inspects live objects, because a static reader misses lazy exports and the tensor's methods.
 """
 
+import functools
 import importlib
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 MODULES = (
@@ -30,6 +31,8 @@ MODULES = (
     "webml.display",
     "webml.testing",
 )
+# Readers look for `generate` under the model that they use, so each family repeats these members.
+_REPEATED_BASES = ("LanguageModel",)
 
 
 def pages() -> Iterator[tuple[str, str]]:
@@ -38,7 +41,7 @@ def pages() -> Iterator[tuple[str, str]]:
 
     for name in MODULES:
         module = importlib.import_module(name)
-        exports = {export: getattr(module, export) for export in module.__all__}
+        exports = _exports(name)
         entries = [
             _entry(export, value, "##", with_members=value is not Tensor)
             for export, value in sorted(exports.items(), key=lambda item: item[0].lower())
@@ -46,7 +49,7 @@ def pages() -> Iterator[tuple[str, str]]:
         ]
         yield name, _page(name, module, entries)
         if name == "webml":
-            entries = [_entry(*member, "##") for member in _members(Tensor, inherited=True)]
+            entries = [_entry(*member, "##") for member in _members(Tensor, dir(Tensor))]
             yield "webml.Tensor", _page("webml.Tensor", Tensor, entries)
 
 
@@ -58,14 +61,43 @@ def _entry(name: str, value: Any, heading: str, with_members: bool = False) -> s
     signature = _signature(name.rpartition(".")[2], value)
     parts = [f"{heading} `{name}` {{: #{name} }}", signature, _docstring(value)]
     if with_members and inspect.isclass(value):
-        for member, attribute in _members(value, inherited=False):
-            if _docstring(attribute):
-                parts.append(_entry(f"{name}.{member}", attribute, "###"))
+        for member, attribute in _documented_members(value).items():
+            parts.append(_entry(f"{name}.{member}", attribute, "###"))
     return "\n\n".join(parts)
 
 
-def _members(kind: type, inherited: bool) -> Iterator[tuple[str, Any]]:
-    for name in dir(kind) if inherited else vars(kind):
+def _documented_members(kind: type) -> dict[str, Any]:
+    """Return a class's members, with those that it inherits and that no other entry lists."""
+    listed_elsewhere = {
+        ancestor
+        for base in kind.__mro__[1:]
+        if base in _exported_classes() and base.__name__ not in _REPEATED_BASES
+        for ancestor in base.__mro__
+    }
+    members: dict[str, Any] = {}
+    for owner in kind.__mro__:
+        if owner is kind or (
+            owner.__module__.startswith("webml") and owner not in listed_elsewhere
+        ):
+            for name, value in _members(owner, vars(owner)):
+                if _docstring(value):
+                    members.setdefault(name, value)
+    return members
+
+
+@functools.cache
+def _exported_classes() -> set[type]:
+    values = (value for name in MODULES for value in _exports(name).values())
+    return set(filter(inspect.isclass, values))
+
+
+def _exports(name: str) -> dict[str, Any]:
+    module = importlib.import_module(name)
+    return {export: getattr(module, export) for export in module.__all__}
+
+
+def _members(kind: type, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    for name in names:
         value = None if name.startswith("_") else getattr(kind, name)
         if inspect.isroutine(value) or isinstance(value, property):
             yield name, value

@@ -27,11 +27,8 @@ from webml.models.weight_files import (
 class LanguageModel(ModelBase):
     """A model of any family that predicts the next token, such as `GPT2`.
 
-    `config` is its shape, and `device` is where its weights are. `features(ids)` returns a vector
-    for each token, and `head(features)` turns those into logits.
-
-    Set `activation_checkpointing` to keep only each block's input and compute the rest again in
-    the backward pass.
+    `config` is its shape. Set `activation_checkpointing` to keep only each block's input and
+    compute the rest again in the backward pass.
     """
 
     def forward(self, ids: Tensor) -> Tensor:
