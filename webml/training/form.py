@@ -6,6 +6,7 @@ The page can then show its form before Python has loaded. site/train/form.d.ts h
 from __future__ import annotations
 
 import json
+import sys
 from typing import Any
 
 from webml.training.description import Description, describe
@@ -49,12 +50,13 @@ def _input(setting: Description) -> dict[str, Any]:
     is_whole = setting.kind is int
     # A setting of LoRA turns it off at 0, and the page has a control of its own for that.
     least = max(setting.limits.least, 1) if setting.only == "lora" else setting.limits.least
-    most = setting.limits.below - (1 if is_whole else _BELOW_A_LIMIT)
+    below = setting.limits.below
+    most = min(below - 1, _LARGEST_EXACT_IN_JAVASCRIPT) if is_whole else below - _BELOW_A_LIMIT
     return {
         "type": "number",
         "placeholder": setting.placeholder,
         "required": not setting.is_optional,
         "min": str(least),
-        "max": str(min(most, _LARGEST_EXACT_IN_JAVASCRIPT)),
+        "max": str(min(most, sys.float_info.max)),
         "step": "1" if is_whole else "any",
     }
