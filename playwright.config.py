@@ -1,9 +1,17 @@
 """How the tests drive the browser. ``tests/conftest.py`` loads this file by its path."""
 
 import os
+import shutil
 from pathlib import Path
 
 from webml.cli.browser import launch_options
+
+# The tests start Python about forty times. These variables make each start a third cheaper, also in
+# the commands that the tests run. The shell is Chromium without its windows.
+if not os.environ.get("WEBML_HEADED") and (shell := shutil.which("chromium-headless-shell")):
+    os.environ.setdefault("WEBML_BROWSER", shell)
+# V8 would optimize most of Pyodide in the background, for a tab that lives a few seconds.
+os.environ.setdefault("WEBML_BROWSER_ARGS", "--js-flags=--wasm-tiering-budget=500000000")
 
 #: Arguments of ``chromium.launch``: the browser and flags that ``webml run --browser`` uses.
 #: Set WEBML_HEADED=1 to watch the tests.

@@ -47,6 +47,8 @@ PYTEST_FOR_THE_TAB = {
 # Most of the tests' time is spent compiling kernels, which lavapipe does sooner like this.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
 os.environ.setdefault("LP_NATIVE_VECTOR_WIDTH", "128")
+# There is a worker for each core, so PyTorch's idle threads would spin on another worker's.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,6 +14,7 @@ from preludes import NO_JSPI
 import webml
 from webml import nn, webgpu
 from webml.backends.webgpu import backend
+from webml.backends.webgpu import device as devices
 
 # These are about the executors, of which there are two.
 pytestmark = pytest.mark.backends("wgpu", "chromium")
@@ -52,18 +53,6 @@ COUNT_ERROR_SCOPES = """(device) => {
     };
     return () => scopes.splice(0).length;
 }"""
-
-
-@pytest.fixture(scope="module")
-def own_tab(new_tab):
-    with new_tab() as tab:
-        yield tab
-
-
-@pytest.fixture
-def tab(own_tab):
-    """A new device compiles every kernel again, which the shared tab is spared."""
-    return own_tab
 
 
 @contextlib.asynccontextmanager
@@ -330,7 +319,9 @@ def test_data_crosses_the_bridge_from_a_heap_above_2_gib(tab):
     tab.call(check_high_addresses)
 
 
-async def check_without_jspi():
+async def check_without_jspi(most_runs):
+    if most_runs:
+        devices._MOST_RUNS_IN_FLIGHT = most_runs
     with pytest.raises(webgpu.UnavailableError, match=r"await webml.webgpu.init\(\)"):
         webml.ones(1, device="webgpu").item()
     await webgpu.init()
@@ -343,9 +334,10 @@ async def check_without_jspi():
     with pytest.raises(webgpu.UnavailableError, match=r"await webml.webgpu.wait\(\)"):
         for _ in range(10_000):
             step()
-    assert await x.read() > 4000
+    assert await x.read() > (most_runs - 10 if most_runs else 4000)
 
 
-def test_without_jspi_blocking_calls_name_their_awaitable_forms(new_tab):
+@pytest.mark.parametrize("most_runs", [100, pytest.param(None, marks=pytest.mark.slow)])
+def test_without_jspi_blocking_calls_name_their_awaitable_forms(new_tab, most_runs):
     with new_tab(prelude=NO_JSPI) as tab:
-        tab.call(check_without_jspi)
+        tab.call(check_without_jspi, most_runs)

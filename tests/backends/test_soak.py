@@ -87,7 +87,7 @@ def long(*values):
     [
         (reading, 200, 1200),
         (training, 40, 100),
-        (generating, 16, 16),
+        pytest.param(generating, 16, 16, marks=pytest.mark.slow),
         long(reading, 2000, 100_000),
         long(training, 2000, 10_000),
         long(generating, 16, 200),

@@ -27,7 +27,9 @@ def launches_by_sample():
     """Return what each (row name, snippet, variant) launches on an NVIDIA GPU."""
     found = {}
     for row in all_rows():
-        for sample in op_table.references(row, row.samples(["plain", "strided", "half", "empty"])):
+        # Strides are handled alike for all ops, so one snippet of a row will do.
+        strided = row.samples(["strided"])[:1]
+        for sample in op_table.references(row, row.samples(["plain", "half", "empty"]) + strided):
             with lowered_for(TARGETS["nvidia"]) as launches:
                 op_table.evaluate_webml("webgpu", row.inputs, [sample])
             found[row.name, *sample] = launches

@@ -82,6 +82,7 @@ async def losses_across_a_resume(device, folder):
     return second.history["train"]
 
 
+@pytest.mark.slow
 def test_captured_recomputed_and_resumed_steps_draw_the_dropout_of_the_cpu(run_gpu, tmp_path):
     expected = asyncio.run(losses("cpu", dropout=0.2))
     assert abs(np.subtract(expected, asyncio.run(losses("cpu")))).max() > 1e-2
