@@ -1,15 +1,22 @@
-"""Each place where webml changes Python, Pyodide or the browser, or uses what they keep private.
+"""Each place where webml changes Python, Pyodide, wgpu or the browser, or uses their internals.
 
 ``js_bridge/patches.js`` has those that are written in JavaScript. Read both before moving to
-another Pyodide. Each patch says why it is there and when it can go; if the test that it names
-passes without it, that time has come. Importing this module changes nothing.
+another Pyodide or wgpu. Each patch says why it is there and when it can go; if the test that it
+names passes without it, that time has come. Importing this module changes nothing, and since
+``import webml`` does so, it must not load asyncio or wgpu.
 """
 
-import asyncio
+import _signal  # type: ignore[import-not-found]
 import atexit
 import sys
 from collections.abc import Callable
 from typing import Any
+
+fast_signal: Any = _signal
+"""The ``signal`` module without its conversions to enums, which cost more than a whole replay.
+
+This can go when ``signal.signal`` is as quick.
+"""
 
 
 def limit_stack_before_each_step(limit_stack: Callable[[], None]) -> None:
@@ -18,6 +25,8 @@ def limit_stack_before_each_step(limit_stack: Callable[[], None]) -> None:
     The limit belongs to a thread state, and Pyodide takes a new one whenever a task suspends.
     asyncio has no hook for the start of a step. This goes when ``limitStack`` does.
     """
+    import asyncio
+
     run_step = _internal(asyncio.Handle, "_run", "to keep deep recursion from killing Python")
 
     def run_step_within_the_stack(self: asyncio.Handle) -> None:
@@ -52,7 +61,7 @@ def give_quota_errors_a_stack() -> None:
         error.prototype.stack = ""
 
 
-def accept_future(future: asyncio.Future[Any]) -> None:
+def accept_future(future: Any) -> None:
     """Do what a task does with a future that its coroutine yields, so that it can be awaited again.
 
     This is for stepping a coroutine by hand. It can go when every supported browser has JSPI,
@@ -69,6 +78,26 @@ def run_exit_functions() -> None:
     function for it, or Pyodide has one that shuts down.
     """
     _internal(atexit, "_run_exitfuncs", "to finish a script")()
+
+
+def nanoseconds_per_tick(queue: Any) -> float:
+    """Return the unit of a wgpu queue's timestamps.
+
+    WebGPU gives timestamps in nanoseconds, but wgpu-py gives the GPU's own ticks. This can go when
+    it converts them, or has a public way to ask for their length.
+    """
+    from wgpu.backends.wgpu_native._ffi import lib
+
+    return float(lib.wgpuQueueGetTimestampPeriod(queue._internal))
+
+
+def finish_freeing_buffers(device: Any) -> None:
+    """Wait until a wgpu device has given back the memory of the buffers that were destroyed.
+
+    It does that only when it is polled after their work has ended. This can go when wgpu-py has a
+    public way to poll.
+    """
+    device._poll_wait()
 
 
 def _internal(owner: object, name: str, purpose: str) -> Any:

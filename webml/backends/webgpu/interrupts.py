@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-# The `signal` module wraps these in enum conversions, which cost more than a whole replay.
-import _signal as signal  # type: ignore[import-not-found]
 from types import FrameType
+
+from webml._patches import fast_signal as signal
 
 
 class Uninterrupted:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from webml._patches import finish_freeing_buffers, nanoseconds_per_tick
 from webml.backends.webgpu.adapter import Adapter, Limits
 from webml.backends.webgpu.errors import UnavailableError
 from webml.backends.webgpu.interrupts import Uninterrupted
@@ -132,13 +133,11 @@ class _NativeExecutor(Executor):
         self._pass: Any = None
 
     def take_times(self) -> list[float]:
-        """Return the timestamps so far, in nanoseconds, to which wgpu-py does not convert them."""
+        """Return the timestamps so far, in nanoseconds."""
         if not self._timings:
             return []
-        from wgpu.backends.wgpu_native._ffi import lib
-
         queue = self.device.queue
-        period = lib.wgpuQueueGetTimestampPeriod(queue._internal)
+        period = nanoseconds_per_tick(queue)
         timings, self._timings = self._timings, []
         return [tick * period for each in timings for tick in queue.read_buffer(each).cast("Q")]
 
@@ -233,7 +232,7 @@ class _NativeExecutor(Executor):
                 self._buffer(identifier)
             except MemoryError:
                 self._give_up(words[end:])
-                self.device._poll_wait()
+                finish_freeing_buffers(self.device)
                 self._buffer(identifier)
 
     def _give_up(self, identifiers: Sequence[int]) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
+import inspect
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
-from types import FrameType
 from typing import NamedTuple
 
 from webml.backends.webgpu.batch import Upload
@@ -18,7 +17,8 @@ _PACKAGE = str(Path(__file__).parents[2])
 
 def user_line() -> str:
     """Return the file and line of the innermost caller outside webml."""
-    frame: FrameType = sys._getframe(1)
+    frame = inspect.currentframe()
+    assert frame is not None
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
