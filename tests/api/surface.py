@@ -14,6 +14,7 @@ import importlib
 import inspect
 import json
 import sys
+from collections import ChainMap, defaultdict
 from pathlib import Path
 
 import webml
@@ -63,6 +64,7 @@ def signature_of(function):
     )
 
 
+@functools.cache
 def parse_signature(text):
     """The inverse of `str(signature)`."""
     function = ast.parse(f"lambda {text[1:-1]}: 0", mode="eval")
@@ -81,6 +83,8 @@ def narrowings(old, new):
         if before.kind in VARIADIC:
             if before.kind not in kinds:
                 yield f"no longer takes {before}"
+            elif before.kind is Parameter.VAR_POSITIONAL and len(places) > place:
+                yield f"now takes {places[place].name} before {before}"
             continue
         after = new.parameters.get(before.name)
         if before.kind in POSITIONAL:
@@ -176,13 +180,42 @@ def python_lines():
         yield from (f"weight {name} {each}" for each in weights)
 
 
+def with_inherited(lines):
+    """Return the lines, and those that each class owes to its bases, since it may override them."""
+    members, bases = defaultdict(dict), defaultdict(list)
+    for line in lines:
+        kind, name, detail = fields_of(line)
+        owner, _, member = name.rpartition(".")
+        if kind == "base":
+            bases[name].append(detail)
+        elif kind not in ("attribute", "weight"):
+            members[owner][member] = (kind, detail)
+
+    def all_members(name):
+        return ChainMap(members[name], *map(all_members, bases.get(name, ())))
+
+    return lines + [
+        f"{kind} {name}.{member} {detail}".rstrip()
+        for name in bases
+        for member, (kind, detail) in all_members(name).items()
+        if member not in members[name]
+    ]
+
+
+def fields_of(line):
+    return (*line.split(" ", 2), "")[:3]
+
+
 def broken_python(line, instances):
     """Return why today's API no longer does what a released line says."""
-    kind, name, detail = (*line.split(" ", 2), "")[:3]
+    kind, name, detail = fields_of(line)
     try:
         value = resolve(name)
     except AttributeError:
         return ["is gone"]
+    path, _, last = name.rpartition(".")
+    if inspect.ismodule(owner := resolve(path)) and last not in owner.__all__:
+        return ["is not exported"]
     if kind == "attribute":
         return [] if hasattr(instances[name], detail) else [f"has no {detail}"]
     if kind == "weight":
@@ -193,7 +226,8 @@ def broken_python(line, instances):
         return [] if is_derived else [f"is no {detail}"]
     if kind != "name" and not callable(value):
         return ["cannot be called"]
-    if kind != "name" and kind != kind_of(value) and {kind, kind_of(value)} != {"def", "name"}:
+    # A function may become any other thing that can be called.
+    if kind != kind_of(value) and (kind, kind_of(value)) != ("def", "name"):
         return [f"is no {kind}"]
     return list(narrowings(parse_signature(detail), signature_of(value))) if detail else []
 

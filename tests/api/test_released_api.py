@@ -21,7 +21,8 @@ def lines(release, stem):
 
 def broken_python(released):
     instances = surface.examples()
-    return [f"{x}: {why}" for x in released for why in surface.broken_python(x, instances)]
+    promised = surface.with_inherited(released)
+    return [f"{x}: {why}" for x in promised for why in surface.broken_python(x, instances)]
 
 
 @each_release
@@ -82,6 +83,28 @@ def test_a_narrower_signature_is_noticed(monkeypatch, today, complaint):
     monkeypatch.setattr(webml, "cat", today)
     found = broken_python(["def webml.cat (x, dim=0, *, out=None)"])
     assert any(complaint in each for each in found) if complaint else found == []
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "today", "complaint"),
+    [
+        (webml, "__all__", sorted({*webml.__all__} - {"meshgrid"}), "is not exported"),
+        (webml, "meshgrid", lambda first=0, *tensors: 0, "first before *tensors"),
+        (webml.Tensor, "ndim", lambda self: 0, "is no name"),
+        (webml.nn.Linear, "train", lambda self: 0, "no longer takes mode"),
+    ],
+)
+def test_a_name_that_stays_but_changes_is_noticed(monkeypatch, owner, name, today, complaint):
+    released = [
+        "def webml.meshgrid (*tensors)",
+        "name webml.Tensor.ndim",
+        "def webml.nn.Module.train (self, mode=True)",
+        "base webml.nn.Linear webml.nn.Module",
+    ]
+    assert broken_python(released) == []
+    monkeypatch.setattr(owner, name, today)
+    (found,) = broken_python(released)
+    assert complaint in found
 
 
 def test_a_lost_name_base_attribute_or_weight_is_noticed():
