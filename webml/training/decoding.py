@@ -97,9 +97,7 @@ def _guess(name: str, data: bytes) -> str:
         compat_names=False,
     )["encoding"]
     if guess is None:
-        raise TextError(
-            f"{name} is a binary file, not plain text; if it is text, name its encoding"
-        )
+        raise TextError(f"{name} is a binary file, not plain text; if it is text, save it as UTF-8")
     return guess
 
 
