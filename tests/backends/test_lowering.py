@@ -88,7 +88,9 @@ def test_a_target_is_a_value():
 
 def every_source():
     steps = [training_step(name, in_half) for name in TARGETS for in_half in (False, True)]
-    launches = [launch for each in (*steps, *launches_by_sample().values()) for launch in each]
+    # `make test-slow` compiles and runs the other variants.
+    samples = [each for (*_, variant), each in launches_by_sample().items() if variant == "plain"]
+    launches = [launch for each in steps + samples for launch in each]
     return sorted(x for x in shader_forms.sources_of(launches) if "subgroupMatrix" not in x)
 
 

@@ -36,6 +36,24 @@ def training():
         yield step(webml.randint(32, (1, 5)).to("webgpu")).item()
 
 
+def replaying():
+    """A training step whose few kernels compile at once."""
+    weight = webml.zeros(4, device="webgpu", requires_grad=True)
+    optimizer = webml.optim.AdamW([weight])
+
+    @webml.capture
+    def step(x):
+        optimizer.zero_grad()
+        loss = (weight * x).sum()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    for number in itertools.count():
+        optimizer.param_groups[0]["lr"] = 1 / (1000 + number)
+        yield step(webml.rand(4).to("webgpu")).item()
+
+
 def reading():
     x = webml.zeros(1, device="webgpu")
     while True:
@@ -66,8 +84,10 @@ def advance(loop, count):
 
 @pytest.fixture(scope="module")
 def measured_tab(new_tab):
-    # Without this, a measurement waits for the next collection, which can take 20 s.
-    with new_tab(flags=["--enable-blink-features=ForceEagerMeasureMemory"]) as tab:
+    # Only a page with a process of its own can be measured. Without the second flag, a measurement
+    # waits for the next collection, which can take 20 s.
+    flags = ["--site-per-process", "--enable-blink-features=ForceEagerMeasureMemory"]
+    with new_tab(flags=flags) as tab:
         tab.timeout = 3600
         yield tab
 
@@ -86,7 +106,8 @@ def long(*values):
     ("loop", "warm_up", "count"),
     [
         (reading, 200, 1200),
-        (training, 40, 100),
+        (replaying, 40, 100),
+        pytest.param(training, 40, 100, marks=pytest.mark.slow),
         pytest.param(generating, 16, 16, marks=pytest.mark.slow),
         long(reading, 2000, 100_000),
         long(training, 2000, 10_000),

@@ -9,7 +9,6 @@ import tracemalloc
 import numpy as np
 import pytest
 import small_gpt
-from safetensors.numpy import load_file
 
 import webml
 import webml.nn.functional as F
@@ -135,6 +134,8 @@ def test_the_cache_serves_grouped_heads_and_rotary_positions(run):
 
 
 def test_it_trains_with_lora_and_comes_back_merged(model, tmp_path):
+    from safetensors.numpy import load_file
+
     ids = webml.tensor(IDS)
     before = model(ids)
     add_lora(model, rank=2)

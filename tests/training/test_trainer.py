@@ -98,6 +98,7 @@ async def bridge_calls_of_a_step(device):
     return webml.webgpu.stats()["bridge_calls"] - before
 
 
+@pytest.mark.backends("wgpu")
 def test_a_step_is_replayed_in_one_bridge_call(run_gpu):
     assert run_gpu(bridge_calls_of_a_step) == 1
 
