@@ -6,6 +6,9 @@ from pathlib import Path
 
 from webml.cli.browser import launch_options
 
+#: How to launch the whole browser, for tests that need what the headless shell lacks.
+WHOLE_BROWSER = launch_options()
+
 # The tests start Python about forty times. These variables make each start a third cheaper, also in
 # the commands that the tests run. The shell is Chromium without its windows.
 if not os.environ.get("WEBML_HEADED") and (shell := shutil.which("chromium-headless-shell")):

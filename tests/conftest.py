@@ -24,14 +24,15 @@ from webml.cli.server import Server
 from webml.cli.tab import Tab
 
 CONFIG = SimpleNamespace(**runpy.run_path(str(ROOT / "playwright.config.py")))
-# The device that a fixture or a parameter stands for.
-DEVICES = {
+# The costly thing that a fixture or a parameter stands for.
+SHARED = {
     "aliased_tab": "aliased",
     "measured_tab": "measured",
     "tab": "tab",
     "chromium": "tab",
     "chromium through the local server": "tab",
     "wgpu": "wgpu",
+    "built_site": "built site",
 }
 # What `make test` runs a test on, unless its `backends` mark says otherwise. wgpu gets the same
 # kernels as Chromium, which is the stricter of the two. `make test-slow` has the others.
@@ -54,7 +55,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep the tests of one device on one worker, so that each kernel is compiled once."""
+    """Mark the slow repeats, and keep tests that share a device or a site on one worker."""
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {*item.fixturenames, *(each for each in parameters if isinstance(each, str))}
@@ -64,7 +65,7 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("slow"):
             continue
         item.add_marker(pytest.mark.timeout(CONFIG.TEST_TIMEOUT))
-        groups = [group for name, group in DEVICES.items() if name in names]
+        groups = [group for name, group in SHARED.items() if name in names]
         if groups:
             item.add_marker(pytest.mark.xdist_group(groups[0]))
 
@@ -90,12 +91,13 @@ def new_tab(tmp_path_factory):
     It can read tests/, examples/ and benchmarks/, and write to every ``tmp_path``.
     """
 
-    def make(read=(), flags=(), **options):
+    def make(read=(), flags=(), whole_browser=False, **options):
+        launch = CONFIG.WHOLE_BROWSER if whole_browser else CONFIG.LAUNCH
         return Tab(
             read=[ROOT / "tests", ROOT / "examples", ROOT / "benchmarks", *read],
             write=[tmp_path_factory.getbasetemp()],
             wheels=cache.wheels(PYTEST_FOR_THE_TAB),
-            launch_options={**CONFIG.LAUNCH, "args": [*CONFIG.LAUNCH["args"], *flags]},
+            launch_options={**launch, "args": [*CONFIG.LAUNCH["args"], *flags]},
             timeout=CONFIG.CALL_TIMEOUT,
             **options,
         )

@@ -84,10 +84,9 @@ def advance(loop, count):
 
 @pytest.fixture(scope="module")
 def measured_tab(new_tab):
-    # Only a page with a process of its own can be measured. Without the second flag, a measurement
-    # waits for the next collection, which can take 20 s.
-    flags = ["--site-per-process", "--enable-blink-features=ForceEagerMeasureMemory"]
-    with new_tab(flags=flags) as tab:
+    # Without this, a measurement waits for the next collection, which can take 20 s.
+    flags = ["--enable-blink-features=ForceEagerMeasureMemory"]
+    with new_tab(flags=flags, whole_browser=True) as tab:
         tab.timeout = 3600
         yield tab
 

@@ -33,6 +33,7 @@ def results(folder):
     return {name: row["results"] for name, row in document["workloads"].items()}
 
 
+@pytest.mark.slow
 def test_webml_is_measured_and_compared_with_pytorch(tmp_path):
     process = benchmark(tmp_path, "head-* tiny decode --on wgpu,pytorch --profile")
     assert process.returncode == 0, process.stdout + process.stderr

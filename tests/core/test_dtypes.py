@@ -78,7 +78,7 @@ def test_a_new_dtype_is_one_row_and_one_codec(extended, backend, tmp_path):
 
     device = "cpu" if backend == "cpu" else "webgpu"
     script = Path(added_dtypes.__file__)
-    environment = {**os.environ, "PYTHONPATH": str(extended)}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(extended), *sys.path])}
     subprocess.run([sys.executable, script, device], cwd=tmp_path, env=environment, check=True)
     found = pickle.loads((tmp_path / "results.pickle").read_bytes())
 

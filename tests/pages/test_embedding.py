@@ -12,8 +12,6 @@ from preludes import NO_JSPI, NO_WEBGPU, before_the_worker
 from webml._resources import folder
 from webml.cli import cache, wheel
 
-pytestmark = pytest.mark.xdist_group("built site")
-
 DOCUMENTED_SITE = "https://example.org/webml/"
 
 

@@ -1,9 +1,6 @@
 """The playground, on a static host that sets no isolation headers."""
 
-import pytest
 from playwright.sync_api import expect
-
-pytestmark = pytest.mark.xdist_group("built site")
 
 MANIFEST = "**/runtime/manifest.json"
 

@@ -11,8 +11,6 @@ from preludes import NO_WEBGPU, before_the_worker
 from webml._resources import folder
 from webml.cli import build, docs
 
-pytestmark = pytest.mark.xdist_group("built site")
-
 ROOT = folder("docs").parent
 
 
