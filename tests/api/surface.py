@@ -156,7 +156,8 @@ def class_lines(name, kind, exports):
     for base in bases:
         if not any(other is not base and issubclass(other, base) for other in bases):
             yield f"base {name} {exports.get(base) or f'{base.__module__}.{base.__name__}'}"
-    for member in filter(is_api, dir(kind)):
+    internal = reference.internal_members(kind)
+    for member in (each for each in dir(kind) if is_api(each) and each not in internal):
         owner = next((each for each in kind.__mro__ if member in vars(each)), object)
         if not any(issubclass(base, owner) for base in (*bases, object)):
             yield line_of(f"{name}.{member}", getattr(kind, member))

@@ -14,3 +14,4 @@ def test_members_of_bases_that_have_no_entry_are_listed():
     }
     assert {f"GPT2Config.{name}" for name in ("context", "layers", "heads", "width")} <= {*anchors}
     assert "GPT2.state_dict" not in anchors  # The entry of nn.Module has it.
+    assert not {"GPT2.head_weight", "GPT2Config.to_json"} & {*anchors}  # These are internal.

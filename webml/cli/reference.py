@@ -82,7 +82,12 @@ def _documented_members(kind: type) -> dict[str, Any]:
             for name, value in _members(owner, vars(owner)):
                 if _docstring(value):
                     members.setdefault(name, value)
-    return members
+    return {name: value for name, value in members.items() if name not in internal_members(kind)}
+
+
+def internal_members(kind: type) -> set[str]:
+    """Return the names that a class and its bases declare, in `_INTERNAL`, to be no API."""
+    return {name for owner in kind.__mro__ for name in vars(owner).get("_INTERNAL", ())}
 
 
 @functools.cache

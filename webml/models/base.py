@@ -24,6 +24,9 @@ from webml.utils.checkpoint import checkpoint
 class ModelConfig(ABC):
     """The shape of a model. A family's is a frozen dataclass with these fields and its own."""
 
+    # Other parts of webml use these, but they are not API, and the reference leaves them out.
+    _INTERNAL = ("key_width", "cache_floats", "activation_floats", "to_json", "from_json")
+
     model_type: ClassVar[str]
     """The family's name in config.json."""
 
@@ -114,6 +117,8 @@ class WeightLayout:
 
 class ModelBase(nn.Module, ABC):
     """A model that predicts the next token, in two parts: `features`, and a linear `head`."""
+
+    _INTERNAL = ("config_class", "weight_layout", "decoder_blocks", "head_weight")
 
     config_class: ClassVar[type[ModelConfig]]
     weight_layout: ClassVar[WeightLayout] = WeightLayout()
