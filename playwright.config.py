@@ -6,13 +6,18 @@ from pathlib import Path
 
 from webml.cli.browser import launch_options
 
-#: How to launch the whole browser, for tests that need what the headless shell lacks.
+# Chromium without its windows. Each worker inherits the choice of it from the process above.
+SHELL = shutil.which("chromium-headless-shell")
+if SHELL and os.environ.get("WEBML_BROWSER") == SHELL:
+    del os.environ["WEBML_BROWSER"]
+
+#: How to launch the whole browser, for tests that need what the shell lacks.
 WHOLE_BROWSER = launch_options()
 
 # The tests start Python about forty times. These variables make each start a third cheaper, also in
-# the commands that the tests run. The shell is Chromium without its windows.
-if not os.environ.get("WEBML_HEADED") and (shell := shutil.which("chromium-headless-shell")):
-    os.environ.setdefault("WEBML_BROWSER", shell)
+# the commands that the tests run.
+if SHELL and not os.environ.get("WEBML_HEADED"):
+    os.environ.setdefault("WEBML_BROWSER", SHELL)
 # V8 would optimize most of Pyodide in the background, for a tab that lives a few seconds.
 os.environ.setdefault("WEBML_BROWSER_ARGS", "--js-flags=--wasm-tiering-budget=500000000")
 

@@ -6,7 +6,7 @@ import functools
 import pytest
 import shader_forms
 from lowering import TARGETS, lowered_for, tuned
-from op_samples import launches_by_sample
+from op_samples import launches_by_sample, samples_for_a_gpu
 
 import webml
 from webml import nn
@@ -105,9 +105,12 @@ VALIDATE = """async (sources) => {
 }"""
 
 
-def test_chromium_accepts_every_shader(tab):
+def test_chromium_accepts_the_shaders_that_it_does_not_run(tab):
     assert len(tab.evaluate(VALIDATE, ["fn broken("])) == 1
-    assert tab.evaluate(VALIDATE, every_source()) == []
+    run = shader_forms.sources_of(
+        x for each in samples_for_a_gpu() for x in launches_by_sample()[each]
+    )
+    assert tab.evaluate(VALIDATE, [source for source in every_source() if source not in run]) == []
 
 
 @pytest.mark.xdist_group("tab")  # That worker has lowered the op table already.

@@ -1,12 +1,19 @@
 """Rows for the kernels, or the parts of them, that no everyday op reaches."""
 
-from op_table import Row, bools, integers, normal
+from op_table import Row, bools, given, integers, normal
 
 ROWS = [
     Row(
         "sums that wrap",
         "i.sum(1, dtype=torch.int32), i.prod(1, dtype=torch.int32)",
         i=integers(2**29, 2**30, 3, 41, dtype="int32"),
+        variants=("plain",),
+    ),
+    Row(
+        "bytes that wrap",
+        # Reading a byte back wraps it too, so each result is used again first.
+        "(x + 200) // 7, (x * x).float(), -x > 99, x.cumsum(0, dtype=torch.uint8).long()",
+        x=given([0, 55, 56, 128, 255], "uint8"),
         variants=("plain",),
     ),
     Row(

@@ -45,4 +45,15 @@ def samples_for_a_gpu():
         for snippet in row.snippets
         if row.has_given_values(snippet)
     ]
-    return shader_forms.cover(launches_by_sample(), picked)
+    launches = launches_by_sample()
+    chosen = shader_forms.cover(launches, picked)
+    # So may other values, such as an ignored target. Snippets that use more than maps therefore
+    # run too, unless they need another of the kernels that are slow to compile.
+    compiled = shader_forms.sources_of(x for sample in chosen for x in launches[sample])
+    has_run = {(name, snippet) for name, snippet, variant in chosen if variant != "empty"}
+    for sample, sources in ((each, shader_forms.sources_of(launches[each])) for each in launches):
+        is_new = sample[2] == "plain" and sample[:2] not in has_run
+        is_quick = not any(map(shader_forms.is_slow_to_compile, sources - compiled))
+        if is_new and is_quick and not all(map(shader_forms.is_a_map, sources)):
+            chosen.add(sample)
+    return chosen

@@ -79,10 +79,18 @@ def sources_of(launches):
     return {launch.shader.source for launch in launches}
 
 
+def is_a_map(source):
+    return entry_of(source) in ("map", "map4")
+
+
+def is_slow_to_compile(source):
+    """A barrier makes SwiftShader turn a kernel into a coroutine."""
+    return "workgroupBarrier" in source
+
+
 @functools.cache
 def _compile_seconds(source):
-    """Estimate what SwiftShader takes. A barrier turns a kernel into a coroutine."""
-    return len(source) / (17_000 if "workgroupBarrier" in source else 45_000)
+    return len(source) / (17_000 if is_slow_to_compile(source) else 45_000)
 
 
 def cover(candidates, required=()):
