@@ -6,6 +6,7 @@
 const BAD_INDEX = 0u;
 const OVERFLOW = 1u;
 const ZERO_DIVISION = 2u;
+const BAD_VALUE = 3u;
 
 const SIGN_BIT = 0x80000000u;
 const INFINITY_BITS = 0x7f800000u;

@@ -170,6 +170,19 @@ def test_a_bad_index_spoils_only_what_depends_on_it(run_gpu):
     run_gpu(check_bad_index)
 
 
+def check_bad_value(device):
+    x = webml.ones(2, device=device)
+    losses = nn.functional.gaussian_nll_loss(x, x, x - 2, reduction="none")
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="negative variance"):
+            losses.tolist()
+    assert nn.functional.gaussian_nll_loss(x, x, x, reduction="none").tolist() == [0, 0]
+
+
+def test_a_loss_of_a_value_out_of_range_cannot_be_read(run_gpu):
+    run_gpu(check_bad_value)
+
+
 async def check_default_limits(device):
     async with new_device(default_limits=True):
         assert webgpu.info()["features"] == []

@@ -80,3 +80,10 @@ def test_bad_arguments_are_refused():
         data.DataLoader(range(5), batch_size=0)
     with pytest.raises(RuntimeError, match="differ in length"):
         data.default_collate([[1], [1, 2]])
+
+
+def test_an_endless_sampler_draws_only_what_is_asked_for():
+    sampler = data.RandomSampler(range(5), replacement=True, num_samples=10**12)
+    assert next(iter(sampler)) in range(5)
+    count = 2**20 + 3
+    assert len(list(data.RandomSampler(range(5), replacement=True, num_samples=count))) == count

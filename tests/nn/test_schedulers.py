@@ -62,3 +62,23 @@ def test_rates_and_momentum_agree_with_pytorch(name, kind, resume_at):
 
 def test_every_schedule_is_covered():
     assert set(lr_scheduler.__all__) - set(SCHEDULES) == {"LRScheduler"}
+
+
+def test_a_milestone_listed_twice_in_pytorchs_state_dict_counts_twice():
+    import torch
+
+    import webml
+
+    def make(library):
+        optimizer = library.optim.SGD([library.zeros(1, requires_grad=True)], lr=0.05)
+        optimizer.step()
+        return library.optim.lr_scheduler.MultiStepLR(optimizer, [2, 6, 6], 0.5)
+
+    theirs, ours = make(torch), make(webml)
+    for _ in range(4):
+        theirs.step()
+    ours.load_state_dict(theirs.state_dict())
+    ours.optimizer.param_groups[0]["lr"] = theirs.get_last_lr()[0]
+    for _ in range(2):
+        ours.step()
+    assert ours.get_last_lr() == pytest.approx([0.00625])

@@ -31,6 +31,8 @@ ARITY: dict[str, int] = {
     **dict.fromkeys(("floor", "ceil", "round", "trunc", "isnan", "isinf"), 1),
     **dict.fromkeys(("sigmoid", "gelu", "gelu_tanh"), 1),
     **dict.fromkeys(("div", "atan2"), 2),
+    # (x, condition): x. On the GPU alone, where a condition of zero raises at the next read.
+    "require": 2,
     # (x, negative slope)
     "leaky_relu": 2,
     # (gradient, y), where y is the forward result.

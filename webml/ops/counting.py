@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from webml.core.dtype import int64
+from webml.core.dtype import float32, float64, int64
 from webml.ops.base import wrap_dim
 from webml.ops.reductions import ValuesAndIndices, picked
 from webml.ops.rows import widened
@@ -37,12 +37,22 @@ def unique(
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """Count each integer, or add up its weights. On the GPU this waits for the largest."""
+    """Count each integer, or add up its weights. On the GPU this waits for the largest.
+
+    Weights that are not float32 are added up in float64, or on the GPU in float32.
+    """
     if input.ndim != 1 or input.is_floating_point() or (len(input) and input.min() < 0):
         raise RuntimeError("bincount: needs a vector of integers that are not negative")
     if weights is not None and weights.shape != input.shape:
         raise RuntimeError("bincount: needs one weight for each element")
-    amounts = input.new_ones(len(input), dtype=int64) if weights is None else weights
+    if minlength < 0:
+        raise RuntimeError(f"bincount: minlength must not be negative, got {minlength}")
+    if weights is None:
+        amounts = input.new_ones(len(input), dtype=int64)
+    else:
+        amounts = weights.to(
+            float64 if weights.is_cpu and weights.dtype is not float32 else float32
+        )
     size = max(int(input.max()) + 1 if len(input) else 0, minlength)
     return amounts.new_zeros(size).scatter_add_(0, input.long(), amounts)
 

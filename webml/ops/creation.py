@@ -281,6 +281,9 @@ def _spaced(op: str, start: Value, end: Value, steps: int) -> Array:
 
 def linspace(start: Value, end: Value, steps: int, **options: Unpack[Options]) -> Tensor:
     """Return `steps` evenly spaced numbers from `start` to `end`, both included."""
+    dtype = options.get("dtype")
+    if isinstance(dtype, DType) and not dtype.is_floating_point:
+        start, end = int(_number("linspace", start)), int(_number("linspace", end))
     return _from_values("linspace", _spaced("linspace", start, end, steps), defaults.dtype, options)
 
 

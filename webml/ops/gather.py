@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from webml.core.dtype import int32, int64
+from webml.core.dtype import bool_, int32, int64
 from webml.core.instructions import GATHER, SCATTER
 from webml.core.layout import Layout, Shape
 from webml.ops.base import Gradients, Needs, Value, emit, new, record, wrap_dim, written
@@ -227,7 +227,12 @@ def index_add(
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Value) -> Tensor:
     """Set the listed indices of a dimension to a number."""
     source = value.to(input.device, input.dtype) if isinstance(value, Tensor) else value
-    return put_along(input, *_rows("index_fill", input, dim, index), source, True, False)
+    dim, rows = _rows("index_fill", input, dim, index)
+    if isinstance(source, Tensor) and source.requires_grad:
+        # A scatter would pass the value a gradient for each time that an index is listed.
+        is_filled = put_along(input.new_zeros(input.shape, dtype=bool_), dim, rows, 1, True, False)
+        return input.masked_fill_(is_filled, source)
+    return put_along(input, dim, rows, source, True, False)
 
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Value) -> Tensor:

@@ -43,6 +43,12 @@ def pad(
     if value:
         raise RuntimeError(f"pad: the mode {mode!r} takes no value")
     for dim, before, after in margins:
+        if mode == "circular" and min(before, after) < 0:
+            # What is cut off does not come round again.
+            input = _constant(input, [(dim, min(before, 0), min(after, 0))], 0)
+            before, after = max(before, 0), max(after, 0)
+            if before == after == 0:
+                continue
         size = input.size(dim)
         most = {"reflect": size - 1, "circular": size}.get(mode, max(before, after))
         if max(before, after) > most or size + before + after <= 0 or not size:

@@ -197,6 +197,10 @@ def diff(
     append: Tensor | None = None,
 ) -> Tensor:
     """Return the differences of neighbours along `dim`, `n` times over."""
+    if n < 0:
+        raise RuntimeError(f"diff: the order must not be negative, got {n}")
+    if n == 0:
+        return input.clone()
     result = cat([each for each in (prepend, input, append) if each is not None], dim)
     for _ in range(min(n, result.size(dim))):
         length = result.size(dim) - 1

@@ -110,6 +110,8 @@ def quantile(
     ranks = rounders[interpolation](ranks) if interpolation in rounders else ranks
     below, above = (ordered[..., each(ranks).astype(np.int64)] for each in (np.floor, np.ceil))
     weights = 0.5 if interpolation == "midpoint" else input.new_tensor(ranks - np.floor(ranks))
+    if interpolation == "linear" and isinstance(q, Tensor) and q.requires_grad:
+        weights = weights + (q - q.detach()).to(input).reshape(-1) * (ordered.size(-1) - 1)
     last = ordered[..., -1:]
     result = where(last.isnan(), last, lerp(below, above, weights)).movedim(-1, 0)
     if keepdim:

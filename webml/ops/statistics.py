@@ -170,7 +170,10 @@ def vector_norm(
     elif ord > 0:
         result = _root(_root(x.abs(), 1 / ord).sum(dim, keepdim), ord)
     else:
-        result = (x.abs() ** ord).sum(dim, keepdim) ** (1 / ord)
+        # A zero makes the norm zero. Keeping it out of the powers keeps NaN out of the gradient.
+        is_zero = x == 0
+        result = (x.abs().masked_fill(is_zero, 1) ** ord).sum(dim, keepdim) ** (1 / ord)
+        result = result.masked_fill(is_zero.any(dim, keepdim) & ~result.isnan(), 0)
     return result.to(dtype)
 
 

@@ -126,6 +126,8 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     """Remove the dimensions of size 1, or those among `dim`."""
     layout = input._layout
     chosen = wrap_dims("squeeze", sizes((dim, *more)) if more else dim, len(layout.shape))
+    if isinstance(dim, tuple | list) and not dim:
+        chosen = ()  # To a reduction this would mean every dimension.
     kept = [each for each, size in enumerate(layout.shape) if size != 1 or each not in chosen]
     return make_view(
         "squeeze", input, views.permuted(layout, kept), _reshape_backward, layout.shape

@@ -37,6 +37,7 @@ _FLAGGED = (
     Loss(IndexError, "an index or class target was out of range on the GPU"),
     Loss(OverflowError, "an int64 result does not fit the 32 bits in which WebGPU holds integers"),
     Loss(ZeroDivisionError, "an integer was divided by zero on the GPU"),
+    Loss(RuntimeError, "a loss got a probability outside [0, 1] or a negative variance on the GPU"),
 )
 _INDEXING = (
     instructions.GATHER,
@@ -68,13 +69,15 @@ def diagnose(failure: Failure | None, flags: Sequence[int], reserved_bytes: int)
 
 
 def _may_have_flagged(instruction: Instruction, flags: Sequence[int]) -> bool:
-    bad_index, overflow, zero_division = flags[:3]
+    bad_index, overflow, zero_division, bad_value = flags
     dtype = instruction.outputs[0][1].dtype
-    computed = instruction.options[1] if instruction.kind == instructions.MAP else dtype
+    is_map = instruction.kind == instructions.MAP
+    function, computed = instruction.options if is_map else (None, dtype)
     return bool(
         (bad_index and instruction.kind in _INDEXING)
         or (overflow and (CODECS[dtype].is_checked or CODECS[computed].is_checked))
         or (zero_division and not computed.is_floating_point)
+        or (bad_value and function == "require")
     )
 
 

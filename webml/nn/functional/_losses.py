@@ -11,6 +11,7 @@ from webml import Tensor
 from webml.autograd import Function
 from webml.nn.functional._activations import logsigmoid
 from webml.nn.functional._distances import cosine_similarity, pairwise_distance
+from webml.ops.maps import compute
 
 
 def choose_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -117,6 +118,15 @@ def huber_loss(
     return _reduce(losses if weight is None else losses * weight, None, None, reduction)
 
 
+def _required(values: Tensor, condition: Tensor, error: Exception) -> Tensor:
+    """Return `values`, without history. A false condition raises, on the GPU at the next read."""
+    if not values.is_cpu:
+        return compute("require", values, condition)
+    if not condition.all():
+        raise error
+    return values.detach()
+
+
 class _BinaryCrossEntropy(Function):
     """Keeps the loss and its gradient finite at probabilities of exactly 0 and 1."""
 
@@ -124,7 +134,12 @@ class _BinaryCrossEntropy(Function):
     def forward(ctx: Any, input: Tensor, target: Tensor) -> Tensor:
         ctx.save_for_backward(input, target)
         log_yes, log_no = input.log().clamp(min=-100), (-input).log1p().clamp(min=-100)
-        return (target - 1) * log_no - target * log_yes
+        is_valid = (input >= 0) & (input <= 1) & (target >= 0) & (target <= 1)
+        error = RuntimeError(
+            "binary_cross_entropy: the input and the target must lie in [0, 1]; "
+            "for logits, use binary_cross_entropy_with_logits"
+        )
+        return _required((target - 1) * log_no - target * log_yes, is_valid, error)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -220,7 +235,8 @@ def gaussian_nll_loss(
     if variance.shape == input.shape[:-1]:
         variance = variance.unsqueeze(-1)
     # The floor changes the value only: the gradient passes through it.
-    floored = variance.detach().clamp(min=eps).masked_fill(variance < 0, math.nan)
+    error = ValueError("gaussian_nll_loss: the variance must not be negative")
+    floored = _required(variance.detach().clamp(min=eps), ~(variance < 0), error)
     variance = floored + (variance - variance.detach())
     losses = 0.5 * (variance.log() + (input - target).square() / variance)
     return _reduce(losses + 0.5 * math.log(2 * math.pi) if full else losses, None, None, reduction)

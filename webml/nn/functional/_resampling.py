@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import webml
 from webml import Tensor
 from webml.nn.functional._convolution import Sizes, per_dimension
@@ -25,7 +27,7 @@ def _nearest(input: Tensor, dim: int, size: int, ratio: float, exact: bool) -> T
     return input.index_select(dim, sources.clamp(max=length - 1))
 
 
-def _cubic(distance: Tensor, near: bool) -> Tensor:
+def _cubic(distance: Any, near: bool) -> Any:
     """Keys' convolution kernel with a = -0.75, within one sample or between one and two."""
     if near:
         return (1.25 * distance - 2.25) * distance * distance + 1
@@ -53,6 +55,45 @@ def _blend(input: Tensor, dim: int, size: int, ratio: float, cubic: bool, corner
     return sum(terms[1:], terms[0]).to(input.dtype)
 
 
+def _blend_bytes(
+    input: Tensor, dim: int, size: int, ratio: float, cubic: bool, corners: bool
+) -> Tensor:
+    """`_blend` for pictures, in fixed point as PyTorch has it, so that each byte is the same."""
+    length = input.shape[dim]
+    if size == length:
+        return input
+    places = np.arange(size)
+    if corners:
+        sources = places * ((length - 1) / (size - 1) if size > 1 else 0)
+    else:
+        sources = (places + 0.5) * ratio - 0.5
+        sources = sources if cubic else sources.clip(min=0)
+    taps = np.arange(-1, 3) if cubic else np.arange(2)
+    indices = np.floor(sources)[:, None] + taps
+    distances = abs(indices - sources[:, None])
+    weights = 1 - distances
+    if cubic:
+        weights = np.where(distances <= 1, _cubic(distances, True), _cubic(distances, False))
+
+    # Taps past an edge join the one on it, before any weight is rounded.
+    indices = indices.clip(0, length - 1).astype(np.int64)
+    for tap in reversed(range(1, len(taps))):
+        repeats = indices[:, tap] == indices[:, tap - 1]
+        weights[:, tap - 1] += weights[:, tap] * repeats
+        weights[repeats, tap] = 0
+    # The most fractional bits with which every weight fits 16 bits.
+    bits = max(each for each in range(1, 23) if int(0.5 + weights.max() * 2**each) < 2**15)
+    whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights)).astype(np.int32)
+
+    total: Any = 1 << (bits - 1)
+    for chosen, factors in zip(indices.T, whole.T, strict=True):
+        picked = input.index_select(dim, webml.tensor(chosen, device=input.device))
+        shaped = factors.reshape(size, *[1] * (input.ndim - dim - 1))
+        total = total + picked * webml.tensor(shaped, device=input.device)
+    blended: Tensor = (total >> bits).clamp(0, 255).byte()
+    return blended
+
+
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,
@@ -73,6 +114,9 @@ def interpolate(
         raise NotImplementedError(f"interpolate: there is no mode {mode!r}")
     if not 1 <= len(lengths) <= 3 or len(lengths) != _RANKS.get(mode, len(lengths)):
         raise NotImplementedError(f"interpolate: {mode} does not fit shape {tuple(input.shape)}")
+    is_picture = input.dtype is webml.uint8 and mode in ("bilinear", "bicubic")
+    if not (input.is_floating_point() or is_picture or mode.startswith("nearest")):
+        raise NotImplementedError(f"interpolate: {mode} does not take {input.dtype}; use .float()")
     if align_corners is not None and mode not in _RANKS:
         raise ValueError(f"interpolate: align_corners does not apply to {mode}")
     if (size is None) == (scale_factor is None):
@@ -94,8 +138,8 @@ def interpolate(
         given = factors is not None and not recompute_scale_factor
         ratio = 1 / factors[axis] if given else lengths[axis] / sizes[axis]
         if mode in _RANKS:
-            cubic = mode == "bicubic"
-            input = _blend(input, axis + 2, sizes[axis], ratio, cubic, bool(align_corners))
+            blend, cubic = _blend_bytes if is_picture else _blend, mode == "bicubic"
+            input = blend(input, axis + 2, sizes[axis], ratio, cubic, bool(align_corners))
         else:
             input = _nearest(input, axis + 2, sizes[axis], ratio, mode == "nearest-exact")
     return input.contiguous()

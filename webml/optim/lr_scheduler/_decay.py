@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -87,7 +88,9 @@ class MultiStepLR(_Curve):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, step: int) -> float:
-        return self.gamma ** sum(milestone <= step for milestone in self.milestones)
+        # A state dict of PyTorch's has each milestone once, with how often it was listed.
+        counts = Counter(self.milestones)
+        return self.gamma ** sum(count for milestone, count in counts.items() if milestone <= step)
 
 
 class ExponentialLR(_Curve):

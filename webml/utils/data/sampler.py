@@ -11,6 +11,9 @@ from webml import Generator, Tensor
 
 Index = TypeVar("Index", covariant=True)
 
+# Programs ask for billions of samples to mean "for ever".
+_DRAWS_AT_ONCE = 1 << 20
+
 
 class Sampler(Generic[Index]):
     """An order of indices. A subclass defines `__iter__`, and usually `__len__`."""
@@ -61,8 +64,10 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         count, wanted = len(self.data_source), self.num_samples
         if self.replacement:
-            drawn = webml.randint(count, (wanted,), generator=self.generator, device="cpu")
-            yield from drawn.tolist()
+            for done in range(0, wanted, _DRAWS_AT_ONCE):
+                shape = (min(_DRAWS_AT_ONCE, wanted - done),)
+                drawn = webml.randint(count, shape, generator=self.generator, device="cpu")
+                yield from drawn.tolist()
         else:
             for done in range(0, wanted, count):
                 yield from _shuffled(count, self.generator)[: wanted - done]
