@@ -6,6 +6,7 @@ in the wheel, and Python checks the bytecode against their hashes.
 
 import hashlib
 import io
+import shutil
 import tempfile
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -17,6 +18,8 @@ from webml.cli import cache, wheel
 
 def with_bytecode(plain, folder):
     """Return the wheel `plain` with its __pycache__ folders. `folder` keeps the latest one."""
+    if not shutil.which("node"):  # A GPU host may have only a copy of the cache.
+        return plain
     kept = folder / f"{hashlib.sha256(plain).hexdigest()}.whl"
     with FileLock(folder / "lock"):
         if not kept.exists():
