@@ -31,6 +31,8 @@ def matrix_norm(
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
         raise NotImplementedError(f"matrix_norm: ord={ord!r} is not supported; it needs an SVD")
     sums = vector_norm(input, 1, dim[0] if abs(ord) == 1 else dim[1], True, dtype=dtype)
+    if ord > 0 and 0 in (input.size(each) for each in dim):
+        return sums.sum(dim, keepdim)  # An empty matrix has no largest sum, but a norm of zero.
     return sums.amax(dim, keepdim) if ord > 0 else sums.amin(dim, keepdim)
 
 

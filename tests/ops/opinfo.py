@@ -28,6 +28,7 @@ def parse_arguments():
     parser.add_argument(
         "--reference-inputs", action="store_true", help="use PyTorch's larger, harder set"
     )
+    parser.add_argument("--no-gradients", action="store_true", help="some ops then have more")
     parser.add_argument("--absent", action="store_true", help="name the ops that webml lacks")
     parser.add_argument("--all", action="store_true", help="print every sample, not one of a sort")
     return parser.parse_args()
@@ -49,10 +50,11 @@ def print_outcomes(title, outcomes, prints_all):
 def main():
     options = parse_arguments()
     present, absent = present_and_absent(options.only)
+    choice = (options.most, options.reference_inputs, not options.no_gradients)
     by_kind = collections.defaultdict(list)
     for dtype in options.dtypes.split(","):
         for op in present:
-            for outcome in check(op, dtype, options.device, options.most, options.reference_inputs):
+            for outcome in check(op, dtype, options.device, *choice):
                 by_kind[outcome.kind].append(outcome)
     print_outcomes("Skipped: one library cannot make or run it", by_kind["skipped"], options.all)
     print_outcomes("Raise", by_kind["raises"], options.all)

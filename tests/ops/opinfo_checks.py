@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import torch
-from opinfo_differences import reason_for
+from opinfo_differences import ROUNDED_ONCE, reason_for
 from opinfo_twins import (
     Twins,
     as_array,
@@ -19,6 +19,7 @@ from opinfo_twins import (
     tensor_twin,
 )
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_map_only
 
 import webml
 
@@ -148,9 +149,24 @@ def message_of(error):
     return f"{type(error).__name__}: {error}".splitlines()[0][:160]
 
 
-def compare(op, sample, dtype, device):
+def in_float32(function, dtype):
+    """Return a function of PyTorch's that works in float32, and rounds its results to `dtype`."""
+
+    def converted(value, old, new):
+        return tree_map_only(torch.Tensor, lambda x: x.to(new) if x.dtype is old else x, value)
+
+    def widened(*positional, **named):
+        arguments = converted((positional, named), dtype, torch.float32)
+        return converted(call(function, arguments), torch.float32, dtype)
+
+    return widened
+
+
+def compare(op, sample, dtype, device, widens=False):
     """Return the kind of a sample's outcome, and its detail."""
     reference, function = functions_of(op)
+    if widens:
+        reference = in_float32(reference, getattr(torch, dtype))
     # This drops what is not unique, such as the signs of singular vectors.
     unique_part = sample.output_process_fn_grad
     twins = Twins(device)
@@ -201,7 +217,23 @@ def compare_refusal(op, sample, device):
     return "differs", f"accepted, where PyTorch raises {refusal}"
 
 
-def samples_of(op, dtype, reference_inputs):
+def judge(op, sample, dtype, device):
+    """As `compare` or `compare_refusal`, but tell deliberate differences from the others."""
+    if dtype == "errors":
+        kind, detail = compare_refusal(op, sample, device)
+    else:
+        kind, detail = compare(op, sample, dtype, device)
+    if kind != "differs":
+        return kind, detail
+    is_in_numbers = re.search(r": \d+ of \d+: ", detail)
+    may_be_rounding = dtype in ("float16", "bfloat16") and is_in_numbers
+    if may_be_rounding and compare(op, sample, dtype, device, widens=True)[0] == "agrees":
+        return "deliberate", ROUNDED_ONCE
+    reason = reason_for(op, sample, dtype, device, detail)
+    return ("deliberate", reason) if reason else (kind, detail)
+
+
+def samples_of(op, dtype, reference_inputs, gradients):
     if dtype == "errors":
         errors = op.error_inputs("cpu", set_seed=False) if op.error_inputs_func else ()
         return [each.sample_input for each in errors]
@@ -209,32 +241,29 @@ def samples_of(op, dtype, reference_inputs):
     if dtype not in op.supported_dtypes("cpu"):
         return []
     source = op.reference_inputs if reference_inputs else op.sample_inputs
-    has_gradient = op.supports_autograd and (dtype.is_floating_point or dtype.is_complex)
+    is_continuous = dtype.is_floating_point or dtype.is_complex
+    has_gradient = gradients and op.supports_autograd and is_continuous
     try:
         return list(source("cpu", dtype, requires_grad=has_gradient, set_seed=False))
     except ValueError:  # Some reference inputs cannot be made with gradients.
         return list(source("cpu", dtype, set_seed=False))
 
 
-def check(op, dtype="float32", device="cpu", most=None, reference_inputs=False):
+def check(op, dtype="float32", device="cpu", most=None, reference_inputs=False, gradients=True):
     """Return the outcomes of an OpInfo's samples, or of `most` of them.
 
-    The dtype "errors" stands for the samples that PyTorch refuses.
+    The dtype "errors" stands for the samples that PyTorch refuses. Some ops have more samples
+    without `gradients`.
     """
     outcomes = []
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         for seed in (torch.manual_seed, np.random.seed, random.seed):
             seed(0)
-        samples = samples_of(op, dtype, reference_inputs)
+        samples = samples_of(op, dtype, reference_inputs, gradients)
         if most is not None and most < len(samples):
             samples = random.sample(samples, most)
         for sample in samples:
-            if dtype == "errors":
-                kind, detail = compare_refusal(op, sample, device)
-            else:
-                kind, detail = compare(op, sample, dtype, device)
-            if kind == "differs" and (reason := reason_for(op, sample, dtype, device, detail)):
-                kind, detail = "deliberate", reason
+            kind, detail = judge(op, sample, dtype, device)
             shown = "" if kind == "agrees" else describe_sample(sample)
             outcomes.append(Outcome(kind, op.full_name, dtype, detail, shown))
     return outcomes

@@ -16,7 +16,37 @@ class Difference(NamedTuple):
     applies: Callable = lambda sample: True
 
 
+def has_unordered_ties(sample):
+    return sample.input.unique().numel() < sample.input.numel() and not sample.kwargs.get("stable")
+
+
+def holds_nan_or_infinity(sample):
+    tensors = [each for each in (sample.input, *sample.args) if hasattr(each, "isfinite")]
+    return not all(each.isfinite().all() for each in tensors)
+
+
+# This covers any 16-bit sample whose results equal PyTorch's in float32, once those are rounded.
+ROUNDED_ONCE = "webml keeps 32 bits where PyTorch rounds to 16 on the way, or overflows them."
+
 DELIBERATE = [
+    Difference(
+        "PyTorch leaves open which of equal elements an index names. webml's sorting is stable.",
+        ops="sort|topk|kthvalue|mode",
+        detail=r"result 1: \d+ of",
+        applies=has_unordered_ties,
+    ),
+    Difference(
+        "PyTorch leaves the order of equal elements open. webml's sorting is stable.",
+        ops="argsort",
+        detail=r"result 0: \d+ of",
+        applies=has_unordered_ties,
+    ),
+    Difference(
+        "These have no slope at NaN or infinity, and PyTorch's kernels give what they happen to.",
+        ops=r"logaddexp|xlogy|nn\.functional\.([cs]?elu|hardsigmoid|hardshrink)",
+        detail=r"gradient \d: \d+ of",
+        applies=holds_nan_or_infinity,
+    ),
     Difference(
         "A Python number is taken for either operand of a pointwise op, with its plain meaning.",
         ops="atan2|clamp_m..|eq|ne|[gl][et]|fmod|maximum|minimum|rsub|__r.*__",

@@ -31,6 +31,12 @@ def test_no_sample_differs_on_the_cpu(dtype):
     assert_none_differs(outcomes_of(dtype=dtype))
 
 
+def test_few_samples_raise_and_none_differs_without_gradients():
+    outcomes = outcomes_of(gradients=False)
+    assert_none_differs(outcomes)
+    assert sum(each.kind == "raises" for each in outcomes) < 0.02 * len(outcomes)
+
+
 def test_no_sample_differs_on_wgpu():
     assert_none_differs(outcomes_of(device="webgpu", most=SAMPLES_ON_A_GPU))
 

@@ -219,11 +219,12 @@ def masked_fill(input: Tensor, mask: Tensor, value: Value) -> Tensor:
 
 
 def _clamp_backward(needs: Needs, gradient: Tensor, x: Tensor, low: Any, high: Any) -> Gradients:
+    is_ordered = True if low is None or high is None or not needs[1] else low < high
     low = -math.inf if low is None else low
     high = math.inf if high is None else high
     return (
         where((x >= low) & (x <= high), gradient, 0.0) if needs[0] else None,
-        where((x < low) & (low < high), gradient, 0.0) if needs[1] else None,
+        where((x < low) & is_ordered, gradient, 0.0) if needs[1] else None,
         where((x > high) | (high < low), gradient, 0.0) if needs[2] else None,
     )
 
@@ -252,6 +253,8 @@ def clamp_max(input: Tensor, max: Value) -> Tensor:
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 1) -> Tensor:
     """Return `input + value * tensor1 * tensor2`."""
+    if isinstance(value, float) and not result_type(input, tensor1, tensor2).is_floating_point:
+        value = int(value)
     return input + _scaled(tensor1, value) * tensor2
 
 

@@ -26,6 +26,7 @@ __all__ = [
     "allocate",
     "checked_dtype",
     "emit",
+    "factor_for",
     "feed",
     "mixed_devices",
     "needs_grad",
@@ -115,6 +116,11 @@ def written(*tensors: Tensor) -> None:
     """Note a write to existing tensors, so that a backward pass that needed them raises."""
     for tensor in tensors:
         tensor._storage.version += 1
+
+
+def factor_for(tensor: Tensor, factor: float) -> float:
+    """Return an argument such as `alpha` as PyTorch takes it: without a fraction, for integers."""
+    return factor if tensor._layout.dtype.is_floating_point else int(factor)
 
 
 def sizes(arguments: Sequence[Any]) -> Shape:

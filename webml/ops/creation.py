@@ -260,6 +260,12 @@ def arange(
         raise RuntimeError(f"arange: cannot go from {first} to {last} in steps of {stride}")
     whole = not any(isinstance(each, float) for each in (first, last, stride))
     count = int(-((first - last) // stride)) if whole else math.ceil((last - first) / stride)
+    dtype = checked_dtype(options.get("dtype") or defaults.dtype)
+    if not whole and dtype.category == INTEGER:
+        # PyTorch drops the fractions first, and for int64 it even counts without them.
+        first, stride = int(first), int(stride)
+        if dtype is int64:
+            return arange(first, int(last), stride, **options)
     if not whole or max(abs(first), abs(last)) >= 2**31:
         # In float32, rounding errors would grow with the index.
         values = first + stride * np.arange(count, dtype=np.int64)
@@ -273,25 +279,26 @@ def arange(
     return finished(result, options)
 
 
-def _spaced(op: str, start: Value, end: Value, steps: int) -> Array:
+def _spaced(op: str, start: Value, end: Value, steps: int, options: Options) -> Array:
     if steps < 0:
         raise RuntimeError(f"{op}: the number of steps must not be negative: {steps}")
-    return np.linspace(_number(op, start), _number(op, end), steps)
+    first, last = _number(op, start), _number(op, end)
+    if steps > 1 and not checked_dtype(options.get("dtype") or defaults.dtype).is_floating_point:
+        first, last = int(first), int(last)
+    return np.linspace(first, last, steps)
 
 
 def linspace(start: Value, end: Value, steps: int, **options: Unpack[Options]) -> Tensor:
     """Return `steps` evenly spaced numbers from `start` to `end`, both included."""
-    dtype = options.get("dtype")
-    if isinstance(dtype, DType) and not dtype.is_floating_point:
-        start, end = int(_number("linspace", start)), int(_number("linspace", end))
-    return _from_values("linspace", _spaced("linspace", start, end, steps), defaults.dtype, options)
+    values = _spaced("linspace", start, end, steps, options)
+    return _from_values("linspace", values, defaults.dtype, options)
 
 
 def logspace(
     start: Value, end: Value, steps: int, base: float = 10.0, **options: Unpack[Options]
 ) -> Tensor:
     """Return `base ** linspace(start, end, steps)`."""
-    values = base ** _spaced("logspace", start, end, steps)
+    values = base ** _spaced("logspace", start, end, steps, options)
     return _from_values("logspace", values, defaults.dtype, options)
 
 

@@ -119,6 +119,12 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> 
         [wrap_dim(dim, x.ndim) for dim in sizes((each,))]
         for x, each in zip((a, b), dims, strict=True)
     )
+    for ours, theirs in zip(left, right, strict=False):
+        # Against a size of 1, the other operand is summed by itself.
+        if b.size(theirs) == 1 != a.size(ours):
+            a = a.sum(ours, keepdim=True, dtype=a.dtype)
+        elif a.size(ours) == 1 != b.size(theirs):
+            b = b.sum(theirs, keepdim=True, dtype=b.dtype)
     if [a.size(dim) for dim in left] != [b.size(dim) for dim in right]:
         raise RuntimeError(f"tensordot: the sizes at {dims} differ: {a.shape} and {b.shape}")
     first: Labels = list(range(a.ndim))

@@ -10,7 +10,7 @@ import math
 from webml.core.dtype import bool_, int32, int64
 from webml.core.instructions import GATHER, SCATTER
 from webml.core.layout import Layout, Shape
-from webml.ops.base import Gradients, Needs, Value, emit, new, record, wrap_dim, written
+from webml.ops.base import Gradients, Needs, Value, emit, factor_for, new, record, wrap_dim, written
 from webml.ops.maps import compute
 from webml.ops.parts import dimension
 from webml.ops.writes import begin_write, record_write
@@ -99,8 +99,10 @@ def along_rows(index: Tensor, shape: Shape, dim: int) -> Tensor:
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Pick along `dim`: for dim 1, `result[i, j] = input[i, index[i, j]]`."""
-    checked_index("gather", index)
     dim = wrap_dim(dim, input.ndim)
+    if isinstance(index, Tensor) and not index.numel():  # Its dtype and shape may then be any.
+        return input.reshape(-1)[:0].clone().view(index.shape)
+    checked_index("gather", index)
     if not (input.ndim and index.ndim):
         vector, indices = (each if each.ndim else each.unsqueeze(0) for each in (input, index))
         return gather(vector, dim, indices).reshape(index.shape)
@@ -190,10 +192,17 @@ def _rows(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Return the listed indices of a dimension."""
+    if not input.ndim:
+        if checked_index("index_select", index).numel() != 1:
+            raise RuntimeError(f"index_select: a 0-d tensor takes one index, not {index.numel()}")
+        return index_select(input.unsqueeze(0), dim, index).squeeze(0)
     return take_along(input, *_rows("index_select", input, dim, index), False)
 
 
 def _put_rows(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, add: bool) -> Tensor:
+    if not input.ndim:
+        _put_rows(op, input.unsqueeze(0), dim, index, source, add)
+        return input
     dim, rows = _rows(op, input, dim, index)
     if (source._layout.shape or (1,)) != rows._layout.shape:
         raise RuntimeError(f"{op}: the source has shape {source._layout.shape}, not {rows.shape}")
@@ -214,7 +223,8 @@ def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
     """Add the slices of `alpha * source` to the listed indices of a dimension."""
-    return _put_rows("index_add", input, dim, index, source if alpha == 1 else source * alpha, True)
+    scaled = source if alpha == 1 else (source * factor_for(source, alpha)).to(source.dtype)
+    return _put_rows("index_add", input, dim, index, scaled, True)
 
 
 def index_add(
@@ -226,6 +236,9 @@ def index_add(
 
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Value) -> Tensor:
     """Set the listed indices of a dimension to a number."""
+    if not input.ndim:
+        index_fill_(input.unsqueeze(0), dim, index, value)
+        return input
     source = value.to(input.device, input.dtype) if isinstance(value, Tensor) else value
     dim, rows = _rows("index_fill", input, dim, index)
     if isinstance(source, Tensor) and source.requires_grad:
@@ -241,17 +254,25 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Value) -> Tensor:
 
 
 def _embedding_backward(
-    needs: Needs, gradient: Tensor, rows: Tensor, shape: Shape, padding: int | None
+    needs: Needs, gradient: Tensor, rows: Tensor, shape: Shape, padding: int | None, averages: bool
 ) -> Gradients:
     source = gradient.reshape(rows._layout.shape)
     result = put_along(gradient.new_zeros(shape), 0, rows, source, False, True)
+    if averages:
+        counts = put_along(rows.new_zeros(shape[0], 1), 0, rows[:, :1], 1, False, True)
+        result = result / counts.clamp(min=1)
     if padding is not None:
         result[padding] = 0
     return (result,)
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """Look up rows of `weight`. The row `padding_idx` gets no gradient."""
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None = None, averages: bool = False
+) -> Tensor:
+    """Look up rows of `weight`. The row `padding_idx` gets no gradient.
+
+    With `averages`, a row gets the mean of its look-ups' gradients instead of their sum.
+    """
     shape = weight._layout.shape
     if len(shape) != 2:
         raise RuntimeError(f"embedding: the weight must be a matrix, not of shape {shape}")
@@ -262,7 +283,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     result = new(weight, (*input._layout.shape, shape[1]))
     matrix = result.view(math.prod(input._layout.shape), shape[1])
     emit(GATHER, (0, False), (weight, rows), (matrix,))
-    record("embedding", result, (weight,), _embedding_backward, rows, shape, padding_idx)
+    record("embedding", result, (weight,), _embedding_backward, rows, shape, padding_idx, averages)
     return result
 
 

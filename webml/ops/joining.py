@@ -103,19 +103,29 @@ def stack(tensors: Tensors, dim: int = 0) -> Tensor:
     return _joined([piece.unsqueeze(dim) for piece in pieces], dim, (1,) * len(pieces))
 
 
-def atleast_1d(input: Tensor) -> Tensor:
-    """Return a view with at least one dimension."""
-    return input if input.ndim else input.unsqueeze(0)
+def _at_least(rank: int, input: Tensor | Tensors | None, more: Tensors) -> Any:
+    """Return one tensor with at least `rank` dimensions, or a tuple for none or several."""
+    if more or not isinstance(input, Tensor):
+        listed = [input] if isinstance(input, Tensor) else input or ()
+        return tuple(_at_least(rank, each, ()) for each in (*listed, *more))
+    for dim in (0, 0, 2)[input.ndim : rank]:
+        input = input.unsqueeze(dim)
+    return input
 
 
-def atleast_2d(input: Tensor) -> Tensor:
-    """Return a view with at least two dimensions. A vector becomes a row."""
-    return input if input.ndim > 1 else atleast_1d(input).unsqueeze(0)
+def atleast_1d(input: Tensor | Tensors | None = None, *more: Tensor) -> Any:
+    """Return a view with at least one dimension. Several tensors give a tuple."""
+    return _at_least(1, input, more)
 
 
-def atleast_3d(input: Tensor) -> Tensor:
-    """Return a view with at least three dimensions. A matrix gains a last one."""
-    return input if input.ndim > 2 else atleast_2d(input).unsqueeze(2)
+def atleast_2d(input: Tensor | Tensors | None = None, *more: Tensor) -> Any:
+    """Return a view with at least two dimensions, or a tuple of them. A vector becomes a row."""
+    return _at_least(2, input, more)
+
+
+def atleast_3d(input: Tensor | Tensors | None = None, *more: Tensor) -> Any:
+    """Return a view with at least three dimensions, or a tuple of them. A matrix gains the last."""
+    return _at_least(3, input, more)
 
 
 def hstack(tensors: Tensors) -> Tensor:

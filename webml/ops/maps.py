@@ -31,6 +31,7 @@ _REFUSE_BOOL = frozenset({
     "neg", "abs", "sub", "relu", "floor_divide", "trunc_divide", "remainder", "fmod",
     "bitwise_left_shift", "bitwise_right_shift",
 })
+_TAKE_TWO_NUMBERS = frozenset({"add", "sub", "mul", "div", "floor_divide", "trunc_divide"})
 # fmt: on
 _NUMBERS = frozenset({float, int, bool})
 _pack = tuple.__new__
@@ -101,6 +102,8 @@ def unified(op: str, inputs: Sequence[Any]) -> list[Value]:
     """Return tensors on one device, and plain numbers. A 0-d CPU tensor may join GPU tensors."""
     values = [as_value(op, each) for each in inputs]
     tensors = [each for each in values if isinstance(each, Tensor)]
+    if not tensors and op in _TAKE_TWO_NUMBERS:
+        return [Tensor._from_array(values[0]), values[1]]
     if not tensors:
         raise TypeError(f"{op}: at least one argument must be a tensor")
     if all(each.is_cpu for each in tensors):
@@ -149,6 +152,15 @@ def compute(function: str, *inputs: Value, dtype: DType | None = None) -> Tensor
     if result is None:
         return compute(function, *unified(function, inputs), dtype=dtype)
     return result
+
+
+def required(values: Tensor, condition: Tensor, error: Exception) -> Tensor:
+    """Return `values`, without history. A false condition raises, on the GPU at the next read."""
+    if not values.is_cpu:
+        return compute("require", values, condition)
+    if not condition.all():
+        raise error
+    return values.detach()
 
 
 def apart_from(target: Tensor, value: Value) -> Value:

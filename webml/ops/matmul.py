@@ -12,7 +12,7 @@ from webml.core.dtype import DType
 from webml.core.instructions import MATMUL
 from webml.core.layout import Layout, Shape, contiguous
 from webml.ops.autocast import autocast_dtype, half_weight, is_autocast, is_weight
-from webml.ops.base import Gradients, Needs, allocate, emit, needs_grad, new, record
+from webml.ops.base import Gradients, Needs, allocate, emit, factor_for, needs_grad, new, record
 from webml.ops.reductions import sum_to
 from webml.ops.views import reshape_to, transpose, transposed
 from webml.tensor import Tensor, wrap
@@ -210,6 +210,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 def _add_product(addend: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    beta, alpha = factor_for(a, beta), factor_for(a, alpha)
     # As in BLAS, a zero factor drops the addend, NaN and all.
     scaled = None if beta == 0 else addend if beta == 1 else addend * beta
     if alpha == 1:

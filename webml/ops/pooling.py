@@ -54,8 +54,13 @@ def _sums_backward(needs: Needs, gradient: Tensor, windows: Windows) -> Gradient
 
 def window_maxima(image: Tensor, windows: Windows, locate: bool) -> tuple[Tensor, Tensor | None]:
     """Return each window's maximum and, with `locate`, its row-major place in the window."""
-    patches = _window_view(image, windows, -math.inf)
-    maxima = _reduce("max", patches, image.dtype)
+    if image.is_floating_point():
+        patches = _window_view(image, windows, -math.inf)
+    else:
+        # Padding must lie below every element, which no byte does. The GPU's integers have 32 bits.
+        wide = image.to(join(image.dtype, int32))
+        patches = _window_view(wide, windows, (wide.dtype if wide.is_cpu else int32).lowest)
+    maxima = _reduce("max", patches, patches.dtype).to(image.dtype)
     places = _reduce("argmax", patches, int32) if locate or needs_grad(image) else None
     record_once("max_pool", maxima, (image,), _maxima_backward, places, windows)
     return maxima, places

@@ -49,6 +49,8 @@ def fliplr(input: Tensor) -> Tensor:
 
 def flipud(input: Tensor) -> Tensor:
     """Reverse the rows."""
+    if not input.ndim:
+        raise RuntimeError("flipud: a 0-d tensor has no rows")
     return flip(input, 0)
 
 
@@ -130,7 +132,11 @@ def repeat_interleave(
         ):
             raise RuntimeError(f"repeat_interleave: needs 1 or {size} counts, none negative")
         counts = repeats.expand(size)
-        total = int(counts.sum()) if output_size is None else output_size
+        total = int(counts.sum()) if output_size is None or counts.is_cpu else output_size
+        if output_size not in (None, total):
+            raise RuntimeError(
+                f"repeat_interleave: the counts add up to {total}, not {output_size}"
+            )
         ends = counts.to(input.device).cumsum(0)
         return input.index_select(
             dim, searchsorted(ends, arange(total, device=input.device), right=True)

@@ -116,7 +116,10 @@ def sum_to_size(input: Tensor, *size: int | Shape) -> Tensor:
     shape = shape_of("sum_to_size", size)
     if not stretches_from(input, shape):
         raise RuntimeError(f"sum_to_size: {shape} does not broadcast to {input._layout.shape}")
-    return sum_to(input, shape, accumulated(input, None)[1])
+    if not shape:
+        return sum(input)
+    dtype = input.dtype if shape == input._layout.shape else accumulated(input, None)[1]
+    return sum_to(input, shape, dtype).to(dtype)
 
 
 def _mean_backward(needs: Needs, gradient: Tensor, shape: Shape, dims: Shape) -> Gradients:
@@ -250,6 +253,8 @@ def min(
 
 def _quantify(function: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     dims = wrap_dims("all" if function == "min" else "any", dim, input.ndim)
+    if isinstance(dim, tuple | list) and not dim:
+        dims = ()  # To the other reductions this means every dimension.
     dtype = uint8 if input.dtype is uint8 else bool_
     if not input.numel():
         shape = _plan(input._layout.shape, dims, keepdim, dtype)[1].shape

@@ -61,8 +61,11 @@ def topk(
 
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """Return the `k`-th smallest element along `dim`, counting from 1."""
-    if not 1 <= k <= input.size(dim):
-        raise RuntimeError(f"kthvalue: k = {k} is out of range for size {input.size(dim)}")
+    size = input.size(dim) if input.ndim else 1
+    if not 1 <= k <= size:
+        raise RuntimeError(f"kthvalue: k = {k} is out of range for size {size}")
+    if not input.ndim:
+        return sort(input, dim)
     return picked(input, dim, argsort(input, dim).narrow(dim, k - 1, 1).contiguous(), keepdim)
 
 
@@ -105,7 +108,8 @@ def quantile(
         raise RuntimeError("quantile: needs floats, at least one, and a number or a vector for q")
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise RuntimeError("quantile: q must lie in [0, 1]")
-    ordered = sort(input.reshape(-1) if dim is None else input.movedim(dim, -1)).values
+    rows = input if dim is None else input.movedim(dim, -1)
+    ordered = sort(rows.reshape(-1) if dim is None or not input.ndim else rows).values
     ranks = fractions.reshape(-1) * (ordered.size(-1) - 1)
     ranks = rounders[interpolation](ranks) if interpolation in rounders else ranks
     below, above = (ordered[..., each(ranks).astype(np.int64)] for each in (np.floor, np.ceil))
@@ -128,8 +132,18 @@ def searchsorted(
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
+    sorter: Tensor | None = None,
 ) -> Tensor:
-    """Return where values belong in the last dimension: before equals, or after with `right`."""
+    """Return where values belong in the last dimension: before equals, or after with `right`.
+
+    A sequence that is not in order needs a `sorter`: the indices that sort it.
+    """
+    if sorter is not None:
+        if sorter.shape != sorted_sequence.shape or sorter.dtype is not int64:
+            wanted = f"int64 of shape {tuple(sorted_sequence.shape)}"
+            found = f"{sorter.dtype} of shape {tuple(sorter.shape)}"
+            raise RuntimeError(f"searchsorted: the sorter must be {wanted}, not {found}")
+        sorted_sequence = sorted_sequence.detach().gather(-1, sorter)
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(f"searchsorted: side={side!r} does not go with right={right}")
     values = input if isinstance(input, Tensor) else tensor(input, device=sorted_sequence.device)

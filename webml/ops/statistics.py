@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from webml.core.dtype import DType, float32
+from webml.core.dtype import DType, float32, join
 from webml.ops.arithmetic import where
 from webml.ops.autocast import is_autocast
 from webml.ops.base import Dims, numpy_names, wrap_dims
+from webml.ops.maps import required
 from webml.ops.rows import widened
 from webml.ops.unary import real
 from webml.tensor import Tensor
@@ -201,24 +202,81 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return vector_norm(input - other, p)
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    """Return the `p`-norm distance of each row of `x1` from each row of `x2`."""
+# For each of cdist's modes, the most rows whose differences are stored.
+_DIRECT_ROWS = {
+    "use_mm_for_euclid_dist_if_necessary": 25,
+    "use_mm_for_euclid_dist": 0,
+    "donot_use_mm_for_euclid_dist": math.inf,
+}
+
+
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """Return the `p`-norm distance of each row of `x1` from each row of `x2`.
+
+    `compute_mode` says when Euclidean distances come from a matrix product, which needs less memory
+    but is less exact. By default they do for more than 25 rows.
+    """
+    if compute_mode not in _DIRECT_ROWS:
+        raise ValueError(
+            f"cdist: compute_mode is one of {list(_DIRECT_ROWS)}, not {compute_mode!r}"
+        )
     if min(x1.ndim, x2.ndim) < 2 or x1.size(-1) != x2.size(-1) or p < 0:
         raise RuntimeError(f"cdist: cannot compare the rows of {x1.shape} and {x2.shape} at p={p}")
-    if p != 2 or max(x1.size(-2), x2.size(-2)) <= 25:
+    if not x1.size(-1):
+        p = 1  # Every distance is zero, and an empty row has no largest element.
+    if p != 2 or max(x1.size(-2), x2.size(-2)) <= _DIRECT_ROWS[compute_mode]:
         return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
-    # As in PyTorch, large inputs trade a little accuracy for not storing every difference.
     squares = (x1**2).sum(-1).unsqueeze(-1) + (x2**2).sum(-1).unsqueeze(-2) - 2 * (x1 @ x2.mT)
     return _root(squares.clamp(min=0))
 
 
-def cov(input: Tensor, *, correction: int = 1) -> Tensor:
-    """Return the covariances of the rows, each of which holds one variable's observations."""
+def _observation_weights(name: str, weights: Tensor | None, rows: Tensor) -> Tensor:
+    """Return `fweights` or `aweights`, checked and in the dtype of the rows."""
+    count = rows.size(1)
+    if weights is None:
+        return rows.new_ones(count)
+    kind = "floats" if name == "aweights" else "integers"
+    is_of_kind = weights.is_floating_point() == (kind == "floats")
+    if weights.ndim > 1 or weights.numel() != count or not is_of_kind:
+        found = f"{weights.dtype} of shape {tuple(weights.shape)}"
+        raise RuntimeError(f"cov: {name} must be {count} {kind}, not {found}")
+    return weights.reshape(-1).to(rows.dtype)
+
+
+def cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """Return the covariances of the rows, each of which holds one variable's observations.
+
+    `fweights` says how often each observation was made, and `aweights` how much it matters.
+    """
     if input.ndim > 2:
         raise RuntimeError(f"cov: needs a vector or a matrix, not shape {input._layout.shape}")
     rows = real(input if input.ndim == 2 else input.reshape(1, -1))
-    centred = rows - rows.mean(1, keepdim=True)
-    return (centred @ centred.T / max(rows.size(1) - correction, 0)).squeeze()
+    if fweights is None and aweights is None:
+        centred = rows - rows.mean(1, keepdim=True)
+        return (centred @ centred.T / max(rows.size(1) - correction, 0)).squeeze()
+    dtype = rows.dtype if aweights is None else join(rows.dtype, aweights.dtype)
+    rows = widened(rows.to(dtype))
+    frequencies = _observation_weights("fweights", fweights, rows)
+    importances = _observation_weights("aweights", aweights, rows)
+    weights = frequencies * importances
+    total = weights.sum()
+    is_valid = ((frequencies >= 0) & (importances >= 0)).all() & ((total != 0) | (not len(weights)))
+    error = RuntimeError("cov: the weights must not be negative, nor all be zero")
+    total = total * required(total.new_ones(()), is_valid, error)
+    centred = rows - (rows * weights).sum(1, keepdim=True) / total
+    freedom = total - correction * (weights * importances).sum() / total
+    return (centred @ (centred * weights).T / freedom.clamp(min=0)).squeeze().to(dtype)
 
 
 def corrcoef(input: Tensor) -> Tensor:

@@ -264,7 +264,11 @@ def erfinv(input: Tensor) -> Tensor:
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """Return the inverse of the sigmoid, after clamping to [eps, 1 - eps] if `eps` is given."""
     x = real(input) if eps is None else input.clamp(eps, 1 - eps)
-    return log(x / (1 - x))
+
+    def slope(gradient: Tensor, x: Tensor) -> Tensor:
+        return (gradient / (x * (1 - x))).masked_fill((x < 0) | (x > 1), math.nan)
+
+    return _composed("logit", x, lambda x: log(x / (1 - x)), slope)
 
 
 def deg2rad(input: Tensor) -> Tensor:

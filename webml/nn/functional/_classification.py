@@ -150,28 +150,34 @@ def linear_cross_entropy(
 ) -> Tensor:
     """`cross_entropy(linear(input, linear_weight, linear_bias), target)`, for input (N, features).
 
-    It works through chunks of rows, so that a large vocabulary's logits never exist at once. Class
-    weights, smoothing, probabilities, and gradients of `reduction="none"` take the plain route.
+    A `linear_weight` of shape (classes, ..., features) gives logits of shape (N, classes, ...).
+
+    It works through chunks of rows, so that a large vocabulary's logits never exist at once. Such a
+    weight, class weights, smoothing, probabilities, and gradients of `reduction="none"` take the
+    plain route.
     """
     op = "linear_cross_entropy"
     reduction = choose_reduction(None, None, reduction)
     ignore_index = -100 if ignore_index is None else ignore_index
     x, table, bias = input, linear_weight, linear_bias
     require_float(op, x)
-    if x.ndim not in (1, 2) or table.shape[1:] != x.shape[-1:]:
+    fits = table.ndim == 2 or (table.ndim > 2 and x.ndim == 2)
+    if x.ndim not in (1, 2) or not fits or table.shape[-1] != x.shape[-1]:
         shapes = f"{tuple(x.shape)} and {tuple(table.shape)}"
         raise RuntimeError(f"{op}: expected (N, features) and (classes, features), got {shapes}")
-    if bias is not None and bias.shape != table.shape[:1]:
-        raise RuntimeError(f"{op}: expected {len(table)} biases, got {tuple(bias.shape)}")
+    if bias is not None and bias.shape != table.shape[:-1]:
+        shapes = f"{tuple(table.shape[:-1])}, got {tuple(bias.shape)}"
+        raise RuntimeError(f"{op}: expected a bias of shape {shapes}")
     if (
         weight is not None
         or label_smoothing
         or target.is_floating_point()
         or (reduction == "none" and needs_grad(x, table, bias))
-        or x.ndim == 1
+        or (x.ndim, table.ndim) != (2, 2)
         or 0 in x.shape + table.shape
     ):
-        logits = linear(x, table, bias)
+        logits = linear(x, table.flatten(0, -2), None if bias is None else bias.flatten())
+        logits = logits.unflatten(-1, table.shape[:-1])
         return cross_entropy(
             logits, target, weight, None, ignore_index, None, reduction, label_smoothing
         )

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from webml import Tensor
+from webml.core.dtype import INTEGER
 from webml.ops import convolution
 from webml.ops import windows as patches
 from webml.ops.autocast import autocast_dtype
@@ -29,9 +30,10 @@ def planar(sizes: Sizes, rank: int, height: int) -> Pair:
     return (height, *per_dimension(sizes, rank))[-2:]
 
 
-def as_images(op: str, input: Tensor, rank: int) -> Tensor:
+def as_images(op: str, input: Tensor, rank: int, takes_integers: bool = False) -> Tensor:
     """Return signals or images, with or without a batch, as (N, C, H, W)."""
-    require_float(op, input)
+    if not (takes_integers and isinstance(input, Tensor) and input.dtype.category == INTEGER):
+        require_float(op, input)
     if input.ndim not in (rank + 1, rank + 2) or 0 in input.shape[-rank - 1 :]:
         expected = f"{rank + 1}D (unbatched) or {rank + 2}D (batched) input with no empty sample"
         raise RuntimeError(f"{op}: expected {expected}, got shape {tuple(input.shape)}")

@@ -29,13 +29,13 @@ def embedding(
 ) -> Tensor:
     """Return the rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
 
-    With `max_norm`, rows that are looked up are first shrunk to that norm, in place.
+    With `max_norm`, rows that are looked up are first shrunk to that norm, in place. With
+    `scale_grad_by_freq`, a row's gradient is divided by the number of times that it is looked up.
     """
-    if sparse or scale_grad_by_freq:
-        name = "sparse" if sparse else "scale_grad_by_freq"
-        raise NotImplementedError(f"embedding: {name}=True is not supported")
+    if sparse:
+        raise NotImplementedError("embedding: sparse=True is not supported")
     if max_norm is not None:
         rows = gather.embedding(input, weight.detach())
         norms = rows.norm(norm_type, -1, keepdim=True)
         weight.detach()[input] = rows * webml.where(norms > max_norm, max_norm / (norms + 1e-7), 1)
-    return gather.embedding(input, weight, padding_idx)
+    return gather.embedding(input, weight, padding_idx, scale_grad_by_freq)

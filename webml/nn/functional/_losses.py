@@ -11,7 +11,8 @@ from webml import Tensor
 from webml.autograd import Function
 from webml.nn.functional._activations import logsigmoid
 from webml.nn.functional._distances import cosine_similarity, pairwise_distance
-from webml.ops.maps import compute
+from webml.ops.maps import required
+from webml.ops.unary import real
 
 
 def choose_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -118,15 +119,6 @@ def huber_loss(
     return _reduce(losses if weight is None else losses * weight, None, None, reduction)
 
 
-def _required(values: Tensor, condition: Tensor, error: Exception) -> Tensor:
-    """Return `values`, without history. A false condition raises, on the GPU at the next read."""
-    if not values.is_cpu:
-        return compute("require", values, condition)
-    if not condition.all():
-        raise error
-    return values.detach()
-
-
 class _BinaryCrossEntropy(Function):
     """Keeps the loss and its gradient finite at probabilities of exactly 0 and 1."""
 
@@ -139,7 +131,7 @@ class _BinaryCrossEntropy(Function):
             "binary_cross_entropy: the input and the target must lie in [0, 1]; "
             "for logits, use binary_cross_entropy_with_logits"
         )
-        return _required((target - 1) * log_no - target * log_yes, is_valid, error)
+        return required((target - 1) * log_no - target * log_yes, is_valid, error)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -236,7 +228,7 @@ def gaussian_nll_loss(
         variance = variance.unsqueeze(-1)
     # The floor changes the value only: the gradient passes through it.
     error = ValueError("gaussian_nll_loss: the variance must not be negative")
-    floored = _required(variance.detach().clamp(min=eps), ~(variance < 0), error)
+    floored = required(variance.detach().clamp(min=eps), ~(variance < 0), error)
     variance = floored + (variance - variance.detach())
     losses = 0.5 * (variance.log() + (input - target).square() / variance)
     return _reduce(losses + 0.5 * math.log(2 * math.pi) if full else losses, None, None, reduction)
@@ -263,7 +255,7 @@ def margin_ranking_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`max(0, margin - target * (input1 - input2))`, for targets of ±1."""
-    losses = (margin - target * (input1 - input2)).clamp(min=0)
+    losses = (-target * (input1 - input2) + float(margin)).clamp(min=0)
     return _reduce(losses, size_average, reduce, reduction)
 
 
@@ -290,7 +282,7 @@ def cosine_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`1 - cosine` where the target is 1, and `max(0, cosine - margin)` where it is -1."""
-    cosine = cosine_similarity(input1, input2, dim=-1, eps=1e-6)
+    cosine = cosine_similarity(real(input1), real(input2), dim=-1, eps=1e-6)
     apart = webml.where(target == -1, (cosine - margin).clamp(min=0), 0)
     return _reduce(apart + webml.where(target == 1, 1 - cosine, 0), size_average, reduce, reduction)
 
@@ -308,6 +300,8 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, with d the p-norm distance."""
+    if margin <= 0:
+        raise ValueError(f"triplet_margin_loss: the margin must be positive, got {margin}")
     far = pairwise_distance(anchor, negative, p, eps)
     if swap:
         far = far.minimum(pairwise_distance(positive, negative, p, eps))

@@ -42,7 +42,7 @@ def _starts(windows: Windows, axis: int, device: Any) -> Tensor:
 
 def _max_pool(rank: int, input: Tensor, window: Sequence[Any], return_indices: bool) -> Any:
     op = f"max_pool{rank}d"
-    images = as_images(op, input, rank)
+    images = as_images(op, input, rank, takes_integers=True)
     windows = _windows(op, images, rank, *window)
     maxima, places = window_maxima(images, windows, return_indices)
     if places is None or not return_indices:
