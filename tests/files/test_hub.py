@@ -6,14 +6,23 @@ import threading
 import uuid
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import BaseRequestHandler
 from unittest import mock
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
 import small_gpt
 
 from webml._files.waiting import in_browser
-from webml.models import GPT2, HubError, cached_models, load_tokenizer_async, remove_cached_model
+from webml.models import (
+    GPT2,
+    HubError,
+    cached_models,
+    load_model_async,
+    load_tokenizer_async,
+    remove_cached_model,
+)
 from webml.models.hub import check_download
 from webml.serialization import FormatError
 
@@ -29,8 +38,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         name = self.path.rpartition("/")[2]
-        path = self.server.folder / name
+        revision = unquote(self.path.split("/")[-2])
+        path = self.server.revisions.get(revision, self.server.folder) / name
         if not path.exists():
+            self.server.misses.append(name)
             return self.answer(404, b"")
         is_get = self.command == "GET"
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
@@ -57,7 +68,7 @@ class Handler(BaseHTTPRequestHandler):
             "Access-Control-Expose-Headers": "*",
             "Content-Length": len(body),
             "ETag": f'"{etag}"',
-            "X-Repo-Commit": "0" * 40,
+            "X-Repo-Commit": "0" * 40 if "/main/" in self.path else "1" * 40,
         }.items():
             self.send_header(header, str(value))
         self.end_headers()
@@ -75,6 +86,7 @@ def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder = small_gpt.write_model(tmp_path / "model")
         server.faults, server.requests, server.closing = [], [], threading.Event()
+        server.revisions, server.misses = {}, []
         server.model = f"tests/{uuid.uuid4().hex}"
         server.environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
@@ -181,6 +193,61 @@ def test_a_failing_hub_and_a_missing_model_are_explained(hub, load):
         load()
 
 
+async def download_revisions(environment, name):
+    found = []
+    with mock.patch.dict(os.environ, environment):
+        for revision in ("refs/pr/1", None, "refs/pr/1"):
+            model = await load_model_async(name, revision=revision, progress=False)
+            tokenizer = await load_tokenizer_async(name, revision=revision, progress=False)
+            has_template = "chat_template.jinja" in tokenizer._files()
+            found.append((model.wte.weight[0, 0].item(), has_template))
+    return found
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_each_revision_has_its_own_files(hub, route, request, tmp_path, monkeypatch):
+    import asyncio
+
+    import torch
+
+    other = hub.revisions["refs/pr/1"] = small_gpt.write_model(tmp_path / "other")
+    weights = {name: -torch.tensor(value) for name, value in small_gpt.random_weights().items()}
+    torch.save(weights, other / "pytorch_model.bin")
+    (other / WEIGHTS).unlink()
+    (other / "chat_template.jinja").write_text("{{ messages }}")
+    if route == DESKTOP:
+        found = asyncio.run(download_revisions(hub.environment, hub.model))
+    else:
+        tab = request.getfixturevalue("tab")
+        if route == RELAYED:
+            through_the_local_server(hub, tab, monkeypatch)
+        found = tab.call(download_revisions, hub.environment, hub.model)
+        assert hub.misses.count("added_tokens.json") == 2  # Once for each revision.
+        assert [model["name"] for model in tab.call(cached_models)].count(hub.model) == 1
+        tab.call(remove_cached_model, hub.model)
+        assert not any(hub.model in model["name"] for model in tab.call(cached_models))
+    first = weights["wte.weight"][0, 0].item()
+    assert found == [(first, True), (-first, False), (first, True)]
+    assert hub.requests.count(("pytorch_model.bin", 0)) == 1
+
+
+def test_a_revision_is_never_ignored(tmp_path):
+    with pytest.raises(ValueError, match="is for a model on the hub"):
+        GPT2.from_pretrained(tmp_path, revision="v1")
+    with pytest.raises(ValueError, match="must be a branch"):
+        GPT2.from_pretrained("tests/model", revision="../v1")
+
+
+def test_a_cached_model_opens_on_the_desktop_while_the_hub_is_silent(hub, monkeypatch):
+    import asyncio
+
+    load = loader(hub, lambda function, *arguments: asyncio.run(function(*arguments)))
+    load()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.warns(UserWarning, match="could not ask the hub"):
+        load()
+
+
 def test_a_wrong_architecture_downloads_no_weights(hub, load):
     small_gpt.write_model(hub.folder, model_type="llama")
     with pytest.raises(FormatError, match="llama"):
@@ -231,6 +298,25 @@ async def open_stored_download():
     repository = BrowserRepository("tests/stored", print, check_download)
     source = await repository._download("config.json").cached()
     return await source.read_json()
+
+
+async def open_stored_model_offline(environment, files):
+    from webml._files.browser_files import PrivateFolder
+
+    for name, data in files.items():
+        folder = PrivateFolder("webml", "models", "tests%2Foffline", name)
+        await folder.write("0", data)
+        await folder.write("download.json", b'{"version":1,"etag":"e","size":%d}' % len(data))
+    with pytest.warns(UserWarning, match="could not ask the hub"):
+        weights, _ = await download(environment, "tests/offline", {})
+    return weights
+
+
+def test_a_model_of_version_1_opens_in_chromium_while_the_hub_is_silent(hub, tab):
+    files = {path.name: path.read_bytes() for path in hub.folder.iterdir()}
+    hub.RequestHandlerClass = BaseRequestHandler  # It hangs up without a word.
+    weights = tab.call(open_stored_model_offline, hub.environment, files)
+    np.testing.assert_array_equal(weights, small_gpt.random_weights()["wte.weight"])
 
 
 def test_a_download_of_version_1_still_opens_in_chromium(tab):

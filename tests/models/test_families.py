@@ -43,7 +43,7 @@ class RotaryConfig(ModelConfig):
     def activation_floats(self, *, checkpointing):
         return 8 * self.depth * self.width
 
-    def to_json(self):
+    def _to_fields(self):
         return {"model_type": self.model_type, "words": self.vocab_size, "depth": self.depth}
 
     @classmethod

@@ -92,8 +92,11 @@ def test_damaged_weights_are_refused_before_any_large_allocation(tmp_path, messa
     ("change", "message"),
     [
         ({"model_type": "bert"}, "type 'bert'"),
-        ({"activation_function": "relu"}, "activation_function to 'relu'"),
-        ({"tie_word_embeddings": False}, "tie_word_embeddings"),
+        ({"activation_function": "prelu"}, "activation_function 'prelu'"),
+        ({"tie_word_embeddings": False}, "lm_head.weight is missing"),
+        ({"add_cross_attention": True}, "add_cross_attention"),
+        ({"is_causal": False}, "is_causal"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights"),
         ({"vocab_size": 10**9}, r"wte.weight has shape \(301, 24\), not \(1000000000, 24\)"),
         ({"n_layer": 10**9}, "h.2.ln_1.weight is missing"),
         ({"n_layer": 1}, "no place for h.1"),

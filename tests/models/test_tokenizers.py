@@ -79,9 +79,10 @@ def test_characters():
     assert tokenizer.decode([2, 4, 1]) == "a😀 "
     with pytest.raises(ValueError, match="does not have 'c', '🙂'"):
         tokenizer.encode("a🙂c")
-    for token in (-1, 5):
-        with pytest.raises(IndexError, match="outside the vocabulary"):
-            tokenizer.decode([token])
+    with pytest.raises(IndexError, match="outside the vocabulary"):
+        tokenizer.decode([-1])
+    with pytest.raises(IndexError, match="outside the vocabulary"):
+        tokenizer.token_bytes(5)
 
 
 def test_the_wrong_kind_names_the_way_out(tmp_path):
@@ -94,8 +95,11 @@ def test_the_wrong_kind_names_the_way_out(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"normalizer": {"type": "Lowercase"}}, "a normalizer"),
-        ({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True}}, "as GPT-2 does"),
+        ({"normalizer": {"type": "StripAccents"}}, "normalizer StripAccents"),
+        ({"pre_tokenizer": {"type": "Whitespace"}}, "pre_tokenizer is Whitespace"),
+        ({"pre_tokenizer": {"type": "ByteLevel", "use_regex": False}}, "use_regex"),
+        ({"post_processor": {"type": "Other"}}, "post_processor Other"),
+        ({"decoder": {"type": "Metaspace"}}, "decoder Metaspace"),
         ({"model": {"type": "WordPiece"}}, "only BPE"),
         ({"model": {}}, "lacks 'vocab'"),
     ],

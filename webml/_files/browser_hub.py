@@ -1,7 +1,8 @@
 """Downloads in a tab, kept in the browser's private file system.
 
 A file is stored as numbered parts, each written whole or not at all, so a download resumes after a
-closed tab. `download.json` says which version of the file they belong to, and whether it is whole.
+closed tab. `download.json` says which version of the file they belong to, and whether it is whole,
+or that the hub has no such file. A revision other than main has a folder of its own.
 The bytes stay in JavaScript blobs and never enter Python's heap.
 """
 
@@ -11,6 +12,7 @@ import asyncio
 import json
 import os
 import warnings
+from collections import Counter
 from collections.abc import Awaitable
 from typing import Any
 from urllib.parse import quote, unquote
@@ -19,13 +21,20 @@ import js
 from pyodide.ffi import JsException
 
 from webml._files.browser_files import BlobSource, PrivateFolder, join_blobs
-from webml._files.downloads import Check, HubError, explain_status
+from webml._files.downloads import (
+    UNREACHABLE_HEADER,
+    HubError,
+    Repository,
+    UnreachableError,
+    explain_status,
+)
 from webml._files.errors import FormatError, StorageUnavailableError
-from webml._files.folders import PIECE_BYTES, Progress, Readable, Source
+from webml._files.folders import PIECE_BYTES, Source
 
 _CACHE = PrivateFolder("webml", "models")
 _RECORD = "download.json"
-_VERSION = 1
+_VERSION = 2
+_READABLE_VERSIONS = (1, _VERSION)
 _PART_BYTES = PIECE_BYTES
 _RETRY_SECONDS = (0.5, 2.0, 5.0)
 _SILENCE_SECONDS = 30.0
@@ -38,19 +47,30 @@ class _TransientError(Exception):
     """A failure that another try may get past."""
 
 
-class BrowserRepository(Readable):
+class _NoAnswerError(_TransientError):
+    """A request that got no response."""
+
+
+class BrowserRepository(Repository):
     """A hub repository. A file that was downloaded once is never requested again."""
 
-    def __init__(self, name: str, progress: Progress, check: Check) -> None:
-        self.name = name
-        self._progress = progress
-        self._check = check
-
     def _download(self, name: str) -> _Download:
-        return _Download(self.name, name, self._progress, self._check)
+        return _Download(self, name)
 
     async def open(self, name: str) -> Source | None:
-        return await self._download(name).get()
+        source = await self._download(name).get()
+        if source is None and name == "config.json":  # Every model has one.
+            raise HubError(explain_status(f"{self.name}/{name}", 404))
+        return source
+
+    async def _open_optional(self, name: str, offline: bool) -> Source | None:
+        download = self._download(name)
+        source = await download.cached()
+        if source is not None or download.is_absent or offline:
+            return source
+        if (source := await download.get()) is None:
+            await download.record_absence()
+        return source
 
     async def first(self, *names: str) -> tuple[str, Source]:
         for name in names:
@@ -60,14 +80,16 @@ class BrowserRepository(Readable):
 
 
 class _Download:
-    def __init__(self, repository: str, name: str, progress: Progress, check: Check) -> None:
+    def __init__(self, origin: Repository, name: str) -> None:
         host = os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co"
-        self._url = f"{host}/{repository}/resolve/main/{quote(name)}"
-        self._label = f"{repository}/{name}"
+        revision = quote(origin.revision, safe="")
+        self._url = f"{host}/{origin.repository}/resolve/{revision}/{quote(name)}"
+        self._label = f"{origin.name}/{name}"
         self._name = name
-        self._progress = progress
-        self._check = check
-        self._folder = _CACHE.child(quote(repository, safe="")).child(name)
+        self._progress = origin.progress
+        self._check = origin.check
+        self._folder = _CACHE.child(quote(origin.name, safe="")).child(name)
+        self.is_absent = False
         self._storing = True
         self._parts: list[Any] = []
         self._etag: str | None = None
@@ -89,8 +111,9 @@ class _Download:
             return None
         except FormatError:
             return None
-        if record.get("version") != _VERSION:
+        if record.get("version") not in _READABLE_VERSIONS:
             return None
+        self.is_absent = record.get("absent") is True
         self._etag = record.get("etag")
         while (part := await self._folder.open(str(len(self._parts)))) is not None:
             self._parts.append(part.blob)
@@ -107,6 +130,9 @@ class _Download:
             return await self.cached() or await self._get_checked()
         finally:
             release()
+
+    async def record_absence(self) -> None:
+        await self._record(size=None, absent=True)
 
     async def _get_checked(self) -> Source | None:
         if not await self._fetch_with_retries():
@@ -130,7 +156,8 @@ class _Download:
                 if self._etag and self._size() > before:
                     failures = 0
                 if failures == len(_RETRY_SECONDS):
-                    raise HubError(str(error)) from None
+                    kind = UnreachableError if isinstance(error, _NoAnswerError) else HubError
+                    raise kind(str(error)) from None
                 await asyncio.sleep(_RETRY_SECONDS[failures])
                 failures += 1
 
@@ -151,7 +178,7 @@ class _Download:
             if resuming and (status == 416 or (status == 206 and etag != self._etag)):
                 await self._discard()  # The file has changed on the hub.
                 raise _TransientError(f"{self._label} changed during its download; try again")
-            if status == 404 and self._name != "config.json":
+            if status == 404:
                 return False
             if status in (408, 429) or status >= 500:
                 raise _TransientError(explain_status(self._label, status))
@@ -168,10 +195,15 @@ class _Download:
 
     async def _request(self, options: Any, abandon: Any) -> Any:
         while True:
-            response = await self._within(js.fetch(self._url, options), abandon)
+            try:
+                response = await self._within(js.fetch(self._url, options), abandon)
+            except _TransientError as error:
+                raise _NoAnswerError(str(error)) from None
             if response.status != _UNDERWAY and response.status not in _RELAYED_ERRORS:
                 return response
             text = await self._within(response.text(), abandon)
+            if response.headers.has(UNREACHABLE_HEADER):
+                raise UnreachableError(text)
             if response.status != _UNDERWAY:
                 raise _RELAYED_ERRORS[response.status](text)
             self._progress(f"Downloading {self._name}", *json.loads(text))
@@ -227,9 +259,9 @@ class _Download:
                 part = part if stored is None else stored.blob  # The copy in memory can go.
         self._parts.append(part)
 
-    async def _record(self, size: int | None) -> None:
+    async def _record(self, size: int | None, absent: bool = False) -> None:
         if self._storing:
-            record = {"version": _VERSION, "etag": self._etag, "size": size}
+            record = {"version": _VERSION, "etag": self._etag, "size": size, "absent": absent}
             try:
                 await self._folder.write(_RECORD, json.dumps(record).encode())
             except OSError as error:
@@ -249,17 +281,20 @@ class _Download:
             pass
 
 
+def _model_of(folder: str) -> str:
+    return unquote(folder).partition("@")[0]
+
+
 async def cached_models() -> list[dict[str, Any]]:
-    models = []
+    sizes: Counter[str] = Counter()
     for name in await _CACHE.children():
         repository = _CACHE.child(name)
-        size = 0
         for file in await repository.children():
-            size += sum((await repository.child(file).file_sizes()).values())
-        if size:
-            models.append({"name": unquote(name), "size": size})
-    return models
+            sizes[_model_of(name)] += sum((await repository.child(file).file_sizes()).values())
+    return [{"name": name, "size": size} for name, size in sizes.items() if size]
 
 
 async def remove_cached_model(name: str) -> None:
-    await _CACHE.remove(quote(name, safe=""))
+    for folder in await _CACHE.children():
+        if _model_of(folder) == name:
+            await _CACHE.remove(folder)

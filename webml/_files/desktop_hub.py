@@ -7,57 +7,80 @@ import os
 from pathlib import Path
 from typing import Any
 
-from webml._files.downloads import Check, HubError, explain_status
+from webml._files.downloads import HubError, Repository, UnreachableError, explain_status
 from webml._files.errors import FormatError
-from webml._files.folders import FileSource, Progress, Readable, Source
+from webml._files.folders import FileSource, Progress, Source
 
 
-class DesktopRepository(Readable):
+class DesktopRepository(Repository):
     """Downloads through huggingface_hub, which retries, resumes and keeps the shared cache."""
 
-    def __init__(self, name: str, progress: Progress, check: Check) -> None:
-        self.name = name
-        self._progress = progress
-        self._check = check
-
     async def open(self, name: str) -> Source | None:
-        path = await self.checked_path(name)
+        return self._source(name, await self.checked_path(name))
+
+    async def _open_optional(self, name: str, offline: bool) -> Source | None:
+        path = self.cached_path(name) if offline else await self.checked_path(name, optional=True)
+        return self._source(name, path)
+
+    def _source(self, name: str, path: Path | None) -> Source | None:
         return None if path is None else FileSource.open(path, f"{self.name}/{name}")
 
-    async def checked_path(self, name: str) -> Path | None:
+    def _look_up(self, name: str) -> object:
+        """Return the cache's path, its mark for a file that the hub lacks, or None."""
+        from huggingface_hub import try_to_load_from_cache
+
+        cache = os.environ.get("HF_HUB_CACHE")
+        return try_to_load_from_cache(self.repository, name, cache, self.revision)
+
+    def is_known(self, name: str) -> bool:
+        """Whether the cache has the file, or knows that the hub lacks it."""
+        return self._look_up(name) is not None
+
+    def cached_path(self, name: str) -> Path | None:
+        found = self._look_up(name)
+        return Path(found) if isinstance(found, str) else None
+
+    async def checked_path(self, name: str, optional: bool = False) -> Path | None:
         """Return where the cache has a whole file, or None if the repository lacks it."""
-        if (path := self._download(name)) is None:
+        if (path := self._download(name, optional)) is None:
             return None
         try:
-            await self._check(FileSource.open(path, f"{self.name}/{name}"))
+            await self.check(FileSource.open(path, f"{self.name}/{name}"))
         except FormatError:
             path.resolve().unlink()  # The cache takes whatever arrives with status 200.
             path.unlink(missing_ok=True)
             raise
         return path
 
-    def _download(self, name: str) -> Path | None:
+    def _download(self, name: str, optional: bool) -> Path | None:
         from huggingface_hub import errors, hf_hub_download
 
         label = f"{self.name}/{name}"
         try:
             path = hf_hub_download(
-                self.name,
+                self.repository,
                 name,
+                revision=self.revision,
                 endpoint=os.environ.get("HF_ENDPOINT"),
                 cache_dir=os.environ.get("HF_HUB_CACHE"),
-                tqdm_class=_forwarding_bar(self._progress, f"Downloading {name}"),
+                tqdm_class=_forwarding_bar(self.progress, f"Downloading {name}"),
             )
         except errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # Its HTTP client's errors share no base with its own.
+            if self.is_known(name) and self.cached_path(name) is None:
+                return None
             cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
             if isinstance(cause, errors.HfHubHTTPError):
-                if cause.response.status_code == 404 and name != "config.json":
+                status = cause.response.status_code
+                may_be_absent = optional or name != "config.json"
+                is_revision = isinstance(cause, errors.RevisionNotFoundError)
+                if status == 404 and may_be_absent and not is_revision:
                     return None  # A mirror may not say what exactly was not found.
-                raise HubError(explain_status(label, cause.response.status_code)) from error
+                raise HubError(explain_status(label, status)) from error
             reason = str(cause or error).partition("\n")[0] or type(cause or error).__name__
-            raise HubError(f"could not download {label} ({reason}); try again") from error
+            kind = HubError if cause is error else UnreachableError
+            raise kind(f"could not download {label} ({reason}); try again") from error
         return Path(path)
 
 

@@ -70,6 +70,10 @@ class Readable(ABC):
     async def open(self, name: str) -> Source | None:
         """Return the file, or None if there is none."""
 
+    async def open_optional(self, name: str) -> Source | None:
+        """`open` for a file that is often absent, which a hub need not be asked for twice."""
+        return await self.open(name)
+
     async def first(self, *names: str) -> tuple[str, Source]:
         """Return the first of the files that exists, and which one it is."""
         for name in names:

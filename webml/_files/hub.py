@@ -8,7 +8,7 @@ from typing import Any
 
 from webml._files.archive import Location, open_location
 from webml._files.desktop_hub import DesktopRepository
-from webml._files.downloads import Check
+from webml._files.downloads import MAIN, REVISION, Check
 from webml._files.folders import Progress, Readable
 from webml._files.waiting import in_browser
 
@@ -28,11 +28,22 @@ def repository_name(name: str) -> str | None:
     return _SHORT_NAMES.get(name)
 
 
-async def open_files(location: Location | Readable, progress: Progress, check: Check) -> Readable:
+async def open_files(
+    location: Location | Readable, progress: Progress, check: Check, revision: str | None = None
+) -> Readable:
     """Open a folder or archive if there is one by that name, and otherwise a hub repository."""
+    revision = MAIN if revision is None else revision
+    if not isinstance(revision, str) or not re.fullmatch(REVISION, revision, re.ASCII):
+        raise ValueError(f"revision must be a branch, a tag or a commit, got {revision!r}")
+    name = repository_name(location) if isinstance(location, str) else None
+    if name is None and revision != MAIN:
+        raise ValueError(
+            f"revision={revision!r} is for a model on the hub, and {location} is a path or a file; "
+            "leave it out"
+        )
     if isinstance(location, Readable):
         return location
-    if not isinstance(location, str) or (name := repository_name(location)) is None:
+    if name is None:
         try:
             return await open_location(location)
         except FileNotFoundError as error:
@@ -42,8 +53,8 @@ async def open_files(location: Location | Readable, progress: Progress, check: C
     if in_browser():
         from webml._files.browser_hub import BrowserRepository
 
-        return BrowserRepository(name, progress, check)
-    return DesktopRepository(name, progress, check)
+        return BrowserRepository(name, progress, check, revision)
+    return DesktopRepository(name, progress, check, revision)
 
 
 async def cached_models() -> list[dict[str, Any]]:
@@ -55,7 +66,7 @@ async def cached_models() -> list[dict[str, Any]]:
 
 
 async def remove_cached_model(name: str) -> None:
-    """In a tab, delete a model's downloaded files."""
+    """In a tab, delete a model's downloaded files, of every revision."""
     _require_browser("remove_cached_model")
     from webml._files import browser_hub
 

@@ -4,18 +4,19 @@ The desktop and the tab then share one download, and a hub that sends no CORS he
 """
 
 import asyncio
-import os
 import re
 import threading
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import NamedTuple
 
+from webml._files.downloads import REVISION
 from webml._files.folders import Progress
 
 _WORD = r"\w[\w.-]*"
 _ROUTE = re.compile(
-    rf"(?P<repository>{_WORD}/{_WORD})/resolve/main/(?P<file>{_WORD}\.(json|txt|safetensors))",
+    rf"(?P<repository>{_WORD}/{_WORD})/resolve/(?P<revision>{REVISION})/"
+    rf"(?P<file>{_WORD}\.(json|txt|jinja|safetensors)|pytorch_model[\w.-]*\.bin)",
     re.ASCII,
 )
 _PATIENCE_SECONDS = 0.5
@@ -28,30 +29,27 @@ class Underway(NamedTuple):
     total: int
 
 
-def fetch(repository: str, file: str, progress: Progress) -> Path | None:
+def fetch(repository: str, revision: str, file: str, progress: Progress) -> Path | None:
     """Return a file, downloading it if need be, or None if the repository has no such file."""
-    from huggingface_hub import try_to_load_from_cache
-
-    cached = try_to_load_from_cache(repository, file, cache_dir=os.environ.get("HF_HUB_CACHE"))
-    if cached is not None:
-        return Path(cached) if isinstance(cached, str) else None
-
     from webml._files.desktop_hub import DesktopRepository
     from webml.models.hub import check_download
 
-    return asyncio.run(DesktopRepository(repository, progress, check_download).checked_path(file))
+    origin = DesktopRepository(repository, progress, check_download, revision)
+    if origin.is_known(file):
+        return origin.cached_path(file)
+    return asyncio.run(origin.checked_path(file, optional=True))
 
 
 class _Download:
-    def __init__(self, repository: str, file: str) -> None:
+    def __init__(self, repository: str, revision: str, file: str) -> None:
         self.state = Underway(0, 0)
         self.outcome: Future[Path | None] = Future()
         # A daemon, so that Ctrl-C need not wait for it.
-        threading.Thread(target=self._run, args=(repository, file), daemon=True).start()
+        threading.Thread(target=self._run, args=(repository, revision, file), daemon=True).start()
 
-    def _run(self, repository: str, file: str) -> None:
+    def _run(self, repository: str, revision: str, file: str) -> None:
         try:
-            self.outcome.set_result(fetch(repository, file, self._note))
+            self.outcome.set_result(fetch(repository, revision, file, self._note))
         except Exception as error:
             self.outcome.set_exception(error)
 
@@ -67,13 +65,13 @@ class Mirror:
         self._lock = threading.Lock()
 
     def poll(self, route: str) -> Path | Underway | None:
-        """As `fetch`, for ``OWNER/NAME/resolve/main/FILE``, but it returns within a moment."""
+        """As `fetch`, for ``OWNER/NAME/resolve/REVISION/FILE``, but it returns within a moment."""
         match = _ROUTE.fullmatch(route)
         if match is None:
             return None
         with self._lock:
             if route not in self._downloads:
-                self._downloads[route] = _Download(*match.group("repository", "file"))
+                self._downloads[route] = _Download(*match.group("repository", "revision", "file"))
             download = self._downloads[route]
         if not wait([download.outcome], _PATIENCE_SECONDS).done:
             return download.state

@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+from webml._files.downloads import UNREACHABLE_HEADER, UnreachableError
 from webml._files.errors import FormatError
 from webml.cli import hub_mirror, site
 from webml.cli.errors import CommandError
@@ -166,6 +167,8 @@ class _Handler(BaseHTTPRequestHandler):
             found = self.server.mirror.poll(route)
         except FormatError as error:
             self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
+        except UnreachableError as error:
+            self._refuse(HTTPStatus.FAILED_DEPENDENCY, str(error), {UNREACHABLE_HEADER: "1"})
         except (OSError, ValueError) as error:
             self._refuse(HTTPStatus.FAILED_DEPENDENCY, str(error))
         else:
@@ -199,8 +202,10 @@ class _Handler(BaseHTTPRequestHandler):
             with path.open("rb") as file:
                 self.connection.sendfile(file, start, end - start)
 
-    def _refuse(self, status: HTTPStatus, message: str) -> None:
-        headers = {"Content-Type": _TYPES[".txt"], "Connection": "close"}
+    def _refuse(
+        self, status: HTTPStatus, message: str, more: Mapping[str, str] | None = None
+    ) -> None:
+        headers = {"Content-Type": _TYPES[".txt"], "Connection": "close", **(more or {})}
         self._send(status, message.encode(), headers)
 
     def _send(

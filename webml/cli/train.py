@@ -158,12 +158,14 @@ async def train(
 async def _check_same_text(run: Run, text: Text) -> None:
     import numpy as np
 
+    from webml.models import CharTokenizer
     from webml.training.data import tokenize
     from webml.training.run import files_of
 
     files = files_of(run)
     tokenizer, tokens = await files.tokenizer(), await files.tokens(await files.manifest())
-    if tokenizer.unknown_characters(text.content) or not np.array_equal(
+    is_foreign = isinstance(tokenizer, CharTokenizer) and tokenizer.unknown_characters(text.content)
+    if is_foreign or not np.array_equal(
         tokens, await tokenize(text.content, tokenizer, lambda *_: None)
     ):
         raise ValueError(

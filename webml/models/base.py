@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
@@ -21,7 +21,14 @@ from webml.models.attention import Cache
 from webml.utils.checkpoint import checkpoint
 
 
-class ModelConfig(ABC):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Carried:
+    """The config.json that a model was loaded from, whose other keys are saved with it again."""
+
+    _stored: dict[str, Any] | None = dataclasses.field(default=None, compare=False, repr=False)
+
+
+class ModelConfig(_Carried, ABC):
     """The shape of a model. A family's is a frozen dataclass with these fields and its own."""
 
     # Other parts of webml use these, but they are not API, and the reference leaves them out.
@@ -29,6 +36,9 @@ class ModelConfig(ABC):
 
     model_type: ClassVar[str]
     """The family's name in config.json."""
+
+    _aliases: ClassVar[Mapping[str, str]] = {}
+    """Other keys under which transformers takes a field, and which win over the field's own."""
 
     vocab_size: int
     dropout: float
@@ -72,9 +82,22 @@ class ModelConfig(ABC):
         """Return a copy with some fields changed, such as `dropout` or `eos_token_id`."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
-    @abstractmethod
     def to_json(self) -> dict[str, Any]:
-        """Return the content of the config.json that transformers reads."""
+        """Return the content of config.json: as it was read, but for the fields that changed."""
+        fields = self._to_fields()
+        if self._stored is None:
+            return fields
+        original = self._from_fields(self._stored)._to_fields()
+        return self._stored | {
+            key: value
+            for key, value in fields.items()
+            # The weights are saved as a language model's, whichever class they came from.
+            if value != original.get(key, value) or key == "architectures"
+        }
+
+    @abstractmethod
+    def _to_fields(self) -> dict[str, Any]:
+        """Return a config.json that transformers reads as this configuration."""
 
     @classmethod
     def from_json(cls, name: str, fields: dict[str, Any]) -> Self:
@@ -86,8 +109,14 @@ class ModelConfig(ABC):
             )
         if fields.get("quantization_config"):
             raise FormatError(f"{name} describes a quantized model, which is not supported")
+        if fields.get("transformers_weights"):
+            raise FormatError(f"{name} sets transformers_weights, which is not supported")
+        fields = dict(fields)
+        for alias, key in cls._aliases.items():
+            if alias in fields:
+                fields[key] = fields.pop(alias)
         try:
-            return cls._from_fields(fields)
+            return cls._from_fields(fields).replace(_stored=fields)
         except (TypeError, ValueError) as error:
             raise FormatError(f"{name} is not usable: {error}") from None
 
@@ -102,11 +131,17 @@ class WeightLayout:
     """How the weights in a family's files differ from its parameters."""
 
     prefix: str = ""
-    """What is written before each name. A file that is read may leave it out."""
+    """What is written before each name but that of the head in `tied`. Files may leave it out."""
     transposed: tuple[str, ...] = ()
     """The endings of the names of matrices that are stored as (in, out)."""
     unused: re.Pattern[str] | None = None
     """The names that a file may have and that the model does without."""
+    tied: tuple[str, str] | None = None
+    """The head and the embedding, which are one if the configuration has `tie_word_embeddings`."""
+
+    def stored_name(self, name: str) -> str:
+        is_head = self.tied is not None and name == self.tied[0]
+        return name if is_head else self.prefix + name
 
     def is_transposed(self, name: str) -> bool:
         return name.endswith(self.transposed)
@@ -178,8 +213,11 @@ class ModelBase(nn.Module, ABC):
                 f"{self.config.context}, got {tuple(ids.shape)}"
             )
 
-    def _dropout_rate(self, cache: Cache | None) -> float:
-        return self.config.dropout if self.training and cache is None else 0.0
+    def _dropout_rate(self, cache: Cache | None, rate: float | None = None) -> float:
+        """Return `rate`, or without it the model's own, unless dropout is off."""
+        if not self.training or cache is not None:
+            return 0.0
+        return self.config.dropout if rate is None else rate
 
     def _run_blocks(self, x: Tensor, *arguments: Any) -> Tensor:
         """Pass `x` through each block, as `block(x, *arguments)`."""

@@ -6,6 +6,7 @@ import heapq
 import json
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
@@ -13,8 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from webml.models.tokenizer import BLOCK_CHARACTERS, Tokenizer, build_tokenizer, tokenizer_files
-from webml.models.vocabulary import END_OF_TEXT, BytePairs
+from webml.models.added_tokens import AddedToken, TokenFinder
+from webml.models.tokenizer import (
+    BLOCK_CHARACTERS,
+    Tokenizer,
+    build_tokenizer,
+    name_characters,
+    tokenizer_files,
+)
+from webml.models.tokenizer_folder import END_OF_TEXT, GPT2_CLASS, GPT2_ROLES, MERGES, VOCABULARY
+from webml.models.vocabulary import NORMALIZERS, BytePairs
 
 # GPT-2's rule for words, over ASCII. Other characters are first replaced by one of their class.
 _WORD = re.compile(
@@ -30,6 +39,15 @@ _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _HIDDEN = sorted(set(range(256)).difference(_VISIBLE))
 _SPELLING = [chr(0x100 + _HIDDEN.index(b) if b in _HIDDEN else b) for b in range(256)]
 _UNSPELL = {0x100 + index: byte for index, byte in enumerate(_HIDDEN)}
+_MISSING = -2
+"""In place of the id of a byte that the vocabulary lacks."""
+
+
+def _unspell(name: str) -> bytes:
+    try:
+        return name.translate(_UNSPELL).encode("latin-1")
+    except UnicodeEncodeError:  # A token that was put in by hand, as it is written.
+        return name.encode()
 
 
 class _Classes(dict[int, str]):
@@ -63,7 +81,7 @@ def _blocks(text: str) -> Iterator[str]:
 
 
 class GPT2Tokenizer(Tokenizer):
-    """The tokenizer of GPT-2, which encodes any text. Make one with `from_pretrained`.
+    """The tokenizer of GPT-2, which starts from a text's bytes. Make one with `from_pretrained`.
 
     `vocabulary` and `merges` are as in vocab.json and merges.txt. Each of `special_tokens` is one
     token wherever it stands in a text.
@@ -75,34 +93,110 @@ class GPT2Tokenizer(Tokenizer):
         merges: Iterable[tuple[str, str]],
         special_tokens: Iterable[str] = (END_OF_TEXT,),
     ) -> None:
-        self._vocabulary = dict(vocabulary)
-        self._merges = list(merges)
-        self._special = {name: vocabulary[name] for name in special_tokens if name in vocabulary}
-        if sorted(vocabulary.values()) != list(range(len(vocabulary))):
+        added = {
+            vocabulary[name]: AddedToken(name) for name in special_tokens if name in vocabulary
+        }
+        end = vocabulary.get(END_OF_TEXT)
+        end = end if end in added else None
+        self._set_rules(BytePairs(dict(vocabulary), list(merges), added, bos_id=end, eos_id=end))
+
+    def _set_rules(self, rules: BytePairs) -> None:
+        self._rules = rules
+        ids = rules.ids
+        if sorted(ids.values()) != list(range(len(ids))):
             raise ValueError("the token ids are not 0, 1, 2 and so on")
-        self._bytes = [
-            name.encode() if name in self._special else name.translate(_UNSPELL).encode("latin-1")
-            for name in sorted(vocabulary, key=vocabulary.__getitem__)
-        ]
-        self._byte_ids = [vocabulary[character] for character in _SPELLING]
-        self._merged = [vocabulary[left + right] for left, right in self._merges]
+        spelled = {number: _unspell(name) for name, number in ids.items()}
+        spelled |= {number: self._text_of(token).encode() for number, token in rules.added.items()}
+        self._bytes = [spelled[number] for number in range(len(spelled))]
+        self._byte_ids = [ids.get(character, _MISSING) for character in _SPELLING]
+        self._has_every_byte = _MISSING not in self._byte_ids
+        self._merged = [ids[left + right] for left, right in rules.merges]
         self._ranks = {
-            (vocabulary[left], vocabulary[right]): rank
-            for rank, (left, right) in enumerate(self._merges)
+            (ids[left], ids[right]): rank for rank, (left, right) in enumerate(rules.merges)
         }
         self._cache: dict[str, list[int]] = {}
-        self.eos_token_id = self._special.get(END_OF_TEXT)
-        self.start_id = self._special.get(END_OF_TEXT, self._byte_ids[ord("\n")])
+        self._raw_finder = self._finder(normalized=False)
+        self._normalized_finder = self._finder(normalized=True)
+        self._special_ids = frozenset(at for at, token in rules.added.items() if token.special)
+        self._prefix, self._suffix = rules.prefix, rules.suffix
+        if max((*rules.prefix, *rules.suffix), default=0) >= self.vocab_size:
+            raise ValueError("its post_processor adds a token that is outside the vocabulary")
+        self.eos_token_id = rules.eos_id
+        self.start_id = self._choose_start()
+
+    def _text_of(self, token: AddedToken) -> str:
+        return self._normalize(token.content) if token.normalized else token.content
+
+    def _finder(self, normalized: bool) -> TokenFinder:
+        tokens = {
+            self._text_of(token): (number, token)
+            for number, token in self._rules.added.items()
+            if token.normalized == normalized
+        }
+        return TokenFinder(tokens, self._rules.split_special_tokens)
+
+    def _choose_start(self) -> int:
+        rules = self._rules
+        for token in (*rules.prefix[:1], rules.bos_id, rules.eos_id):
+            if token is None:
+                continue
+            # GPT-2's class appends this token where it is missing, and no model has seen it there.
+            if token < self._core_size or self._bytes[token] != END_OF_TEXT.encode():
+                return token
+        return max(self._byte_ids[ord("\n")], 0)
+
+    @property
+    def _core_size(self) -> int:
+        return len(self._rules.ids)
+
+    def _normalize(self, text: str) -> str:
+        for name in self._rules.normalizers:
+            text = NORMALIZERS[name](text)
+        return text
+
+    def _split(self, text: str) -> Iterator[str | int]:
+        """Yield the ids of added tokens, and the normalized text between them."""
+        for part in self._raw_finder.split(text):
+            if isinstance(part, str):
+                yield from self._normalized_finder.split(self._normalize(part))
+            else:
+                yield part
 
     def encode_blocks(self, text: str) -> Iterator[NDArray[Any]]:
-        start = 0
-        if self._special:
-            longest_first = sorted(self._special, key=len, reverse=True)
-            for match in re.finditer("|".join(map(re.escape, longest_first)), text):
-                yield from map(self._encode_plain, _blocks(text[start : match.start()]))
-                yield np.array([self._special[match.group()]], np.int32)
-                start = match.end()
-        yield from map(self._encode_plain, _blocks(text[start:]))
+        if unknown := self.unknown_characters(text):
+            warnings.warn(
+                f"the tokenizer lacks bytes of {name_characters(unknown)}, so they are left out",
+                stacklevel=1,
+            )
+        if self._prefix:
+            yield np.array(self._prefix, np.int32)
+        for part in self._split(text):
+            if isinstance(part, int):
+                yield np.array([part], np.int32)
+            else:
+                needs_space = self._rules.add_prefix_space and not part.startswith(" ")
+                yield from map(self._encode_plain, _blocks(" " + part if needs_space else part))
+        if self._suffix:
+            yield np.array(self._suffix, np.int32)
+
+    def unknown_characters(self, text: str) -> list[str]:
+        if self._has_every_byte or self._rules.unknown_id is not None:
+            return []
+        characters = set().union(*(part for part in self._split(text) if isinstance(part, str)))
+        return sorted(each for each in characters if _MISSING in self._ids_of_bytes(each))
+
+    def _ids_of_bytes(self, text: str) -> list[int]:
+        return [self._byte_ids[byte] for byte in text.encode("utf-8", "surrogatepass")]
+
+    def _replace_missing(self, tokens: list[int]) -> list[int]:
+        unknown = self._rules.unknown_id
+        replaced = []
+        for previous, token in pairwise([None, *tokens]):
+            if token != _MISSING:
+                replaced.append(token)
+            elif unknown is not None and not (self._rules.fuse_unknown and previous == _MISSING):
+                replaced.append(unknown)
+        return replaced
 
     def _encode_plain(self, text: str) -> NDArray[Any]:
         if len(self._cache) > _CACHED_WORDS:
@@ -121,7 +215,9 @@ class GPT2Tokenizer(Tokenizer):
     def _merge(self, word: str) -> list[int]:
         """Apply the best merge, leftmost first, until none is left. A heap keeps this n log n."""
         ranks = self._ranks
-        tokens = [self._byte_ids[byte] for byte in word.encode("utf-8", "surrogatepass")]
+        tokens = self._ids_of_bytes(word)
+        if not self._has_every_byte:
+            tokens = self._replace_missing(tokens)
         count = len(tokens)
         # A candidate is one integer, rank * count + place, which compares faster than a pair.
         heap = [
@@ -144,28 +240,54 @@ class GPT2Tokenizer(Tokenizer):
                     heapq.heappush(heap, found * count + first)
         return [token for token in tokens if token >= 0]
 
-    def _files(self) -> dict[str, bytes]:
-        byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-        plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-        merges = [" ".join(pair) for pair in self._merges]
-        pipeline = {
-            "added_tokens": [
-                {"id": token, "content": name, "special": True, **plain}
-                for name, token in self._special.items()
-            ],
-            "pre_tokenizer": byte_level,
-            "decoder": byte_level,
-            "model": {"type": "BPE", "vocab": self._vocabulary, "merges": merges},
+    def _new_files(self) -> dict[str, str]:
+        # Only a tokenizer.json gives normalizers or an unknown token, and that file is then kept.
+        rules = self._rules
+        byte_level = {
+            "type": "ByteLevel",
+            "add_prefix_space": rules.add_prefix_space,
+            "trim_offsets": True,
         }
-        end = None if self.eos_token_id is None else END_OF_TEXT
-        roles = dict.fromkeys(("bos_token", "eos_token", "unk_token"), end)
+        merges = [" ".join(pair) for pair in rules.merges]
+        pipeline = {
+            "added_tokens": [{"id": at, **token._asdict()} for at, token in rules.added.items()],
+            "pre_tokenizer": byte_level,
+            "post_processor": self._post_processor(),
+            "decoder": byte_level,
+            "model": {"type": "BPE", "vocab": rules.ids, "merges": merges},
+        }
+        roles = dict.fromkeys(GPT2_ROLES, None if rules.eos_id is None else END_OF_TEXT)
         return {
-            **tokenizer_files(pipeline, {"tokenizer_class": "GPT2Tokenizer", **roles}),
-            "vocab.json": json.dumps(self._vocabulary, ensure_ascii=False).encode(),
-            "merges.txt": "\n".join(["#version: 0.2", *merges, ""]).encode(),
+            **tokenizer_files(pipeline, {"tokenizer_class": GPT2_CLASS, **roles}),
+            VOCABULARY: json.dumps(rules.ids, ensure_ascii=False),
+            MERGES: "\n".join(["#version: 0.2", *merges, ""]),
+        }
+
+    def _post_processor(self) -> dict[str, Any] | None:
+        names = {token: self.decode([token]) for token in (*self._prefix, *self._suffix)}
+        if not names:
+            return None
+
+        def framed(sequence: str, type_id: int) -> list[dict[str, Any]]:
+            before, after = (
+                [{"SpecialToken": {"id": names[token], "type_id": type_id}} for token in side]
+                for side in (self._prefix, self._suffix)
+            )
+            return [*before, {"Sequence": {"id": sequence, "type_id": type_id}}, *after]
+
+        return {
+            "type": "TemplateProcessing",
+            "single": framed("A", 0),
+            "pair": framed("A", 0) + framed("B", 1),
+            "special_tokens": {
+                name: {"id": name, "ids": [token], "tokens": [name]}
+                for token, name in names.items()
+            },
         }
 
 
 @build_tokenizer.register
 def _from_byte_pairs(vocabulary: BytePairs) -> Tokenizer:
-    return GPT2Tokenizer(*vocabulary)
+    tokenizer = GPT2Tokenizer.__new__(GPT2Tokenizer)  # Its constructor takes only plain rules.
+    tokenizer._set_rules(vocabulary)
+    return tokenizer

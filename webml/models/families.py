@@ -30,6 +30,7 @@ def load_model(
     *,
     dtype: Any = None,
     dropout: float | None = None,
+    revision: str | None = None,
     progress: Progress | bool = True,
 ) -> LanguageModel:
     """Load a model of any supported family from the hub, a folder or an exported zip.
@@ -38,7 +39,7 @@ def load_model(
     `LanguageModel.from_pretrained`. The model is in eval mode.
     """
     loading = load_model_async(
-        name_or_folder, device, dtype=dtype, dropout=dropout, progress=progress
+        name_or_folder, device, dtype=dtype, dropout=dropout, revision=revision, progress=progress
     )
     return block(loading, "await load_model_async(...)")
 
@@ -49,11 +50,12 @@ async def load_model_async(
     *,
     dtype: Any = None,
     dropout: float | None = None,
+    revision: str | None = None,
     progress: Progress | bool = True,
 ) -> LanguageModel:
     """`load_model` for browsers without JSPI. It also takes JavaScript Files."""
     report = resolve_progress(progress)
-    files = await open_model(name_or_folder, report)
+    files = await open_model(name_or_folder, report, revision)
     family = FAMILIES[(await read_config(files)).model_type]
     return await family.from_pretrained_async(
         files, device, dtype=dtype, dropout=dropout, progress=report

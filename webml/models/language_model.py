@@ -20,6 +20,7 @@ from webml.models.weight_files import (
     find_weights,
     load_parameters,
     stored_views,
+    with_generation_config,
     write_model,
 )
 
@@ -95,16 +96,23 @@ class LanguageModel(ModelBase):
         *,
         dtype: Any = None,
         dropout: float | None = None,
+        revision: str | None = None,
         progress: Progress | bool = True,
     ) -> Self:
         """Load a model from the hub, a folder or an exported zip, in eval mode.
 
         Weights go to `device` a piece at a time, and become float32 unless `dtype` is given.
-        `dropout` replaces the model's own rate. `progress` is whether to show a bar, or a function
-        of a label, the bytes done and their total.
+        `dropout` replaces the model's own rates. `revision` is a branch, a tag or a commit on the
+        hub. `progress` is whether to show a bar, or a function of a label, the bytes done and
+        their total.
         """
         loading = cls.from_pretrained_async(
-            name_or_folder, device, dtype=dtype, dropout=dropout, progress=progress
+            name_or_folder,
+            device,
+            dtype=dtype,
+            dropout=dropout,
+            revision=revision,
+            progress=progress,
         )
         return block(loading, f"await {cls.__name__}.from_pretrained_async(...)")
 
@@ -116,22 +124,27 @@ class LanguageModel(ModelBase):
         *,
         dtype: Any = None,
         dropout: float | None = None,
+        revision: str | None = None,
         progress: Progress | bool = True,
     ) -> Self:
         """`from_pretrained` for browsers without JSPI. It also takes JavaScript Files."""
         report = resolve_progress(progress)
-        files = await open_model(name_or_folder, report)
+        files = await open_model(name_or_folder, report, revision)
         source = await files.require(CONFIG_FILE)
         config = cls.config_class.from_json(source.name, await source.read_json())
         if dropout is not None:
             config = config.replace(dropout=dropout)
-        entries = await find_weights(files, cls, config)
+        config, entries = await find_weights(files, cls, config)
+        config = await with_generation_config(config, files)
         model = cls(config, device=device, dtype=dtype, initialize=False)
         await load_parameters(stored_views(model), entries, report)
         return model.eval()
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write config.json and model.safetensors for transformers, with any LoRA merged in."""
+        """Write the model for transformers, with any LoRA merged in.
+
+        A model that was loaded keeps its config.json's other keys, and its generation_config.json.
+        """
         block(self.save_pretrained_async(folder), "await model.save_pretrained_async(...)")
 
     async def save_pretrained_async(self, folder: str | os.PathLike[str]) -> None:

@@ -7,14 +7,39 @@ loads all of its own. And they can be built on the device `NOWHERE`, where they 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import webml
-from webml import nn
+import webml.nn.functional as F
+from webml import Tensor, nn
 from webml.models.base import ModelConfig
 
 NOWHERE = object()
 """In place of a device: parameters get their shapes, but no memory."""
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    **dict.fromkeys(
+        ("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"),
+        partial(F.gelu, approximate="tanh"),
+    ),
+    "gelu": F.gelu,
+    "gelu_python": F.gelu,
+    "gelu_10": lambda x: F.gelu(x).clamp(-10, 10),
+    "quick_gelu": lambda x: x * (1.702 * x).sigmoid(),
+    "relu": F.relu,
+    "relu2": lambda x: F.relu(x).square(),
+    "relu6": F.relu6,
+    "leaky_relu": F.leaky_relu,
+    "silu": F.silu,
+    "swish": F.silu,
+    "hardswish": F.hardswish,
+    "mish": F.mish,
+    "sigmoid": webml.sigmoid,
+    "tanh": webml.tanh,
+    "linear": lambda x: x,
+}
+"""The activation functions, by the names that a config.json gives them."""
 
 
 def new_parameter(

@@ -6,7 +6,7 @@ import codecs
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import singledispatch
 from typing import Any, Self
 
@@ -15,11 +15,20 @@ from numpy.typing import NDArray
 
 from webml._files.archive import Location
 from webml._files.errors import FormatError
-from webml._files.folders import LocalFolder, Progress
+from webml._files.folders import Folder, LocalFolder, Progress, Readable, Writable
 from webml._files.progress import resolve_progress
 from webml._files.waiting import block
 from webml.models.hub import open_model
-from webml.models.vocabulary import Alphabet, Vocabulary, read_vocabulary
+from webml.models.tokenizer_folder import (
+    COMPANIONS,
+    MERGES,
+    OPTIONS,
+    PIPELINE,
+    PIPELINE_CLASS,
+    VOCABULARY,
+    TokenizerFolder,
+)
+from webml.models.vocabulary import Alphabet, Vocabulary, describe
 
 BLOCK_CHARACTERS = 2**17
 """Long texts are encoded about this much at a time, which bounds memory and pauses."""
@@ -35,33 +44,57 @@ class Tokenizer(ABC):
     """The token between documents, if there is one."""
 
     _bytes: list[bytes]
+    _special_ids: frozenset[int] = frozenset()
+    # The ids that go before every text, and after it.
+    _prefix: tuple[int, ...] = ()
+    _suffix: tuple[int, ...] = ()
+    # The files that it was read from, which are saved as they came.
+    _stored: Mapping[str, str] = {}
 
     @property
     def vocab_size(self) -> int:
         """The number of tokens."""
         return len(self._bytes)
 
-    def encode(self, text: str) -> list[int]:
-        """Return the ids of `text`."""
+    @property
+    def _core_size(self) -> int:
+        """The number of tokens before the added ones, for which a model need not have rows."""
+        return self.vocab_size
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """Return the ids of `text`.
+
+        Some tokenizers put a token before or after every text. `add_special_tokens=False` leaves
+        those out.
+        """
         if not isinstance(text, str):
             raise TypeError(f"encode: expected a str, got {type(text).__name__}")
-        return [token for ids in self.encode_blocks(text) for token in ids.tolist()]
+        ids = [token for block in self.encode_blocks(text) for token in block.tolist()]
+        return ids if add_special_tokens else ids[len(self._prefix) : len(ids) - len(self._suffix)]
 
     @abstractmethod
     def encode_blocks(self, text: str) -> Iterator[NDArray[Any]]:
         """Yield the ids of a long text as arrays, a block at a time."""
 
-    def decode(self, ids: Iterable[int]) -> str:
-        """Return the text of a list, array or 1-d tensor of ids. A cut character becomes U+FFFD."""
+    def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
+        """Return the text of a list, array or 1-d tensor of ids. A cut character becomes U+FFFD.
+
+        An id past the vocabulary has no text. A model with more rows than tokens can choose one.
+        """
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
-        return b"".join(map(self.token_bytes, ids)).decode("utf-8", "replace")
+        if skip_special_tokens:
+            ids = [token for token in ids if token not in self._special_ids]
+        return b"".join(map(self._spell, ids)).decode("utf-8", "replace")
+
+    def _spell(self, token: int) -> bytes:
+        return b"" if token >= self.vocab_size else self.token_bytes(token)
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         """Return one string for each id. A split character belongs to the token that ends it."""
         ids = list(ids)
         utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         return [
-            utf8.decode(self.token_bytes(token), final=index == len(ids) - 1)
+            utf8.decode(self._spell(token), final=index == len(ids) - 1)
             for index, token in enumerate(ids)
         ]
 
@@ -76,21 +109,29 @@ class Tokenizer(ABC):
         return []
 
     @abstractmethod
+    def _new_files(self) -> dict[str, str]:
+        """Return files that make transformers' AutoTokenizer do the same, by name."""
+
     def _files(self) -> dict[str, bytes]:
-        """Return the files that transformers' AutoTokenizer reads, by name."""
+        return {name: text.encode() for name, text in {**self._new_files(), **self._stored}.items()}
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
-        """Write the tokenizer in Hugging Face's layout."""
-        for name, data in self._files().items():
-            block(LocalFolder(folder).write(name, data), "a folder on a disk")
+        """Write the tokenizer in Hugging Face's layout, with all that it was loaded with."""
+        block(write_tokenizer(self, LocalFolder(folder)), "a folder on a disk")
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: Location, *, progress: Progress | bool = True) -> Self:
+    def from_pretrained(
+        cls,
+        name_or_folder: Location,
+        *,
+        revision: str | None = None,
+        progress: Progress | bool = True,
+    ) -> Self:
         """Load a tokenizer of this kind from the hub or a folder. See also `load_tokenizer`."""
 
         async def load() -> Tokenizer:
-            files = await open_model(name_or_folder, resolve_progress(progress))
-            return await read_vocabulary(files, build_tokenizer)
+            report = resolve_progress(progress)
+            return await read_tokenizer(await open_model(name_or_folder, report, revision))
 
         tokenizer = block(load(), "await load_tokenizer_async(...)")
         if not isinstance(tokenizer, cls):
@@ -99,6 +140,28 @@ class Tokenizer(ABC):
                 "webml.models.load_tokenizer opens either"
             )
         return tokenizer
+
+
+async def read_tokenizer(files: Readable) -> Tokenizer:
+    """Return the tokenizer among `files`. Whatever is wrong with it, the error names the file."""
+    folder = await TokenizerFolder.read(files)
+    try:
+        tokenizer = build_tokenizer(describe(folder))
+    except KeyError as error:
+        raise FormatError(f"{folder.name} is not a usable tokenizer: it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise FormatError(f"{folder.name} is not a usable tokenizer: {error}") from None
+    tokenizer._stored = folder.texts
+    return tokenizer
+
+
+async def write_tokenizer(tokenizer: Tokenizer, files: Writable) -> None:
+    written = tokenizer._files()
+    for name, data in written.items():
+        await files.write(name, data)
+    if isinstance(files, Folder):  # What an earlier tokenizer left would be read as this one's.
+        for name in {VOCABULARY, MERGES, *COMPANIONS}.difference(written):
+            await files.remove(name)
 
 
 @singledispatch
@@ -135,7 +198,7 @@ class CharTokenizer(Tokenizer):
     def unknown_characters(self, text: str) -> list[str]:
         return sorted(set(text).difference(self.alphabet))
 
-    def _files(self) -> dict[str, bytes]:
+    def _new_files(self) -> dict[str, str]:
         # A BPE without merges splits a text into characters.
         vocabulary = {character: token for token, character in enumerate(self.alphabet)}
         return tokenizer_files(
@@ -143,7 +206,7 @@ class CharTokenizer(Tokenizer):
                 "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
                 "decoder": {"type": "Fuse"},
             },
-            {"tokenizer_class": "PreTrainedTokenizerFast"},
+            {"tokenizer_class": PIPELINE_CLASS},
         )
 
 
@@ -154,7 +217,7 @@ def _from_alphabet(vocabulary: Alphabet) -> Tokenizer:
     return tokenizer
 
 
-def tokenizer_files(pipeline: dict[str, Any], options: dict[str, Any]) -> dict[str, bytes]:
+def tokenizer_files(pipeline: dict[str, Any], options: dict[str, Any]) -> dict[str, str]:
     """Return tokenizer.json and tokenizer_config.json, given what differs from the plainest."""
     pipeline = {"version": "1.0", "added_tokens": [], "pre_tokenizer": None, **pipeline}
     options = {
@@ -163,8 +226,8 @@ def tokenizer_files(pipeline: dict[str, Any], options: dict[str, Any]) -> dict[s
         **options,
     }
     return {
-        "tokenizer.json": json.dumps(pipeline, ensure_ascii=False).encode(),
-        "tokenizer_config.json": json.dumps(options, indent=2).encode(),
+        PIPELINE: json.dumps(pipeline, ensure_ascii=False),
+        OPTIONS: json.dumps(options, indent=2),
     }
 
 

@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
+import json
+
 from webml._files.archive import Location
-from webml._files.folders import Progress, Readable, Writable
+from webml._files.folders import Progress
 from webml._files.progress import resolve_progress
 from webml._files.waiting import block
 from webml.models.hub import open_model
-from webml.models.tokenizer import Tokenizer, build_tokenizer
-from webml.models.vocabulary import read_vocabulary
+from webml.models.tokenizer import Tokenizer, read_tokenizer, write_tokenizer
+from webml.models.tokenizer_folder import PACKED, PIPELINE
+
+__all__ = ["read_tokenizer", "write_tokenizer"]
 
 
-def load_tokenizer(name_or_folder: Location, *, progress: Progress | bool = True) -> Tokenizer:
-    """Load the `GPT2Tokenizer` or `CharTokenizer` of a hub model, a folder or an exported zip."""
-    loading = load_tokenizer_async(name_or_folder, progress=progress)
+def load_tokenizer(
+    name_or_folder: Location, *, revision: str | None = None, progress: Progress | bool = True
+) -> Tokenizer:
+    """Load the `GPT2Tokenizer` or `CharTokenizer` of a hub model, a folder or an exported zip.
+
+    `revision` is a branch, a tag or a commit on the hub.
+    """
+    loading = load_tokenizer_async(name_or_folder, revision=revision, progress=progress)
     return block(loading, "await load_tokenizer_async(...)")
 
 
 async def load_tokenizer_async(
-    name_or_folder: Location, *, progress: Progress | bool = True
+    name_or_folder: Location, *, revision: str | None = None, progress: Progress | bool = True
 ) -> Tokenizer:
     """`load_tokenizer` for browsers without JSPI. It also takes JavaScript Files."""
-    return await read_tokenizer(await open_model(name_or_folder, resolve_progress(progress)))
-
-
-async def read_tokenizer(files: Readable) -> Tokenizer:
-    return await read_vocabulary(files, build_tokenizer)
+    files = await open_model(name_or_folder, resolve_progress(progress), revision)
+    return await read_tokenizer(files)
 
 
 def tokenizer_json(tokenizer: Tokenizer) -> bytes:
-    """Return the content of tokenizer.json, which is all that `read_tokenizer` needs."""
-    return tokenizer._files()["tokenizer.json"]
-
-
-async def write_tokenizer(tokenizer: Tokenizer, files: Writable) -> None:
-    for name, data in tokenizer._files().items():
-        await files.write(name, data)
+    """Return one tokenizer.json from which `read_tokenizer` gets all the tokenizer's files back."""
+    data = tokenizer._files()[PIPELINE]
+    if not tokenizer._stored:
+        return data
+    pipeline = json.loads(data)
+    pipeline["model"][PACKED] = tokenizer._stored
+    return json.dumps(pipeline, ensure_ascii=False).encode()

@@ -4,29 +4,49 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Mapping
 from functools import partial
 
 from webml import Tensor
 from webml._files.errors import FormatError
-from webml._files.folders import Progress, Readable, Writable
+from webml._files.folders import Folder, Progress, Readable, Writable
 from webml.models.base import ModelBase, ModelConfig
+from webml.models.hub import read_entries
 from webml.models.lora import LoRALinear
 from webml.models.outline import Outline
-from webml.serialization.tensor_file import Computed, Entry, dtype_of, read_header, write_tensors
+from webml.serialization.tensor_file import Computed, Entry, dtype_of, write_tensors
 
 CONFIG_FILE = "config.json"
+_GENERATION_FILE = "generation_config.json"
+# Between loading and saving, that file travels under this key of the configuration, into runs too.
+_GENERATION_KEY = "webml_generation_config"
 _WEIGHTS = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
+_INDEX = ".index.json"
+# In the order in which transformers prefers them.
+_WEIGHT_FILES = (_WEIGHTS, _WEIGHTS + _INDEX, "pytorch_model.bin", "pytorch_model.bin" + _INDEX)
+
+
+async def with_generation_config(config: ModelConfig, files: Readable) -> ModelConfig:
+    """Return `config`, carrying the folder's generation_config.json for `write_model`."""
+    if (source := await files.open_optional(_GENERATION_FILE)) is None:
+        return config
+    generation = {_GENERATION_KEY: await source.read_json()}
+    return config.replace(_stored=(config._stored or {}) | generation)
 
 
 async def find_weights(
     files: Readable, kind: type[ModelBase], config: ModelConfig
-) -> dict[str, Entry]:
-    """Read only the headers, and check that they hold just the weights that `config` describes."""
+) -> tuple[ModelConfig, dict[str, Entry]]:
+    """Check that the files hold just the weights that `config` describes, and load none of them.
+
+    The configuration comes back untied if the files have a head that is not the embedding.
+    """
     layout = kind.weight_layout
     entries = await _entries(files)
     stored = {name.removeprefix(layout.prefix): entry for name, entry in entries.items()}
+    if layout.tied is not None and getattr(config, "tie_word_embeddings", False):
+        config = await _settle_head(files.name, stored, config, *layout.tied)
     misfit = f"the weights of {files.name} do not fit its {CONFIG_FILE}"
     found = {}
     for name, shape in Outline(kind, config).shapes():
@@ -41,31 +61,42 @@ async def find_weights(
     for name in stored:
         if not layout.is_unused(name):
             raise FormatError(f"{misfit}: the model has no place for {name}")
-    return found
+    return config, found
+
+
+async def _settle_head(
+    name: str, stored: dict[str, Entry], config: ModelConfig, head: str, embedding: str
+) -> ModelConfig:
+    """Leave a tied pair in `stored` under the embedding's name, whichever of the two was saved."""
+    if head not in stored:
+        return config
+    if await stored.setdefault(embedding, stored[head]).equals(stored[head]):
+        del stored[head]
+        return config
+    warnings.warn(
+        f"the {CONFIG_FILE} of {name} ties {head} to {embedding}, but they differ, so both are "
+        "loaded; set tie_word_embeddings to false there",
+        stacklevel=1,
+    )
+    return config.replace(tie_word_embeddings=False)
 
 
 async def _entries(files: Readable) -> dict[str, Entry]:
-    try:
-        name, source = await files.first(_WEIGHTS, _INDEX)
-    except FileNotFoundError:
-        raise FileNotFoundError(
-            f"{files.name} has no {_WEIGHTS}; if its weights are a pytorch_model.bin, open it with "
-            "transformers and call save_pretrained to convert them"
-        ) from None
-    if name == _WEIGHTS:
-        return (await read_header(source)).entries
+    name, source = await files.first(*_WEIGHT_FILES)
+    if not name.endswith(_INDEX):
+        return await read_entries(name, source)
     shards = (await source.read_json()).get("weight_map")
     if not isinstance(shards, dict) or not all(map(_is_shard_name, shards.values())):
         raise FormatError(f"{source.name} does not list the shards as files beside it")
     entries: dict[str, Entry] = {}
     for shard in sorted(set(shards.values())):
-        header = await read_header(await files.require(shard))
-        entries |= {key: entry for key, entry in header.entries.items() if shards.get(key) == shard}
+        held = await read_entries(shard, await files.require(shard))
+        entries |= {key: entry for key, entry in held.items() if shards.get(key) == shard}
     return entries
 
 
 def _is_shard_name(name: object) -> bool:
-    return isinstance(name, str) and re.fullmatch(r"\w[\w.-]*\.safetensors", name) is not None
+    return isinstance(name, str) and bool(re.fullmatch(r"\w[\w.-]*\.(safetensors|bin)", name))
 
 
 def stored_views(model: ModelBase) -> dict[str, Tensor]:
@@ -94,7 +125,7 @@ async def load_parameters(
 
 
 async def write_model(model: ModelBase, files: Writable, progress: Progress | None = None) -> None:
-    """Write model.safetensors and config.json. The model does not change."""
+    """Write model.safetensors and the configuration's files. The model does not change."""
     # Adapters on a float16 base are merged in float32, or small updates would round away.
     dtype = max((weight.dtype for weight in model.parameters()), key=lambda kind: kind.itemsize)
     modules = dict(model.named_modules())
@@ -105,10 +136,18 @@ async def write_model(model: ModelBase, files: Writable, progress: Progress | No
             compute = partial(_merged, model, name, owner)
         else:
             compute = partial(view.to, dtype)
-        tensors[model.weight_layout.prefix + name] = Computed(tuple(view.shape), dtype, compute)
+        tensors[model.weight_layout.stored_name(name)] = Computed(tuple(view.shape), dtype, compute)
     async with files.create(_WEIGHTS) as write:
         await write_tensors(write, tensors, {"format": "pt"}, progress)
-    await files.write(CONFIG_FILE, json.dumps(model.config.to_json(), indent=2).encode())
+    fields = model.config.to_json()
+    generation = fields.pop(_GENERATION_KEY, None)
+    # transformers would round the weights to the dtype that the model once had.
+    fields |= {key: dtype.name for key in ("dtype", "torch_dtype") if fields.get(key)}
+    await files.write(CONFIG_FILE, json.dumps(fields, indent=2).encode())
+    if generation is not None:
+        await files.write(_GENERATION_FILE, json.dumps(generation, indent=2).encode())
+    elif isinstance(files, Folder):  # An earlier model's would be read as this one's.
+        await files.remove(_GENERATION_FILE)
 
 
 def _merged(model: ModelBase, name: str, layer: LoRALinear) -> Tensor:

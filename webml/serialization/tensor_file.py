@@ -71,6 +71,18 @@ class Entry:
         """Return the values as they are stored; the array may be read-only."""
         return (await self._values(0, math.prod(self.shape))).reshape(self.shape)
 
+    async def equals(self, other: Entry) -> bool:
+        """Whether both hold the same values, whatever their types."""
+        if self == other or self.shape != other.shape:
+            return self == other
+        total, step = math.prod(self.shape), PIECE_BYTES // 8
+        for first in range(0, total, step):
+            count = min(step, total - first)
+            ours, theirs = await self._values(first, count), await other._values(first, count)
+            if not np.array_equal(ours, theirs):
+                return False
+        return True
+
     async def tensor(self, device: Any) -> Tensor:
         target = webml.empty(self.shape, dtype=dtype_of(self.code), device=device)
         await self.read_into(target)

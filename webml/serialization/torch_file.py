@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import pickletools
+from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,20 +36,12 @@ class _Builder:
     call: Callable[..., Any]
 
 
-def _tensor(
-    storage: Any, offset: Any, shape: Any, strides: Any, requires_grad: Any = False, *_: Any
-) -> Tensor:
-    if not isinstance(storage, Tensor) or not all(map(is_count, (offset, *shape, *strides))):
+def reach(offset: Any, shape: Any, strides: Any) -> int:
+    """Return how many elements a storage needs to hold such a view."""
+    if not all(map(is_count, (offset, *shape, *strides))):
         raise ValueError("a malformed tensor")
     last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    if 0 not in shape and last >= storage.numel():
-        raise ValueError("a tensor that reaches outside its storage")
-    view = storage.as_strided(tuple(shape), tuple(strides), offset)
-    return finish_tensor(view, bool(requires_grad), is_parameter=False)
-
-
-def _parameter(data: Any, requires_grad: Any, *_: Any) -> Tensor:
-    return finish_tensor(data, bool(requires_grad), is_parameter=True)
+    return 0 if 0 in shape else int(last) + 1
 
 
 def _device(name: str, *_: Any) -> Any:
@@ -77,9 +70,6 @@ _ALLOWED: dict[str, object] = {
     "builtins.set": _Builder(lambda items: set(list.copy(items))),
     "builtins.bytes": _Builder(lambda: b""),
     "_codecs.encode": _Builder(_bytes),
-    "torch._utils._rebuild_tensor": _Builder(_tensor),
-    "torch._utils._rebuild_tensor_v2": _Builder(_tensor),
-    "torch._utils._rebuild_parameter": _Builder(_parameter),
     "torch.Size": _Builder(lambda sizes: webml.Size(sizes)),
     "torch.device": _Builder(_device),
     **{f"torch.{name}Storage": _StorageType(code) for name, code in _STORAGES.items()},
@@ -101,14 +91,25 @@ _EMPTY: dict[str, Callable[[], object]] = {
 }
 
 
-class _Machine:
-    """Builds the object of a pickle. Its storages stay empty until the caller fills them."""
+class Machine(ABC):
+    """Builds the object of a pickle. A subclass says what its storages and tensors become."""
 
-    def __init__(self, source: Source, place: Place) -> None:
-        self.storages: dict[str, tuple[str, Tensor]] = {}
+    def __init__(self, source: Source) -> None:
+        self.storages: dict[str, tuple[str, int, Any]] = {}
+        """Each storage's type, its length, and what `new_storage` made of it."""
         self._name = source.name
-        self._place = place
         self._bytes_left = source.size
+
+    @abstractmethod
+    def new_storage(self, key: str, code: str, count: int, device: str) -> Any: ...
+
+    @abstractmethod
+    def new_tensor(
+        self, storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any
+    ) -> Any: ...
+
+    @abstractmethod
+    def new_parameter(self, data: Any, *rest: Any) -> Any: ...
 
     def run(self, program: io.BytesIO) -> Any:
         try:
@@ -174,6 +175,10 @@ class _Machine:
 
     def _look_up(self, name: str) -> object:
         name = name.replace("__builtin__.", "builtins.")
+        if name in ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2"):
+            return _Builder(self.new_tensor)
+        if name == "torch._utils._rebuild_parameter":
+            return _Builder(self.new_parameter)
         if name not in _ALLOWED:
             raise FormatError(
                 f"{self._name} refers to {name}, and webml loads only tensors and plain data, "
@@ -181,7 +186,7 @@ class _Machine:
             )
         return _ALLOWED[name]
 
-    def _storage(self, reference: Any) -> Tensor:
+    def _storage(self, reference: Any) -> Any:
         match reference:
             case ("storage", _StorageType(code), str(key), str(device), int(count), *view) if (
                 count >= 0 and view in ([], [None])
@@ -190,10 +195,29 @@ class _Machine:
                     self._bytes_left -= count * item_size(code)
                     if self._bytes_left < 0:
                         raise ValueError("its tensors need more bytes than it has")
-                    data = webml.empty(count, dtype=dtype_of(code), device=self._place(device))
-                    self.storages[key] = code, data
-                return self.storages[key][1]
+                    self.storages[key] = code, count, self.new_storage(key, code, count, device)
+                return self.storages[key][2]
         raise ValueError("a malformed storage")
+
+
+class _Loader(Machine):
+    """Makes webml tensors. Their storages stay empty until the caller fills them."""
+
+    def __init__(self, source: Source, place: Place) -> None:
+        super().__init__(source)
+        self._place = place
+
+    def new_storage(self, key: str, code: str, count: int, device: str) -> Tensor:
+        return webml.empty(count, dtype=dtype_of(code), device=self._place(device))
+
+    def new_tensor(self, storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> Tensor:
+        if not isinstance(storage, Tensor) or reach(offset, shape, strides) > storage.numel():
+            raise ValueError("a tensor that reaches outside its storage")
+        view = storage.as_strided(tuple(shape), tuple(strides), offset)
+        return finish_tensor(view, bool(rest and rest[0]), is_parameter=False)
+
+    def new_parameter(self, data: Any, *rest: Any) -> Tensor:
+        return finish_tensor(data, bool(rest[0]), is_parameter=True)
 
 
 def _pop(stack: list[Any], count: int) -> list[Any]:
@@ -216,13 +240,21 @@ def _collect(instruction: str, stack: list[Any], items: list[Any]) -> None:
 
 async def load_torch_file(source: Source, place: Place) -> Any:
     """Return the object in a PyTorch file, with webml tensors in it."""
-    machine = _Machine(source, place)
+    machine = _Loader(source, place)
+    result, storages = await read_torch_file(source, machine)
+    for key, entry in storages.items():
+        await entry.read_into(machine.storages[key][2])
+    return result
+
+
+async def read_torch_file(source: Source, machine: Machine) -> tuple[Any, dict[str, Entry]]:
+    """Return what `machine` makes of the file's object, and where each storage lies."""
     if await source.read(0, 1) == b"P":
-        return await _load_zip(source, machine)
-    return await _load_legacy(source, machine)
+        return await _read_zip(source, machine)
+    return await _read_legacy(source, machine)
 
 
-async def _load_zip(source: Source, machine: _Machine) -> Any:
+async def _read_zip(source: Source, machine: Machine) -> tuple[Any, dict[str, Entry]]:
     archive = await ZipReader.read(source)
     program = await archive.open("data.pkl")
     if program is None or await archive.open("constants.pkl") is not None:
@@ -231,15 +263,16 @@ async def _load_zip(source: Source, machine: _Machine) -> Any:
     if order is not None and await order.read_all() != b"little":
         raise FormatError(f"{source.name} was saved on a big-endian machine")
     result = machine.run(io.BytesIO(await program.read_all()))
-    for key, (code, data) in machine.storages.items():
+    storages = {}
+    for key, (code, count, _) in machine.storages.items():
         member = await archive.open(f"data/{key}")
-        if member is None or member.size != data.numel() * item_size(code):
+        if member is None or member.size != count * item_size(code):
             raise FormatError(f"{source.name} is damaged: storage {key} is missing or cut short")
-        await Entry(member, code, (data.numel(),), 0).read_into(data)
-    return result
+        storages[key] = Entry(member, code, (count,), 0)
+    return result, storages
 
 
-async def _load_legacy(source: Source, machine: _Machine) -> Any:
+async def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, Entry]]:
     programs = io.BytesIO(await source.read(0, min(source.size, SMALL_FILE_BYTES)))
     magic = machine.run(programs)
     if type(magic) is not int or magic != _LEGACY_MAGIC:
@@ -248,11 +281,13 @@ async def _load_legacy(source: Source, machine: _Machine) -> Any:
     if not isinstance(keys, list) or sorted(map(repr, keys)) != sorted(map(repr, machine.storages)):
         raise FormatError(f"{source.name} is damaged: its storages and its tensors do not match")
     offset = programs.tell()
+    storages = {}
     for key in keys:
-        code, data = machine.storages[key]
-        if int.from_bytes(await source.read(offset, 8), "little") != data.numel():
+        code, count, _ = machine.storages[key]
+        if int.from_bytes(await source.read(offset, 8), "little") != count:
             raise FormatError(f"{source.name} is damaged: storage {key} has the wrong length")
-        entry = Entry(source, code, (data.numel(),), offset + 8)
-        await entry.read_into(data)
-        offset += 8 + entry.size
-    return result
+        storages[key] = Entry(source, code, (count,), offset + 8)
+        offset += 8 + storages[key].size
+    if offset > source.size:
+        raise FormatError(f"{source.name} is truncated: it ends before byte {offset:,}")
+    return result, storages

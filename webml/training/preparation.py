@@ -18,6 +18,7 @@ from webml.models import (
 )
 from webml.models.families import build_model, read_config
 from webml.models.hub import open_model
+from webml.models.tokenizer import name_characters
 from webml.models.tokenizer_files import read_tokenizer
 from webml.training.data import TextData, tokenize
 from webml.training.presets import BPE_TOKENIZER
@@ -38,7 +39,7 @@ async def prepare(
         origin = await open_model(origin, progress)
         config = await read_config(origin)
         tokenizer = await read_tokenizer(origin)
-        if tokenizer.vocab_size > config.vocab_size:
+        if tokenizer._core_size > config.vocab_size:
             raise ValueError(
                 f"the tokenizer of {origin.name} has {tokenizer.vocab_size:,} tokens, but the "
                 f"model only {config.vocab_size:,}"
@@ -53,6 +54,13 @@ async def prepare(
         tokenizer = CharTokenizer(text.content)
     # A text that will not do is refused before the weights are downloaded.
     tokens = await tokenize(text.content, tokenizer, progress)
+    if origin is not None and (last := int(tokens.max(initial=0))) >= config.vocab_size:
+        raise ValueError(
+            f"the text has {tokenizer.decode([last])!r}, an added token for which {origin.name} "
+            "has no weights; remove it from the text"
+        )
+    if unknown := name_characters(tokenizer.unknown_characters(text.content)):
+        notices.append(f"The tokenizer lacks {unknown}; left out of the text.")
     data = TextData(tokens, settings.context, settings.seed)
 
     webml.manual_seed(settings.seed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import textwrap
 from collections.abc import Sequence
 
@@ -98,7 +99,9 @@ def _from_scratch(settings: Settings) -> tuple[list[str], str]:
     """Return the names to import from `webml.models`, and the expression that builds the model."""
     config = settings.model_config(vocab_size=1)
     family, config_class = FAMILIES[config.model_type].__name__, type(config).__name__
-    fields = {name: repr(value) for name, value in vars(config).items() if value is not None}
+    # Options that only a pretrained model sets are keyword-only.
+    names = [field.name for field in dataclasses.fields(config) if not field.kw_only]
+    fields = {name: repr(value) for name in names if (value := getattr(config, name)) is not None}
     fields["vocab_size"] = "tokenizer.vocab_size"
     arguments = " ".join(f"{name}={value}," for name, value in fields.items())
     lines = textwrap.indent(textwrap.fill(arguments, width=80), "    ")
