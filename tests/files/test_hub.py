@@ -204,7 +204,7 @@ async def download_revisions(environment, name):
     return found
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [DESKTOP, DIRECT, pytest.param(RELAYED, marks=pytest.mark.slow)])
 def test_each_revision_has_its_own_files(hub, route, request, tmp_path, monkeypatch):
     import asyncio
 
@@ -317,6 +317,22 @@ def test_a_model_of_version_1_opens_in_chromium_while_the_hub_is_silent(hub, tab
     hub.RequestHandlerClass = BaseRequestHandler  # It hangs up without a word.
     weights = tab.call(open_stored_model_offline, hub.environment, files)
     np.testing.assert_array_equal(weights, small_gpt.random_weights()["wte.weight"])
+
+
+async def open_stored_absence(environment):
+    from webml._files.browser_files import PrivateFolder
+    from webml._files.browser_hub import BrowserRepository
+
+    folder = PrivateFolder("webml", "models", "tests%2Fstored%40v1", "tokenizer.json")
+    await folder.write("download.json", b'{"version":2,"etag":null,"size":null,"absent":true}')
+    with mock.patch.dict(os.environ, environment):
+        repository = BrowserRepository("tests/stored", print, check_download, "v1")
+        return await repository.open_optional("tokenizer.json") is None
+
+
+def test_an_absence_of_version_2_is_still_known_in_chromium(hub, tab):
+    assert tab.call(open_stored_absence, hub.environment)
+    assert hub.requests == []
 
 
 def test_a_download_of_version_1_still_opens_in_chromium(tab):

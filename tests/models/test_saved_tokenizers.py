@@ -222,6 +222,7 @@ async def fine_tune(device, folder):
     await run.export_model(folder / "stored.zip")
 
 
+@pytest.mark.backends("cpu")
 def test_a_fine_tuned_export_keeps_all_but_the_weights(run, tmp_path):
     from tokenizers import Tokenizer
 

@@ -198,10 +198,12 @@ class TokenizerFolder:
         if self.tokenizer_class != GPT2_CLASS:
             listed = map(AddedToken.from_json, self.content(PIPELINE).get("added_tokens") or ())
             tokens = {token.content: token for token in listed}
-        with_roles = {token.content for token in self.roles.values()}
+        special = {token.content for token in self.roles.values()}
+        special |= {token.content for token in tokens.values() if token.special}
         for token in self._numbered_tokens():
-            is_special = token.special or token.content in with_roles
-            tokens[token.content] = token._replace(special=is_special)
+            if token.special:  # A later mention changes a token's other options, but not this one.
+                special.add(token.content)
+            tokens[token.content] = token._replace(special=token.content in special)
         has_extras = "extra_special_tokens" in self.options
         extras = self._extras("extra_special_tokens" if has_extras else "additional_special_tokens")
         named = {
