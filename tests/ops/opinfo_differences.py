@@ -48,6 +48,26 @@ DELIBERATE = [
         applies=holds_nan_or_infinity,
     ),
     Difference(
+        "At a count of zero, PyTorch's gradient takes a NaN from the term that it leaves out.",
+        ops="nn.functional.poisson_nll_loss",
+        detail=r"gradient 1: .* instead of \[nan",
+        applies=lambda sample: bool((sample.args[0] == 0).any()),
+    ),
+    Difference(
+        "Both libraries overflow in this gradient, each at other elements.",
+        ops="nn.functional.normalize",
+        detail="gradient 0: .*inf",
+        dtypes="float16",
+        applies=lambda sample: sample.kwargs.get("p", 2) < 0,
+    ),
+    Difference(
+        "PyTorch adds up float32 weights in float32, even where the result is float64.",
+        ops="cov",
+        detail=r"result 0: \d+ of",
+        dtypes="float64",
+        applies=lambda sample: getattr(sample.kwargs.get("aweights"), "itemsize", 0) == 4,
+    ),
+    Difference(
         "A Python number is taken for either operand of a pointwise op, with its plain meaning.",
         ops="atan2|clamp_m..|eq|ne|[gl][et]|fmod|maximum|minimum|rsub|__r.*__",
         detail="raises TypeError",

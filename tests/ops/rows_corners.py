@@ -109,7 +109,7 @@ ROWS = [
         "(x > 0).all(()), (x > 0).any([], keepdim=True), x.gather(0, torch.zeros(0, 2, 4))",
         "torch.atleast_1d(x, x[0, 0]), torch.atleast_2d([x[0]])",
         "torch.atleast_3d(x[0], x, x[0, 0])",
-        "torch.linalg.matrix_norm(x[:0], inf), torch.linalg.matrix_norm(x[:, :0], 1, keepdim=True)",
+        "[torch.linalg.matrix_norm(x.detach()[:0], order, keepdim=True) for order in (1, inf)]",
         "torch.add(1, 2.5).item(), torch.div(7, 2, rounding_mode='floor').item()",
         x=normal(2, 3),
         variants=PLAIN,

@@ -183,3 +183,10 @@ def test_gradients_through_views_and_writes(torch):
         assert agree([each.detach().numpy() for each in views_and_writes(webml, seed)], theirs), (
             seed
         )
+
+
+def test_a_power_that_overflows_float16_may_have_a_gradient_that_does_not():
+    base, exponent = (webml.tensor([x], dtype=webml.float16, requires_grad=True) for x in (8, 7))
+    (base**exponent).backward(webml.tensor([2**-10], dtype=webml.float16))
+    assert base.grad.item() == 7 * 8**6 / 2**10
+    assert exponent.grad.item() == pytest.approx(8**7 * np.log(8) / 2**10, rel=1e-3)

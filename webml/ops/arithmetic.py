@@ -11,6 +11,7 @@ from webml.ops.autocast import is_autocast
 from webml.ops.base import Gradients, Needs, Value, needs_grad, record
 from webml.ops.maps import compute, try_compute, unified
 from webml.ops.promotion import result_type
+from webml.ops.rows import widened
 from webml.ops.writes import checked_number, in_place, update
 from webml.tensor import Tensor
 
@@ -117,6 +118,10 @@ def fmod(input: Value, other: Value) -> Tensor:
 
 def _pow_backward(needs: Needs, gradient: Tensor, base: Any, exponent: Any) -> Gradients:
     first = second = None
+    if gradient.dtype.is_widened and (isinstance(exponent, Tensor) or exponent != 2):
+        # A power may overflow 16 bits where its product with the gradient does not.
+        gradient = widened(gradient)
+        base, exponent = (widened(x) if isinstance(x, Tensor) else x for x in (base, exponent))
     if needs[0] and isinstance(exponent, Tensor):
         first = where(exponent == 0, 0.0, gradient * exponent * pow(base, exponent - 1))
     elif needs[0] and exponent == 0:

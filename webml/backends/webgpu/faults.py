@@ -37,7 +37,9 @@ _FLAGGED = (
     Loss(IndexError, "an index or class target was out of range on the GPU"),
     Loss(OverflowError, "an int64 result does not fit the 32 bits in which WebGPU holds integers"),
     Loss(ZeroDivisionError, "an integer was divided by zero on the GPU"),
-    Loss(RuntimeError, "a loss got a probability outside [0, 1] or a negative variance on the GPU"),
+    Loss(
+        RuntimeError, "the GPU got a probability outside [0, 1], or a negative variance or weight"
+    ),
 )
 _INDEXING = (
     instructions.GATHER,
