@@ -190,6 +190,12 @@ def test_json_from_a_windows_editor_is_read_and_saved_clean(tmp_path, encoding):
     )
 
 
+def test_chat_templates_survive_saving_in_place(tmp_path):
+    before = in_transformers(write(tmp_path, *FOLDERS["chat templates"]()))
+    load_tokenizer(tmp_path).save_pretrained(tmp_path)
+    assert in_transformers(tmp_path) == before
+
+
 def test_what_is_left_out_is_announced(tmp_path):
     with pytest.warns(UserWarning, match="the normalizer in .* is not applied"):
         tokenizer = load_tokenizer(write(tmp_path, pipeline(without="1", normalizer=LOWER)))

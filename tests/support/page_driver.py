@@ -26,7 +26,7 @@ def hub(tmp_path, monkeypatch):
     folder = small_gpt.write_model(tmp_path / "small-gpt")
     requested = []
 
-    def fetch(repository, name, progress):
+    def fetch(repository, revision, name, progress):
         requested.append(name)
         return folder / name if repository == HUB_NAME and (folder / name).exists() else None
 

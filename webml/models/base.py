@@ -80,7 +80,7 @@ class ModelConfig(_Carried, ABC):
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed, such as `dropout` or `eos_token_id`."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        return dataclasses.replace(self, **changes)
 
     def to_json(self) -> dict[str, Any]:
         """Return the content of config.json: as it was read, but for the fields that changed."""

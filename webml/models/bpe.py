@@ -191,7 +191,7 @@ class GPT2Tokenizer(Tokenizer):
     def _replace_missing(self, tokens: list[int]) -> list[int]:
         unknown = self._rules.unknown_id
         replaced = []
-        for previous, token in pairwise([None, *tokens]):
+        for previous, token in pairwise([0, *tokens]):
             if token != _MISSING:
                 replaced.append(token)
             elif unknown is not None and not (self._rules.fuse_unknown and previous == _MISSING):

@@ -20,13 +20,11 @@ from webml._files.progress import resolve_progress
 from webml._files.waiting import block
 from webml.models.hub import open_model
 from webml.models.tokenizer_folder import (
-    COMPANIONS,
-    MERGES,
     OPTIONS,
     PIPELINE,
     PIPELINE_CLASS,
-    VOCABULARY,
     TokenizerFolder,
+    remove_other_files,
 )
 from webml.models.vocabulary import Alphabet, Vocabulary, describe
 
@@ -159,9 +157,8 @@ async def write_tokenizer(tokenizer: Tokenizer, files: Writable) -> None:
     written = tokenizer._files()
     for name, data in written.items():
         await files.write(name, data)
-    if isinstance(files, Folder):  # What an earlier tokenizer left would be read as this one's.
-        for name in {VOCABULARY, MERGES, *COMPANIONS}.difference(written):
-            await files.remove(name)
+    if isinstance(files, Folder):
+        await remove_other_files(files, written)
 
 
 @singledispatch

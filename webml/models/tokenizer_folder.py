@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
@@ -212,6 +213,16 @@ class TokenizerFolder:
             if token.content not in tokens
         }
         return [*tokens.values(), *named.values()]
+
+
+async def remove_other_files(folder: Folder, kept: Iterable[str]) -> None:
+    """Remove what an earlier tokenizer left, which would be read as a part of the new one."""
+    for name in {VOCABULARY, MERGES, *COMPANIONS}.difference(kept):
+        await folder.remove(name)
+    templates = folder.child(_NAMED_TEMPLATES)
+    for name in await templates.file_sizes():
+        if name.endswith(".jinja"):
+            await templates.remove(name)
 
 
 async def _read_text(source: Source) -> str:
