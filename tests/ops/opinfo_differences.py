@@ -68,6 +68,12 @@ DELIBERATE = [
         applies=lambda sample: getattr(sample.kwargs.get("aweights"), "itemsize", 0) == 4,
     ),
     Difference(
+        "The GPU has no float64, so it adds up weights in float32.",
+        ops="bincount",
+        detail=r"result 0: float32\S* instead of float64",
+        devices="webgpu",
+    ),
+    Difference(
         "A Python number is taken for either operand of a pointwise op, with its plain meaning.",
         ops="atan2|clamp_m..|eq|ne|[gl][et]|fmod|maximum|minimum|rsub|__r.*__",
         detail="raises TypeError",
