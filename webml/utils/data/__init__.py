@@ -1,11 +1,6 @@
 """Datasets, samplers and the loader that batches them."""
 
-from webml.utils.data.dataloader import (
-    DataLoader,
-    default_collate,
-    default_convert,
-    get_worker_info,
-)
+from webml.utils.data.dataloader import DataLoader, default_collate, default_convert
 from webml.utils.data.dataset import (
     ConcatDataset,
     Dataset,
@@ -22,6 +17,7 @@ from webml.utils.data.sampler import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from webml.utils.data.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",

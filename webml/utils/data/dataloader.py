@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic
 
 import numpy as np
@@ -11,6 +14,7 @@ import webml
 from webml import Generator, Tensor
 from webml.utils.data.dataset import IterableDataset, Sample, Subset, TensorDataset
 from webml.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batched
+from webml.utils.data.workers import Worker
 
 
 def _rebuild(like: Sequence[Any], parts: list[Any]) -> Any:
@@ -52,15 +56,12 @@ def default_convert(data: Any) -> Any:
     return data
 
 
-def get_worker_info() -> None:
-    """Return None, as PyTorch does in the main process: there are no workers."""
-
-
 class DataLoader(Generic[Sample]):
     """Iterates over a dataset in batches.
 
-    Samples are loaded in the calling thread, as a browser has no other. The arguments about
-    workers, prefetching and pinned memory are hints, and `worker_init_fn` is never called.
+    Samples are loaded in the calling thread, as a browser has no other, so workers bring no speed.
+    They take turns, each with its own copy of the dataset and its own random states, and give the
+    batches that PyTorch's processes would. Prefetching and pinned memory are hints.
     """
 
     def __init__(
@@ -84,6 +85,8 @@ class DataLoader(Generic[Sample]):
         pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
+        if num_workers < 0:
+            raise ValueError(f"num_workers must be 0 or more, got {num_workers}")
         ordered = shuffle or sampler is not None
         if isinstance(dataset, IterableDataset) and (ordered or batch_sampler is not None):
             raise ValueError("an IterableDataset has its own order: no shuffle and no sampler")
@@ -108,6 +111,9 @@ class DataLoader(Generic[Sample]):
         self.drop_last = drop_last
         self.generator = generator
         self.num_workers = num_workers
+        self.worker_init_fn = worker_init_fn
+        self.persistent_workers = persistent_workers
+        self._kept_workers: list[Worker] = []
         self.pin_memory = pin_memory
         default = default_convert if batch_sampler is None else default_collate
         self.collate_fn: Callable[[Any], Any] = collate_fn or default
@@ -116,22 +122,61 @@ class DataLoader(Generic[Sample]):
         return len(self.sampler if self.batch_sampler is None else self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        if isinstance(self.dataset, IterableDataset):
-            if self.batch_size is None:
-                return map(self.collate_fn, self.dataset)
-            return map(self.collate_fn, batched(self.dataset, self.batch_size, self.drop_last))
-        if self.batch_sampler is None:
-            return (self.collate_fn(self.dataset[index]) for index in self.sampler)
-        return map(self._load, self.batch_sampler)
+        is_stream = isinstance(self.dataset, IterableDataset)
+        order = self.sampler if self.batch_sampler is None else self.batch_sampler
+        if not self.num_workers:
+            if is_stream:
+                return self._stream(self.dataset, self.collate_fn)
+            return map(partial(self._load, self.dataset, self.collate_fn), order)
+        workers = self._kept_workers or self._start_workers()
+        if self.persistent_workers:
+            self._kept_workers = workers
+        if is_stream:
+            return self._interleave(workers)
+        return map(self._load_in, itertools.cycle(workers), order)
 
-    def _load(self, indices: list[int]) -> Any:
-        dataset = self.dataset
+    def _start_workers(self) -> list[Worker]:
+        generator = self.generator or webml.default_generator
+        sampler = self.sampler
+        if type(sampler) is RandomSampler and sampler.generator is self.generator:
+            # Shuffling moves the generator on, and its order must not depend on the workers.
+            generator = Generator().set_state(generator.get_state())
+        seed = int(webml.randint(2**62, (), generator=generator, device="cpu"))
+        shared = (self.num_workers, seed, self.dataset, self.collate_fn, self.worker_init_fn)
+        return [Worker(id, *shared) for id in range(self.num_workers)]
+
+    def _stream(self, dataset: Any, collate_fn: Callable[[Any], Any]) -> Iterator[Any]:
+        if self.batch_size is None:
+            return map(collate_fn, dataset)
+        return map(collate_fn, batched(dataset, self.batch_size, self.drop_last))
+
+    def _interleave(self, workers: list[Worker]) -> Iterator[Any]:
+        """Yield a batch of each worker's stream in turn, until all have ended."""
+        streams: deque[tuple[Worker, Iterator[Any]]] = deque()
+        for worker in workers:
+            with worker.turn():
+                streams.append((worker, self._stream(worker.dataset, worker.collate_fn)))
+        while streams:
+            worker, stream = streams.popleft()
+            with worker.turn():
+                batches = list(itertools.islice(stream, 1))
+            if batches:
+                streams.append((worker, stream))
+                yield batches.pop()
+
+    def _load_in(self, worker: Worker, indices: Any) -> Any:
+        with worker.turn():
+            return self._load(worker.dataset, worker.collate_fn, indices)
+
+    def _load(self, dataset: Any, collate_fn: Callable[[Any], Any], indices: Any) -> Any:
+        if self.batch_sampler is None:
+            return collate_fn(dataset[indices])
         while type(dataset) is Subset:
             indices = [dataset.indices[index] for index in indices]
             dataset = dataset.dataset
-        if type(dataset) is TensorDataset and self.collate_fn is default_collate:
+        if type(dataset) is TensorDataset and collate_fn is default_collate:
             # One gather for each tensor, in place of a view and a copy for each sample.
             return list(dataset[webml.tensor([int(index) for index in indices], device="cpu")])
         if getattr(dataset, "__getitems__", None):
-            return self.collate_fn(dataset.__getitems__(indices))
-        return self.collate_fn([dataset[index] for index in indices])
+            return collate_fn(dataset.__getitems__(indices))
+        return collate_fn([dataset[index] for index in indices])
