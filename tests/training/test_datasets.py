@@ -30,13 +30,13 @@ def test_batches_keep_to_their_part_of_the_text():
 
 
 class PartlyIgnored:
-    """Four sequences, which have from 1 to 16 targets that count, and others at each step."""
+    """Four sequences, which have from 0 to 16 targets that count, and others at each step."""
 
     tokens = random_ids(4 * 17)
 
     def batch(self, step, size, device=None):
         rows = self.tokens.reshape(4, 17)
-        counts = np.roll([[1], [3], [9], [16]], step)
+        counts = np.roll([[0], [3], [9], [16]], step)
         targets = np.where(np.arange(16) < counts, rows[:, 1:], -100)
         return webml.tensor(rows[:, :-1], device=device), webml.tensor(targets, device=device)
 
@@ -60,4 +60,5 @@ async def losses_on_partly_ignored(device, micro_batch_size):
 def test_each_target_counts_the_same_however_a_batch_is_split(run):
     whole = asyncio.run(losses_on_partly_ignored("cpu", None))
     assert whole[-1] < whole[-2] - 0.5
-    np.testing.assert_allclose(run(losses_on_partly_ignored, 3), whole, atol=1e-4)
+    for size in (3, 1):  # Each leaves some micro-batch without a target that counts.
+        np.testing.assert_allclose(run(losses_on_partly_ignored, size), whole, atol=1e-4)

@@ -13,7 +13,8 @@ from webml import Tensor
 class Dataset(Protocol):
     """Batches of ids and targets, each of shape (sequences, time). `TextData` is one.
 
-    A target of -100 is ignored. Every sequence must have at least one that is not.
+    A target of -100 is ignored. A step's batch must have at least one that is not, and so must the
+    validation batches taken together.
     """
 
     @property

@@ -13,7 +13,7 @@ from webml.models import LanguageModel, Tokenizer, stream_text
 from webml.models.base import evaluating
 from webml.training.dataset import Dataset
 from webml.training.settings import Settings
-from webml.training.step import compute_loss
+from webml.training.step import compute_loss, countable
 
 SAMPLE_TEMPERATURE = 0.8
 
@@ -29,13 +29,13 @@ async def validation_loss(
     size = settings.micro_batch_size or settings.batch_size
     pending: deque[Awaitable[Any]] = deque()
     total = 0.0
-    total_weight: int | Tensor = 0
+    total_weight: float | Tensor = 0
     for ids, targets in data.validation_batches(size, max_tokens, model.device):
         if is_abandoned():
             return None
-        with evaluating(model):
-            loss = compute_loss(model, settings, ids, targets)
         weight = data.weigh(targets)
+        with evaluating(model):
+            loss = compute_loss(model, settings, ids, countable(targets, weight))
         pending.append((loss * weight).read())
         total_weight = total_weight + weight
         if len(pending) > 1:  # The GPU works on one batch while the loss of another travels back.
@@ -43,7 +43,9 @@ async def validation_loss(
         await asyncio.sleep(0)
     total += float(await pending.pop())
     if isinstance(total_weight, Tensor):
-        return total / float(await total_weight.read())
+        total_weight = float(await total_weight.read())
+    if not total_weight:
+        raise ValueError("every target of the validation batches is ignored, so they have no loss")
     return total / total_weight
 
 

@@ -20,6 +20,11 @@ def compute_loss(model: LanguageModel, settings: Settings, ids: Tensor, targets:
         return model.loss(ids, targets)
 
 
+def countable(targets: Tensor, weight: int | Tensor) -> Tensor:
+    """Return targets whose mean loss is finite, so that it vanishes when `weight` is 0."""
+    return webml.where(weight > 0, targets, 0) if isinstance(weight, Tensor) else targets
+
+
 class Optimization:
     """AdamW, which decays matrices but not biases and norms, and the loss scale for float16."""
 
@@ -52,9 +57,12 @@ def _capture_step(
     size = settings.micro_batch_size or settings.batch_size
 
     def accumulate(ids: Tensor, targets: Tensor, all_targets: Tensor) -> Tensor:
-        loss = compute_loss(model, settings, ids, targets)
-        if len(targets) < len(all_targets):
-            loss = loss * (data.weigh(targets) / data.weigh(all_targets))
+        if len(targets) == len(all_targets):
+            loss = compute_loss(model, settings, ids, targets)
+        else:
+            weight = data.weigh(targets)
+            loss = compute_loss(model, settings, ids, countable(targets, weight))
+            loss = loss * (weight / data.weigh(all_targets))
         scaler.scale(loss).backward()
         return loss.detach()
 
