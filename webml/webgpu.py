@@ -62,7 +62,11 @@ async def wait() -> None:
 
 
 def info() -> dict[str, Any]:
-    """Return `name`, `vendor`, `is_software`, `has_tensor_cores`, `features`, `limits`."""
+    """Describe the GPU.
+
+    The keys are `name`, `vendor`, `is_software`, `has_tensor_cores`, `features`, `limits` and
+    `largest_tensor_bytes`.
+    """
     adapter = _backend.device.adapter
     return {
         "name": adapter.name,
@@ -71,6 +75,7 @@ def info() -> dict[str, Any]:
         "has_tensor_cores": adapter.has_tensor_cores,
         "features": sorted(adapter.features),
         "limits": adapter.limits._asdict(),
+        "largest_tensor_bytes": adapter.buffer_bytes,
     }
 
 

@@ -8,11 +8,11 @@ const PARTS = ["weights", "gradients", "optimizer", "activations"];
 let latest = 0;
 
 /** @param {import("./setup.js").Plan} plan */
-export async function showEstimate({ settings, files, keep }) {
+export async function showEstimate({ settings, device, files, keep }) {
   const request = ++latest;
   byId("estimate").ariaBusy = "true";
   try {
-    const estimate = await call("estimate", settings, files);
+    const estimate = await call("estimate", settings, device, files);
     if (request === latest) draw(estimate, keep, !settings.init && settings.tokenizer === "char");
   } catch (error) {
     if (request === latest) clearEstimate(explain(error));

@@ -71,24 +71,30 @@ export class Session extends EventTarget {
     // Otherwise a browser that is short of space may delete the runs without asking.
     if (keep) navigator.storage.persist?.().catch(() => {});
     await this.#open(plan.name, (progress) => call("start", plan, progress), {
-      whenFull: { label: "Train without saving", perform: () => this.start(false) },
+      remedy: ({ message }) =>
+        /storage .* is full/.test(message)
+          ? { label: "Train without saving", perform: () => this.start(false) }
+          : undefined,
     });
   }
 
   /**
    * Opens a saved run at its last checkpoint.
    * @param {string} name
-   * @param {{ trains?: boolean, steps?: number | null }} [options]
+   * @param {{ trains?: boolean, steps?: number | null, salvage?: boolean }} [options]
    */
-  async resume(name, { trains = true, steps = null } = {}) {
+  async resume(name, { trains = true, steps = null, salvage = false } = {}) {
     if (this.holds(name) && steps === null) {
       this.#reveal();
       if (trains && !this.isBusy) await this.#train();
     } else if (await this.#mayReplace()) {
       if (this.holds(name)) await this.close();
       const { device } = this.#setup;
-      await this.#open(name, (progress) => call("resume", name, device, steps, progress), {
+      const perform = () => this.resume(name, { trains, steps, salvage: true });
+      await this.#open(name, (progress) => call("resume", name, device, steps, salvage, progress), {
         trains,
+        remedy: ({ type }) =>
+          type === "SalvageableError" ? { label: "Go on from the best model", perform } : undefined,
       });
     }
   }
@@ -136,9 +142,11 @@ export class Session extends EventTarget {
   /**
    * @param {string} name
    * @param {(progress: import("./backend.js").Progress) => Promise<any>} load
-   * @param {{ trains?: boolean, whenFull?: import("./notices.js").Action }} options
+   * @param {object} options
+   * @param {boolean} [options.trains]
+   * @param {(error: any) => import("./notices.js").Action | undefined} options.remedy
    */
-  async #open(name, load, { trains = true, whenFull }) {
+  async #open(name, load, { trains = true, remedy }) {
     if (this.isBusy) return;
     this.#activity = "opening";
     this.#nextName = name;
@@ -157,7 +165,7 @@ export class Session extends EventTarget {
       trains &&= this.#activity === "opening";
     } catch (/** @type {any} */ error) {
       trains = false;
-      this.#notices.fail(error, /storage .* is full/.test(error.message) ? whenFull : undefined);
+      this.#notices.fail(error, remedy(error));
     }
     this.#nextName = "";
     this.dispatchEvent(new Event("saved"));

@@ -17,6 +17,7 @@ import { Notices } from "./notices.js";
  * @property {number} updated
  * @property {boolean} in_use
  * @property {string | null} error
+ * @property {string | null} damage
  */
 
 export class Storage {
@@ -115,6 +116,7 @@ export class Storage {
       run.best_loss !== null && `best loss ${format.loss(run.best_loss)}`,
       format.size(run.size),
       !error && format.ago(run.updated),
+      run.damage,
       isElsewhere && "open in another tab",
     );
     const exportRun = () => showExports(name, run, isOpen ? session.run : undefined);

@@ -18,6 +18,9 @@ from webml import models, training
 from webml._host.worker import emit
 from webml.models import LanguageModel, Tokenizer
 from webml.training import RunStore, Settings, Text, Trainer
+from webml.training.description import label_of
+from webml.training.errors import SizeError
+from webml.training.fit import fitting_estimate
 from webml.training.text import MAX_TEXT_BYTES
 
 Data = dict[str, Any]
@@ -87,9 +90,18 @@ def choose_text(files: list[tuple[str, bytes]], encoding: str | None) -> Data:
     }
 
 
-async def estimate(settings: Data, files: list[Data] | None) -> Data:
-    """Estimate the memory of a run that has not started."""
-    return await training.estimate_memory(Settings.from_dict(settings), await _receive(files))
+async def estimate(settings: Data, device: str, files: list[Data] | None) -> Data:
+    """Estimate the memory of a run that has not started, or say why it cannot fit."""
+    with _naming_fields():
+        return await fitting_estimate(Settings.from_dict(settings), device, await _receive(files))
+
+
+@contextmanager
+def _naming_fields() -> Iterator[None]:
+    try:
+        yield
+    except SizeError as error:
+        raise ValueError(error.worded(lambda name: label_of(Settings, name))) from None
 
 
 def script(plan: Data | None) -> str:
@@ -102,7 +114,7 @@ def script(plan: Data | None) -> str:
 
 async def start(plan: Data, progress: Progress) -> Data:
     """Make a new run the open one."""
-    with _cancellable("run"):
+    with _cancellable("run"), _naming_fields():
         assert _state.text is not None
         await _make_room(plan["device"])
         trainer = await Trainer.create(
@@ -118,13 +130,17 @@ async def start(plan: Data, progress: Progress) -> Data:
     return _adopt(trainer)
 
 
-async def resume(name: str, device: str, steps: int | None, progress: Progress) -> Data:
+async def resume(
+    name: str, device: str, steps: int | None, salvage: bool, progress: Progress
+) -> Data:
     """Make a saved run the open one, at its last checkpoint."""
     with _cancellable("run"):
         await _make_room(device)
         run = await _store().get(name)
-        report = _throttled(progress)
-        return _adopt(await Trainer.resume(run, device=device, steps=steps, progress=report))
+        trainer = await Trainer.resume(
+            run, device=device, steps=steps, salvage=salvage, progress=_throttled(progress)
+        )
+        return _adopt(trainer)
 
 
 async def _make_room(device: str) -> None:

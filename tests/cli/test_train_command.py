@@ -1,16 +1,20 @@
 """`webml train`, `webml sample` and `webml runs`."""
 
+import asyncio
 import os
+import resource
+import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 import small_gpt
 
 from webml.cli.main import main
-from webml.training import PRESETS, Settings
+from webml.training import PRESETS, Run, Settings, Trainer
 
 QUICK = ["--preset", "micro", "--sample-every", "0", "--device", "cpu"]
 
@@ -123,6 +127,9 @@ def test_ctrl_c_saves_and_an_imported_run_ends_with_the_same_weights(capsys):
         (["train", "--out", "new.zip"], "--out names a folder"),
         (["train", "--out", "theirs"], "best.safetensors that is not a webml run's"),
         (["train", "--out", "theirs", "--overwrite"], "that is not a webml run's"),
+        (["train", "--n-layer=1000000", "--overwrite"], "--n-layer (1,000,000) is too large"),
+        (["train", "--n-embd=1000000", "--out=new"], "--n-embd (1,000,000) is too large"),
+        (["train", "--salvage", "--out=new"], "add --resume"),
         (["sample", "absent"], "there is no folder absent"),
         (["sample", "out", "--top-p", "2"], "top_p"),
     ],
@@ -162,6 +169,61 @@ def test_sampling_tells_of_a_checkpoint_that_is_newer_than_the_model(capsys):
         assert main(["sample", "out", "--tokens=1", "--device=cpu"]) == 0
         assert ("older than its last checkpoint" in capsys.readouterr().err) == is_stale
         os.utime("out/model.safetensors", (0, 0))
+
+
+def test_fine_tuning_tells_of_weights_that_a_killed_resume_left_newer(capsys):
+    async def resume_without_exporting():
+        with closing(await Trainer.resume(Run("out"), device="cpu", steps=2)) as trainer:
+            await trainer.train()
+
+    def is_told(model):
+        words = ["train", "a text.txt", "--init", model, "--steps=1", "--sample-every=0"]
+        assert main([*words, "--device=cpu", "--out=tuned", "--overwrite"]) == 0
+        return "older than its last checkpoint" in capsys.readouterr().err
+
+    assert main(["train", "a text.txt", *QUICK, "--steps=1"]) == 0
+    assert not is_told("out")
+    asyncio.run(resume_without_exporting())
+    shutil.copytree("out", "copy", copy_function=shutil.copy)  # Its files' times say nothing.
+    assert is_told("out")
+    assert is_told("copy")
+    assert main(["train", "a text.txt", "--init=out", "--overwrite", "--device=cpu"]) == 1
+    assert "overwriting the run would lose it" in capsys.readouterr().err
+    assert main(["train", "--resume", "--device=cpu"]) == 0
+    assert not is_told("out")
+
+
+@contextmanager
+def files_no_larger_than(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_overwriting_on_a_full_disk_keeps_the_old_run_and_its_model(capsys):
+    def files():
+        return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+    words = ["train", "a text.txt", *QUICK, "--steps=1"]
+    assert main(words) == 0
+    before = files()
+    with files_no_larger_than(20_000):
+        assert main([*words, "--overwrite", "--seed=1"]) == 1
+    assert "File too large" in capsys.readouterr().err
+    assert files() == before
+
+
+def test_a_damaged_run_is_salvaged_only_when_asked(capsys):
+    assert main(["train", "a text.txt", *QUICK, "--steps=1"]) == 0
+    with Path("out/checkpoints/last.safetensors").open("r+b") as file:
+        file.write(bytes(4096))
+    assert main(["train", "--resume", "--steps=2", "--device=cpu"]) == 1
+    assert "best model (step 1) is whole and can be exported; add --salv" in capsys.readouterr().err
+    assert main(["train", "--resume", "--steps=2", "--device=cpu", "--salvage"]) == 0
+    assert "goes on from its best checkpoint" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu", marks=pytest.mark.slow)])

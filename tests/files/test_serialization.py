@@ -1,5 +1,6 @@
 """safetensors, webml.save and webml.load, and PyTorch's own files."""
 
+import asyncio
 import io
 import math
 import pickle
@@ -11,6 +12,7 @@ from paths import FIXTURES
 
 import webml
 from webml import safetensors
+from webml._files.archive import Export
 from webml.serialization import FormatError, tensor_file
 
 ARRAYS = {
@@ -110,6 +112,46 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
         webml.save(np.zeros(1, complex), path)
     assert webml.load(path) == [1]
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("size", [1, 1000], ids=["shrinking", "growing"])
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+@pytest.mark.parametrize("writer", ["torch", "webml", "safetensors"])
+def test_saving_keeps_links_and_modes_as_pytorch_does(tmp_path, writer, link, size):
+    import torch
+
+    real, other = tmp_path / "real", tmp_path / "other"
+    real.write_bytes(bytes(2000))
+    real.chmod(0o600)
+    getattr(other, link)(real)
+    if writer == "torch":
+        torch.save({"a": torch.ones(size)}, other)
+    else:
+        save = webml.save if writer == "webml" else safetensors.save_file
+        save({"a": webml.ones(size)}, other)
+    assert other.samefile(real)
+    assert webml.load(real)["a"].tolist() == [1] * size
+    assert real.stat().st_mode & 0o777 == 0o600
+    assert sorted(tmp_path.iterdir()) == [other, real]
+
+
+def test_saving_through_a_dangling_link_creates_its_file_whatever_the_name(tmp_path):
+    real = tmp_path / ("long" * 63)
+    (tmp_path / "link").symlink_to(real.name)
+    webml.save(3, tmp_path / "link")
+    assert webml.load(real) == 3
+
+
+def test_no_file_of_an_export_is_replaced_until_all_are_whole(tmp_path):
+    async def export():
+        async with Export(tmp_path).open() as files:
+            await files.write("weights", b"new")
+            raise OSError("the disk is full")
+
+    (tmp_path / "weights").write_bytes(b"old")
+    with pytest.raises(OSError, match="full"):
+        asyncio.run(export())
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
 def resume_from_pytorch(device, path):

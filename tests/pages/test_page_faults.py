@@ -33,11 +33,31 @@ def lose_the_device_at(method):
     }}"""
 
 
+def let_any_size_start(page):
+    """A run that fills a real GPU cannot be foreseen, and this is the only quick way to one."""
+    page.evaluate(
+        """async (source) => (await import("./train/backend.js")).python.run(source)""",
+        "import asyncio, webml.training.preparation as preparation\n"
+        "preparation.require_fit = lambda *_, **__: asyncio.sleep(0)",
+    )
+
+
 def test_without_jspi_a_full_gpu_and_a_lost_one_are_explained(page, site_url):
     app = TrainingPage(page, site_url, NO_JSPI)
     assert app.in_worker("'Suspending' in WebAssembly") is False
     expect(app["#device"]).to_contain_text("WebGPU")
     app.choose_text(TEXT)
+    for setting, value, message in [
+        ("n_layer", 99_999_999, "Layers (99,999,999) is too large"),
+        ("n_embd", 100_000, "Width (100,000) is too large"),
+    ]:
+        app.configure(**{setting: value})
+        expect(app["#estimate-error"]).to_contain_text(message)
+        app.press("Train")
+        expect(app["#run-notices"]).to_contain_text(message)
+        app.press("Reset to the defaults")
+
+    let_any_size_start(page)
     app.configure(n_embd=65536)
     app.press("Train")
     expect(app["#run-notices"]).to_contain_text(re.compile(r"Out of GPU memory: .*\d.* Try a"))
@@ -53,6 +73,7 @@ def test_without_jspi_a_full_gpu_and_a_lost_one_are_explained(page, site_url):
 def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub, tmp_path):
     app = TrainingPage(page, site_url, NO_JSPI)
     app.choose_text(TEXT)
+    let_any_size_start(page)
     app.configure(n_embd=65536)
     app.press("Train")
     expect(app["#run-notices"]).to_contain_text("Out of GPU memory")

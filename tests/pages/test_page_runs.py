@@ -19,6 +19,16 @@ HANG_IN_MID_FILE = """(stream, done) => {
         return write(header);
     };
 }"""
+DAMAGE_THE_COPY = """async () => {
+    let folder = await navigator.storage.getDirectory();
+    for (const name of ["webml", "runs", "copy", "checkpoints"]) {
+        folder = await folder.getDirectoryHandle(name);
+    }
+    const file = await folder.getFileHandle("last.safetensors");
+    const stream = await file.createWritable({ keepExistingData: true });
+    await stream.write({ type: "write", position: 50_000, data: new Uint8Array(4096) });
+    await stream.close();
+}"""
 
 
 def test_a_run_survives_reloads_and_ends_as_an_unbroken_one(page, site_url, hub, tmp_path):
@@ -105,6 +115,15 @@ def test_runs_are_guarded_exported_imported_and_deleted(page, site_url, hub, tmp
     app.wait_for_status("Finished")
     longer = exported_weights(app.export("Latest model", tmp_path / "longer"))
     assert not np.array_equal(longer["transformer.wte.weight"], first["transformer.wte.weight"])
+
+    app.in_worker(DAMAGE_THE_COPY)
+    app.press("Train more")
+    page.get_by_label("More steps").fill("1")
+    app.press("Go on")
+    expect(app["#run-notices"]).to_contain_text("last.safetensors is damaged")
+    app.press("Go on from the best model")
+    expect(app["#run-notices"]).to_contain_text("goes on from its best checkpoint")
+    expect(app.saved("copy")).to_contain_text("Step 11 of 11")
 
 
 def test_a_full_quota_leaves_the_last_checkpoint_whole(page, site_url, hub, tmp_path):

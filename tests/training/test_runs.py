@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import zipfile
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from unittest import mock
 
 import numpy as np
@@ -12,9 +12,13 @@ import small_gpt
 from small_gpt import SETTINGS, TEXT
 
 import webml
+import webml.models
+from webml._files.archive import Export
 from webml._files.waiting import in_browser
 from webml.serialization import FormatError
-from webml.training import RunInUseError, RunStore, Trainer, checkpoint
+from webml.training import RunInUseError, RunStore, Trainer, checksums
+from webml.training.errors import SalvageableError
+from webml.training.run import files_of
 
 
 @pytest.fixture(params=["folder", "chromium"])
@@ -23,6 +27,11 @@ def with_store(request, tmp_path):
     if request.param == "chromium":
         return lambda function: request.getfixturevalue("tab").call(use_store, function, tmp_path)
     return lambda function: asyncio.run(use_store(function, tmp_path))
+
+
+slow_in_chromium = pytest.mark.parametrize(
+    "with_store", ["folder", pytest.param("chromium", marks=pytest.mark.slow)], indirect=True
+)
 
 
 async def use_store(function, scratch):
@@ -88,7 +97,7 @@ async def fail_in_mid_save(store, scratch):
     run = await store.create("fragile")
     await train(run)
     size = (await run.summary())["size"]
-    write_tensors = checkpoint.write_tensors
+    write_tensors = checksums.write_tensors
     events = []
     for failure in (OSError(errno.ENOSPC, "No space left"), KeyError("interrupted")):
 
@@ -106,7 +115,7 @@ async def fail_in_mid_save(store, scratch):
 
         with (
             closing(await Trainer.resume(run, device="cpu", steps=4)) as trainer,
-            mock.patch.object(checkpoint, "write_tensors", write_half),
+            mock.patch.object(checksums, "write_tensors", write_half),
         ):
             try:
                 events.append(
@@ -126,6 +135,161 @@ def test_a_failed_save_leaves_the_last_checkpoint_whole(with_store):
     (*notices, first, second), step, growth = with_store(fail_in_mid_save)
     assert "No space left" in notices[-1]
     assert (first, second, step, growth) == ("finished", "raised", 2, 0)
+
+
+async def contents(run):
+    folder = files_of(run)._folder
+    names = [name for name in await folder.file_sizes() if name != ".lock"]
+    return {name: await (await folder.require(name)).read_all() for name in names}
+
+
+def zeroed(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes(min(4096, len(data) - middle)) + data[middle + 4096 :]
+
+
+async def resume_damaged(store, scratch):
+    run = await store.create("damaged")
+    await train(run, steps=4)
+    whole = await contents(run)
+    folder = files_of(run)._folder
+    changes = [(name, zeroed(whole[name])) for name in ("last.safetensors", "tokens.safetensors")]
+    # These still parse, and mean something else.
+    changes.append(("run.json", whole["run.json"].replace(b'"seed": 0', b'"seed": 1')))
+    changes.append(("tokenizer.json", whole["tokenizer.json"].replace(b'"g"', b'"G"')))
+    messages = []
+    for name, data in changes:
+        await folder.write(name, data)
+        with pytest.raises(FormatError, match=f"{name} is damaged") as caught:
+            await Trainer.resume(run, device="cpu", steps=6)
+        with pytest.raises(FormatError, match=f"{name} is damaged"):
+            await run.export_run(scratch / "damaged.zip")
+        assert await contents(run) == whole | {name: data}
+        messages.append(str(caught.value))
+        await folder.write(name, whole[name])
+    assert not (scratch / "damaged.zip").exists()
+
+    await folder.write(*changes[0])
+    with pytest.raises(SalvageableError):
+        await Trainer.resume(run, device="cpu")
+    with pytest.raises(FormatError, match="checksum"):
+        await run.load_model("last")
+    with closing(await Trainer.resume(run, device="cpu", salvage=True)) as trainer:
+        assert "goes on from its best checkpoint" in trainer.notices[0]
+        await trainer.train()
+    await folder.write(*changes[1])
+    await run.load_model("last")
+    return messages
+
+
+def test_damage_is_refused_by_name_and_nothing_changes(with_store):
+    last, tokens, _, tokenizer = with_store(resume_damaged)
+    assert last.endswith("The run's best model (step 4) is whole and can be exported")
+    assert "last model (step 4) and its best model (step 4) are whole" in tokens
+    assert "No model of the run is whole" in tokenizer
+
+
+async def resume_with_one_checkpoint(store, scratch):
+    results = []
+    for name in ("best.safetensors", "last.safetensors"):
+        run = await store.create(name)
+        await train(run)
+        with closing(await Trainer.resume(run, device="cpu", steps=8)) as trainer:
+            trainer.settings = trainer.settings.replace(steps=3, validate_every=0)
+            await trainer.train()
+        await files_of(run)._folder.write(name, (await contents(run))[name][:-100])
+        summary = await run.summary()
+        assert summary["error"] is None
+        assert f"{name} is truncated" in summary["damage"]
+        with pytest.warns(UserWarning, match=f"{name} is truncated"):
+            await run.export_run(scratch / f"{name}.zip")
+        with closing(await Trainer.resume(run, device="cpu")) as trainer:
+            results.append((summary["step"], trainer.step, *trainer.notices))
+            await trainer.train()
+        assert (await run.summary())["damage"] is None
+        (await Trainer.resume(run, device="cpu")).close()
+    return results
+
+
+@slow_in_chromium
+def test_a_run_goes_on_with_the_checkpoint_that_is_whole(with_store):
+    without_best, without_last = with_store(resume_with_one_checkpoint)
+    assert without_best[:2] == (3, 3)
+    assert "The last checkpoint is whole" in without_best[2]
+    assert without_last[:2] == (2, 2)
+    assert "goes on from its best checkpoint, of step 2" in without_last[2]
+
+
+async def use_damaged_archives(store, scratch):
+    run = await store.create("zipped")
+    await train(run)
+    # The archive's own checksums are right, as when a damaged run is packed by hand.
+    async with Export(scratch / "run.zip").open() as archive:
+        for name, data in (await contents(run)).items():
+            await archive.write(name, zeroed(data) if name == "last.safetensors" else data)
+    with pytest.raises(FormatError, match="last.safetensors in .* is damaged"):
+        await store.import_run(scratch / "run.zip")
+    await run.export_model(scratch / "model.zip")
+    (scratch / "model.zip").write_bytes(zeroed((scratch / "model.zip").read_bytes()))
+    with pytest.raises(FormatError, match="model.safetensors in .* is damaged"):
+        await webml.models.load_model_async(scratch / "model.zip")
+    return [summary["name"] for summary in await store.list()]
+
+
+@slow_in_chromium
+def test_damage_inside_an_archive_is_found(with_store):
+    assert with_store(use_damaged_archives) == ["zipped"]
+
+
+async def overwrite_and_fail_everywhere(store, scratch):
+    """Return which run opens after the storage stops working at each of an overwrite's changes."""
+    run = await store.create("replaced")
+    small = SETTINGS.replace(n_layer=1, n_embd=4, steps=1, validate_every=1, validation_tokens=16)
+    with closing(await Trainer.create(TEXT, small, device="cpu", run=run)) as trainer:
+        await trainer.train()
+    old = await contents(run)
+    folder = files_of(run)._folder
+    left = 0
+
+    def failing(method):
+        def change(self, *arguments):
+            nonlocal left
+            if (left := left - 1) < 0:  # As after a kill, nothing can tidy up either.
+                raise OSError(errno.ENOSPC, "No space left")
+            return method(self, *arguments)
+
+        return change
+
+    kind = type(folder)
+    faults = {name: failing(getattr(kind, name)) for name in ("create", "move", "remove")}
+    outcomes = []
+    while left <= 0:
+        left = len(outcomes)
+        with ExitStack() as patches, suppress(OSError):
+            for name, fault in faults.items():
+                patches.enter_context(mock.patch.object(kind, name, fault))
+            new = small.replace(seed=1)
+            (await Trainer.create(TEXT[:99], new, device="cpu", run=run, overwrite=True)).close()
+        summary = await run.summary()
+        await run.load_model()
+        with closing(await Trainer.resume(run, device="cpu")) as trainer:
+            assert (summary["step"], trainer.notices) == (trainer.step, [])
+            found = trainer.settings.seed, len(trainer.data.tokens), summary["best_step"]
+        outcomes.append({(0, len(TEXT), 1): "old", (1, 99, None): "new"}[found])
+        assert await folder.children() == []
+        if outcomes[-1] == "old":
+            assert await contents(run) == old
+            continue
+        for name, data in old.items():
+            await folder.write(name, data)
+    return outcomes
+
+
+@slow_in_chromium
+def test_an_overwrite_leaves_the_old_run_or_the_new_wherever_it_is_killed(with_store):
+    outcomes = with_store(overwrite_and_fail_everywhere)
+    assert outcomes == sorted(outcomes, reverse=True)
+    assert min(outcomes.count("old"), outcomes.count("new")) > 4
 
 
 async def export_characters(store, scratch):

@@ -16,6 +16,7 @@ from small_gpt import SETTINGS, TEXT
 
 import webml
 from webml.models import GPT2, load_tokenizer_async, stream_text
+from webml.serialization import FormatError
 from webml.training import (
     PRESETS,
     NonFiniteLossError,
@@ -189,9 +190,10 @@ def test_the_best_checkpoint_outlives_worse_ones(tmp_path):
     assert loss == pytest.approx(least)
 
 
-def test_a_run_of_version_1_still_resumes(tmp_path):
+@pytest.mark.parametrize("fixture", ["run-v1", "run-v2"])
+def test_a_run_of_each_version_resumes_and_then_has_checksums(tmp_path, fixture):
     async def resume():
-        shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
+        shutil.copytree(FIXTURES / fixture, tmp_path / "run")
         with contextlib.closing(await Trainer.resume(Run(tmp_path / "run"), device="cpu")) as old:
             assert old.step == 3
             await old.train()
@@ -201,6 +203,11 @@ def test_a_run_of_version_1_still_resumes(tmp_path):
         return old.history["train"], new.history["train"]
 
     np.testing.assert_allclose(*asyncio.run(resume()), atol=1e-4)
+    asyncio.run(Trainer.resume(Run(tmp_path / "run"), device="cpu")).close()
+    tokens = tmp_path / "run/checkpoints/tokens.safetensors"
+    tokens.write_bytes(tokens.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(FormatError, match="tokens.safetensors is damaged"):
+        asyncio.run(Trainer.resume(Run(tmp_path / "run"), device="cpu"))
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])

@@ -14,6 +14,7 @@ from typing import Any
 
 from webml._files.errors import FormatError, refuse_impostor
 from webml._files.folders import (
+    FileSet,
     FileSource,
     LocalFolder,
     Readable,
@@ -22,6 +23,7 @@ from webml._files.folders import (
     Write,
     create_file,
 )
+from webml._files.replacing import Replacements
 from webml._files.waiting import in_browser
 
 Location = str | os.PathLike[str] | Iterable[Any]
@@ -119,6 +121,21 @@ class ZipReader(Readable):
         return _Member(self._source, info, start)
 
 
+class _CheckedZipReader(ZipReader):
+    """Reads a member through when it is first opened, since a reader of parts sees no damage."""
+
+    def __init__(self, source: Source, members: list[zipfile.ZipInfo]) -> None:
+        super().__init__(source, members)
+        self._whole: set[str] = set()
+
+    async def open(self, name: str) -> Source | None:
+        if (member := await super().open(name)) is not None and name not in self._whole:
+            async for _ in member.pieces():
+                pass
+            self._whole.add(name)
+        return member
+
+
 class _Spool(io.RawIOBase):
     """Holds what zipfile writes until it can be awaited."""
 
@@ -170,7 +187,7 @@ async def open_location(location: Location) -> Readable:
             raise FileNotFoundError(f"there is no folder {path}")
         if path.suffix.lower() != ".zip":
             raise NotADirectoryError(f"{path} is a file; name the folder that holds it")
-        return await ZipReader.read(FileSource.open(path))
+        return await _CheckedZipReader.read(FileSource.open(path))
     if not in_browser():
         raise TypeError(f"expected a name or a path, got {type(location).__name__}")
 
@@ -179,7 +196,7 @@ async def open_location(location: Location) -> Readable:
     files = DroppedFiles(location)
     sources = list(files.sources.values())
     if len(sources) == 1 and sources[0].name.lower().endswith(".zip"):
-        return await ZipReader.read(sources[0])
+        return await _CheckedZipReader.read(sources[0])
     return files
 
 
@@ -195,7 +212,9 @@ class Export:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Writable]:
         if self._destination is not None and Path(self._destination).suffix.lower() != ".zip":
-            yield LocalFolder(self._destination)
+            # A full disk must not leave new weights beside an old tokenizer.
+            with Replacements(keep_hard_links=False) as replacements:
+                yield FileSet(Path(self._destination).expanduser(), replacements)
             return
         opened = self._blob() if self._destination is None else create_file(self._destination)
         async with opened as write:

@@ -170,6 +170,12 @@ class PrivateFolder(Folder):
             with _os_errors(name):
                 await _unless_missing(folder.removeEntry(name, recursive=True))
 
+    async def move(self, name: str, destination: Folder) -> None:
+        assert isinstance(destination, PrivateFolder)
+        folder, place = await self._handle(), await destination._handle()  # noqa: SLF001
+        with _os_errors(name):
+            await (await folder.getFileHandle(name)).move(place, name)
+
     async def lock(self, patience: float | None = 1.0) -> Release:
         # A page that was just reloaded can be ahead of the end of its old worker, hence the wait.
         granted: asyncio.Future[None] = asyncio.get_event_loop().create_future()

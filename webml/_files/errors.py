@@ -10,6 +10,10 @@ class FormatError(ValueError):
     """A file is damaged, incomplete, or not of the kind that was asked for."""
 
 
+class TruncatedError(FormatError):
+    """The end of a file is gone, or all of it."""
+
+
 class StorageUnavailableError(OSError):
     """The browser gives this page no private file system, as in some private windows."""
 
@@ -46,10 +50,10 @@ def parse_json(name: str, data: bytes | str) -> dict[str, Any]:
 
 def check_version(name: str, found: object, supported: int) -> None:
     """Raise unless `found` is the version of a stored format that this release reads."""
-    if str(found) != str(supported):
+    if str(found) not in map(str, range(1, supported + 1)):
         raise FormatError(
-            f"{name} has format version {found!r}, and this webml reads version {supported}; "
-            "upgrade webml"
+            f"{name} has format version {found!r}, and this webml reads up to version "
+            f"{supported}; upgrade webml"
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import shutil
 import weakref
@@ -12,7 +11,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from webml._files.errors import FormatError, LockedError, parse_json
+from webml._files.errors import FormatError, LockedError, TruncatedError, parse_json
+from webml._files.replacing import Replacements
 from webml._files.waiting import in_browser
 
 PIECE_BYTES = 16 * 2**20
@@ -45,7 +45,7 @@ class Source(ABC):
             data = await self._read(offset, size)
             if len(data) == size:
                 return data
-        raise FormatError(f"{self.name} is truncated: it ends before byte {offset + size:,}")
+        raise TruncatedError(f"{self.name} is truncated: it ends before byte {offset + size:,}")
 
     async def read_all(self) -> bytes:
         """Return the whole of a file that has no reason to be large."""
@@ -114,6 +114,10 @@ class Folder(Readable, Writable):
         """Remove a file or a whole child, if it exists."""
 
     @abstractmethod
+    async def move(self, name: str, destination: Folder) -> None:
+        """Move a file, in one step, to a folder of the same kind that exists."""
+
+    @abstractmethod
     async def lock(self) -> Release:
         """Become the only writer, or raise LockedError. A lock ends with its tab or process."""
 
@@ -160,24 +164,27 @@ def writer(file: IO[bytes]) -> Write:
 
 
 @asynccontextmanager
-async def create_file(path: str | os.PathLike[str]) -> AsyncIterator[Write]:
-    """Write beside `path`, and move the result there once it is whole and on the disk."""
-    target = Path(path)
-    if not target.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
-    if target.exists() and not target.is_file():
-        with target.open("wb") as file:  # A device or a pipe must not be replaced.
+async def create_file(
+    path: str | os.PathLike[str], *, keep_hard_links: bool = True
+) -> AsyncIterator[Write]:
+    """Write a file as `open(path, "wb")` would, but change nothing until all of it is written."""
+    with Replacements(keep_hard_links) as replacements, replacements.open(path) as file:
+        yield writer(file)
+
+
+class FileSet(Writable):
+    """Files of one folder, none of which replaces an older one until all of them are whole."""
+
+    def __init__(self, folder: Path, replacements: Replacements) -> None:
+        self._folder = folder
+        self._replacements = replacements
+
+    @asynccontextmanager
+    async def create(self, name: str) -> AsyncIterator[Write]:
+        path = self._folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self._replacements.open(path) as file:
             yield writer(file)
-        return
-    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield writer(file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 _locked_in_this_tab: set[Path] = set()
@@ -196,7 +203,8 @@ class LocalFolder(Folder):
 
     def create(self, name: str) -> AbstractAsyncContextManager[Write]:
         self.path.mkdir(parents=True, exist_ok=True)
-        return create_file(self.path / name)
+        # Only a rename is safe against a kill, and a hard link to such a file is a backup.
+        return create_file(self.path / name, keep_hard_links=False)
 
     def child(self, name: str) -> LocalFolder:
         return LocalFolder(self.path / name)
@@ -216,6 +224,10 @@ class LocalFolder(Folder):
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+
+    async def move(self, name: str, destination: Folder) -> None:
+        assert isinstance(destination, LocalFolder)
+        os.replace(self.path / name, destination.path / name)
 
     async def lock(self) -> Release:
         self.path.mkdir(parents=True, exist_ok=True)

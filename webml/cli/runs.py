@@ -11,11 +11,12 @@ and the other way round.
 from __future__ import annotations
 
 import argparse
+import warnings
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from webml.cli.model_commands import TransferBars, execute
+from webml.cli.model_commands import TransferBars, execute, notify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    with closing(TransferBars()) as bars:
+    with (
+        closing(TransferBars()) as bars,
+        warnings.catch_warnings(action="always", category=UserWarning),
+    ):
+        warnings.showwarning = lambda message, *_, **__: notify(str(message))
         execute(_act, arguments, bars)
     return 0
 
@@ -74,6 +79,8 @@ def _describe(run: dict[str, Any]) -> str:
     parts.append(run["error"] or f"step {run['step']:,} of {run['steps']:,}")
     if run["best_loss"] is not None:
         parts.append(f"best validation loss {run['best_loss']:.4f} at step {run['best_step']:,}")
+    if run["damage"]:
+        parts.append(run["damage"])
     if run["in_use"]:
         parts.append("in use")
     return f"{run['name']}: {', '.join(parts)}"

@@ -12,7 +12,6 @@ import argparse
 import os
 import sys
 from contextlib import closing
-from pathlib import Path
 
 from webml._files.folders import Progress
 from webml.cli.model_commands import (
@@ -23,8 +22,6 @@ from webml.cli.model_commands import (
     local_paths,
     notify,
 )
-
-_CLOCK_SECONDS = 2  # Some file systems keep times no finer.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,22 +58,14 @@ async def sample(arguments: argparse.Namespace, progress: Progress) -> None:
     import webml
     from webml.models import load_model_async, load_tokenizer_async, stream_text
     from webml.models.decoder import Sampling
-    from webml.training import Run
+    from webml.training.exported_model import outdated_model_notice
 
     options = arguments.temperature, arguments.top_k, arguments.top_p
     Sampling(*options)  # A bad option should not cost a download.
     if arguments.tokens < 0:
         raise ValueError(f"--tokens must be 0 or more, got {arguments.tokens}")
-    folder = Path(arguments.model)
-    if await Run(folder).exists():
-        export = f"`webml runs export {folder} MODEL --model last`"
-        weights = folder / "model.safetensors"
-        if not weights.exists():
-            raise FileNotFoundError(
-                f"{folder} holds checkpoints but no model yet; write one with {export}"
-            )
-        if (await Run(folder).summary())["updated"] > weights.stat().st_mtime + _CLOCK_SECONDS:
-            notify(f"the model in {folder} is older than its last checkpoint; see {export}")
+    if (outdated := await outdated_model_notice(arguments.model)) is not None:
+        notify(outdated)
     device = await choose_device(arguments.device)
     dtype = getattr(webml, arguments.precision)
     model = await load_model_async(arguments.model, device, dtype=dtype, progress=progress)

@@ -28,8 +28,9 @@ from webml.cli.model_commands import (
     local_paths,
 )
 from webml.cli.train_display import Display
-from webml.cli.train_flags import add_settings, new_settings, resumed_settings
+from webml.cli.train_flags import add_settings, flag, new_settings, resumed_settings
 from webml.training import PRESETS, Text, default_text, read_text
+from webml.training.errors import SalvageableError, SizeError
 
 if TYPE_CHECKING:
     from webml._files.folders import Progress
@@ -47,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     existing = parser.add_mutually_exclusive_group().add_argument
     existing("--resume", action="store_true", help="go on from the last checkpoint in DIR")
     existing("--overwrite", action="store_true", help="replace the run and the model in DIR")
+    add("--salvage", action="store_true", help="with --resume: use best if last is damaged")
     add("--estimate", action="store_true", help="print the memory estimate and stop")
     add("--script", action="store_true", help="print the run as a Python program and stop")
     add_device_arguments(parser)
@@ -58,6 +60,8 @@ def main(arguments: argparse.Namespace) -> int:
 
     if arguments.encoding is not None and not arguments.text:
         raise CommandError("--encoding is that of a text file; name one, or leave the flag out")
+    if arguments.salvage and not arguments.resume:
+        raise CommandError("--salvage goes on with a damaged run; add --resume")
     for path in arguments.text:
         if not path.exists():
             raise CommandError(
@@ -112,12 +116,28 @@ async def train(
     display: Callable[[dict[str, Any]], None],
 ) -> bool:
     """Do the work, on the desktop or in a tab, and return whether the run reached its end."""
+    try:
+        return await _train(arguments, example, progress, display)
+    except SizeError as error:
+        raise ValueError(error.worded(flag)) from None
+    except SalvageableError as error:
+        raise ValueError(f"{error}; add --salvage to go on from it") from None
+
+
+async def _train(
+    arguments: argparse.Namespace,
+    example: str | None,
+    progress: Progress,
+    display: Callable[[dict[str, Any]], None],
+) -> bool:
     from webml.training import Trainer, estimate_memory, script
+    from webml.training.exported_model import outdated_model_notice
+    from webml.training.fit import fitting_estimate
     from webml.training.run import Run, files_of
 
     device = await choose_device(arguments.device)
     run = Run(arguments.out)
-    stored = await files_of(run).manifest() if arguments.resume else None
+    stored = (await files_of(run).read()).manifest if arguments.resume else None
     encoding = arguments.encoding
     if encoding is None and stored is not None:
         encoding = stored.text_encoding
@@ -130,16 +150,24 @@ async def train(
     if arguments.script:
         print(script(settings, names, encoding), end="")
         return True
-    if arguments.estimate or not arguments.resume:
-        display({"kind": "estimate", **await estimate_memory(settings)})
     if arguments.estimate:
+        display({"kind": "estimate", **await estimate_memory(settings)})
+        try:
+            await fitting_estimate(settings, device)
+        except SizeError as error:
+            display({"kind": "notice", "message": error.worded(flag)})
         return True
 
     if arguments.resume:
         if arguments.text:
             await _check_same_text(run, text)
-        trainer = await Trainer.resume(run, device=device, steps=arguments.steps, progress=progress)
+        trainer = await Trainer.resume(
+            run, device=device, steps=arguments.steps, salvage=arguments.salvage, progress=progress
+        )
     else:
+        if settings.init is not None:
+            await outdated_model_notice(settings.init)  # It explains a run that has no model yet.
+        display({"kind": "estimate", **await fitting_estimate(settings, device)})
         trainer = await Trainer.create(
             text, settings, device=device, run=run, overwrite=arguments.overwrite, progress=progress
         )
@@ -162,8 +190,9 @@ async def _check_same_text(run: Run, text: Text) -> None:
     from webml.training.data import tokenize
     from webml.training.run import files_of
 
-    files = files_of(run)
-    tokenizer, tokens = await files.tokenizer(), await files.tokens(await files.manifest())
+    stored = await files_of(run).read()
+    async with stored.naming_survivors():
+        tokenizer, tokens = await stored.tokenizer(), await stored.tokens()
     is_foreign = isinstance(tokenizer, CharTokenizer) and tokenizer.unknown_characters(text.content)
     if is_foreign or not np.array_equal(
         tokens, await tokenize(text.content, tokenizer, lambda *_: None)

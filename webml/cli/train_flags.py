@@ -17,7 +17,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     for setting in describe(Settings):
         place = parser if setting.group == "Origin" else group
         help = setting.meaning.replace("%", "%%")
-        place.add_argument(_flag(setting.name), help=help, **_options(setting))
+        place.add_argument(flag(setting.name), help=help, **_options(setting))
 
 
 def _options(setting: Description) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def _options(setting: Description) -> dict[str, Any]:
     return {"type": setting.kind, "metavar": "|".join(setting.choices or ()) or kinds[setting.kind]}
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
@@ -50,7 +50,7 @@ def new_settings(arguments: argparse.Namespace, device: str) -> Settings:
     settings = settings.replace(**changes)
     for name in _SHAPE:
         if settings.init is not None and name in changes:
-            raise ValueError(f"{_flag(name)} cannot change a pretrained model")
+            raise ValueError(f"{flag(name)} cannot change a pretrained model")
     return settings
 
 
@@ -66,7 +66,7 @@ def resumed_settings(arguments: argparse.Namespace, stored: Settings, positions:
         shortened = name == "context" and is_pretrained and value > stored.context == positions
         if name != "steps" and value != getattr(stored, name) and not shortened:
             raise ValueError(
-                f"the run has {_flag(name)} {getattr(stored, name)}; only --steps can change on "
+                f"the run has {flag(name)} {getattr(stored, name)}; only --steps can change on "
                 "--resume"
             )
     if (arguments.lora or arguments.preset == "lora") and not stored.lora_rank:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import webml
-from webml._files.errors import FormatError, is_count, parse_json, refuse_impostor
+from webml._files.errors import FormatError, TruncatedError, is_count, parse_json, refuse_impostor
 from webml._files.folders import PIECE_BYTES, SMALL_FILE_BYTES, Progress, Source, Write
 from webml.backends.codecs import to_stored
 from webml.core.dtype import ALL, DType, from_name
@@ -142,8 +142,9 @@ async def read_header(source: Source) -> Header:
             raise FormatError(f"{name} is damaged: tensor {key!r} {fault} the one before it")
         end += entry.size
     if end != source.size:
-        fault = "truncated" if end > source.size else "damaged"
-        raise FormatError(
+        is_short = end > source.size
+        fault = "truncated" if is_short else "damaged"
+        raise (TruncatedError if is_short else FormatError)(
             f"{name} is {fault}: it has {source.size:,} bytes, and its header describes {end:,}"
         )
     return Header(entries, metadata)

@@ -12,21 +12,23 @@ import numpy as np
 
 import webml
 from webml import Tensor
-from webml._files.errors import FormatError, check_version, is_count, parse_json
-from webml._files.folders import Folder, Source
-from webml.serialization.tensor_file import Entry, read_header, write_tensors
+from webml._files.errors import FormatError, TruncatedError, check_version, is_count, parse_json
+from webml._files.folders import Source, Writable
+from webml.serialization.tensor_file import Entry, read_header
+from webml.training.checksums import SEAL, verify_sealed, write_sealed
 from webml.training.step import Optimization
 
 History = dict[str, list[Any]]
 """`train` has each step's loss; `validation` has [step, loss] pairs and `samples` [step, text]."""
 
-_VERSION = 1
+_VERSION = 2
+_SHORTEST_HEADER = 10
 _OPTIMIZER_STATE = ("step", "exp_avg", "exp_avg_sq")
 _SCALER_STATE = ("scale", "_growth_tracker")
 
 
 async def write_checkpoint(
-    folder: Folder,
+    folder: Writable,
     name: str,
     weights: Mapping[str, Tensor],
     history: History,
@@ -48,14 +50,14 @@ async def write_checkpoint(
     }
     metadata = {"format": "webml-checkpoint", "version": str(_VERSION), "state": json.dumps(state)}
     async with folder.create(name) as write:
-        await write_tensors(write, tensors, metadata)
+        await write_sealed(write, tensors, metadata)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint whose header has been read and checked."""
+    """A checkpoint whose header has been read and checked. `verify` checks the rest."""
 
-    name: str
+    source: Source
     entries: dict[str, Entry]
     saved: float
     validation: list[Any]
@@ -63,10 +65,14 @@ class Checkpoint:
 
     @classmethod
     async def read(cls, source: Source) -> Checkpoint:
+        if source.size < _SHORTEST_HEADER:
+            raise TruncatedError(f"{source.name} is truncated: it has {source.size} bytes")
         header = await read_header(source)
         if header.metadata.get("format") != "webml-checkpoint":
             raise FormatError(f"{source.name} is not a webml checkpoint")
         check_version(source.name, header.metadata.get("version"), _VERSION)
+        if header.metadata["version"] != "1" and SEAL not in header.entries:
+            raise FormatError(f"{source.name} is damaged: it has no checksum")
         losses = header.entries.get("history.train")
         match parse_json(f"the state in {source.name}", header.metadata.get("state", "")):
             case {
@@ -79,8 +85,17 @@ class Checkpoint:
                 and _are_pairs(validation, float)
                 and _are_pairs(samples, str)
             ):
-                return cls(source.name, header.entries, saved, validation, samples)
+                return cls(source, header.entries, saved, validation, samples)
         raise FormatError(f"{source.name} is damaged: its history is malformed")
+
+    async def verify(self) -> None:
+        """Read all of the file, and raise FormatError if it is not as it was written."""
+        if SEAL in self.entries:  # Version 1 has none.
+            await verify_sealed(self.source)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
 
     @property
     def step(self) -> int:
@@ -103,8 +118,10 @@ class Checkpoint:
         }
 
     async def restore(self, optimization: Optimization) -> None:
-        """Load the state of the optimizer and of the loss scale."""
-        if self.step == 0:
+        """Load the state of the optimizer and of the loss scale, which a best checkpoint lacks."""
+        if self.step == 0 or not any(
+            key.startswith(("optimizer.", "scaler.")) for key in self.entries
+        ):
             return
         if scaler_state := optimization.scaler.state_dict(keep_vars=True):
             for part in _SCALER_STATE:

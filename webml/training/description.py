@@ -97,6 +97,11 @@ def describe(settings: type) -> tuple[Description, ...]:
     return tuple(descriptions.values())
 
 
+def label_of(settings: type, name: str) -> str:
+    """Return what the page calls a setting."""
+    return next(each.label for each in describe(settings) if each.name == name)
+
+
 def _describe_field(owner: type, field: dataclasses.Field[Any]) -> Description:
     annotation = typing.get_type_hints(owner)[field.name]
     kinds = typing.get_args(annotation) or (annotation,)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from webml._files.archive import Location
 from webml._files.progress import resolve_progress
+from webml.models.base import ModelConfig
 from webml.models.families import outline, read_config
 from webml.models.hub import open_model
 from webml.training.presets import VOCABULARY_SIZES
 from webml.training.settings import Settings
 
-_FLOAT = 4
+FLOAT = 4
 _LOGIT_CHUNK = 52_000_000
 
 
@@ -19,13 +20,20 @@ async def estimate_memory(settings: Settings, files: Location | None = None) -> 
     `weights`, `gradients`, `optimizer` and `activations` add up to `total`, in bytes. `checkpoint`
     is the bytes that the run will store. `parameters` and `trainable_parameters` are counts.
     """
+    return estimate(*await planned_model(settings, files))
+
+
+async def planned_model(settings: Settings, files: Location | None) -> tuple[Settings, ModelConfig]:
+    """Return the settings as a run would adjust them, and the shape of its model."""
     origin = settings.init if files is None else files
     if origin is None:
-        config = settings.model_config(VOCABULARY_SIZES[settings.tokenizer])
-    else:
-        config = await read_config(await open_model(origin, resolve_progress(None)))
-        settings = settings.fitted_to(config)
-        config = config.replace(dropout=settings.dropout)
+        return settings, settings.model_config(VOCABULARY_SIZES[settings.tokenizer])
+    config = await read_config(await open_model(origin, resolve_progress(None)))
+    return settings.fitted_to(config), config.replace(dropout=settings.dropout)
+
+
+def estimate(settings: Settings, config: ModelConfig) -> dict[str, int]:
+    """`estimate_memory`, for a model whose shape is known."""
     model = outline(config, settings.lora_rank)
     parameters, trainable = model.parameters, model.trainable_parameters
 
@@ -37,7 +45,7 @@ async def estimate_memory(settings: Settings, files: Location | None = None) -> 
     # A head that is also the embedding gets its gradient in two parts.
     gradients = trainable + (0 if settings.lora_rank else 2 * model.head_parameters)
 
-    weights = _FLOAT * trainable + settings.weight_dtype.itemsize * (parameters - trainable)
+    weights = FLOAT * trainable + settings.weight_dtype.itemsize * (parameters - trainable)
     if settings.precision == "float16":
         # Norms stay in float32, and weights that train get a float16 copy for each step.
         activations = activations * 2 // 3 + trainable // 2
@@ -45,13 +53,13 @@ async def estimate_memory(settings: Settings, files: Location | None = None) -> 
 
     parts = {
         "weights": weights,
-        "gradients": _FLOAT * gradients,
-        "optimizer": _FLOAT * 2 * trainable,
-        "activations": _FLOAT * activations,
+        "gradients": FLOAT * gradients,
+        "optimizer": FLOAT * 2 * trainable,
+        "activations": FLOAT * activations,
     }
     return parts | {
         "total": sum(parts.values()),
-        "checkpoint": weights + 3 * _FLOAT * trainable,
+        "checkpoint": weights + 3 * FLOAT * trainable,
         "parameters": parameters,
         "trainable_parameters": trainable,
     }

@@ -21,7 +21,8 @@ from webml.models.hub import open_model
 from webml.models.tokenizer import name_characters
 from webml.models.tokenizer_files import read_tokenizer
 from webml.training.data import TextData, tokenize
-from webml.training.presets import BPE_TOKENIZER
+from webml.training.fit import require_fit
+from webml.training.presets import BPE_TOKENIZER, VOCABULARY_SIZES
 from webml.training.settings import Settings
 from webml.training.text import Text
 
@@ -38,6 +39,7 @@ async def prepare(
     if origin is not None:
         origin = await open_model(origin, progress)
         config = await read_config(origin)
+        await require_fit(settings.fitted_to(config), config, device, is_pretrained=True)
         tokenizer = await read_tokenizer(origin)
         if tokenizer._core_size > config.vocab_size:
             raise ValueError(
@@ -49,9 +51,13 @@ async def prepare(
         kind = "char" if isinstance(tokenizer, CharTokenizer) else "bpe"
         settings = settings.fitted_to(config).replace(tokenizer=kind)
     elif settings.tokenizer == "bpe":
+        config = settings.model_config(VOCABULARY_SIZES["bpe"])
+        await require_fit(settings, config, device, is_pretrained=False)
         tokenizer = await load_tokenizer_async(BPE_TOKENIZER, progress=progress)
     else:
         tokenizer = CharTokenizer(text.content)
+        config = settings.model_config(max(tokenizer.vocab_size, 1))
+        await require_fit(settings, config, device, is_pretrained=False)
     # A text that will not do is refused before the weights are downloaded.
     tokens = await tokenize(text.content, tokenizer, progress)
     if origin is not None and (last := int(tokens.max(initial=0))) >= config.vocab_size:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import Any
 
 from webml._files.archive import Export, Location, open_location
 from webml._files.errors import FormatError
-from webml._files.folders import Folder, LocalFolder, Progress
+from webml._files.folders import Folder, LocalFolder, Progress, Source
 from webml._files.progress import resolve_progress
 from webml.models import LanguageModel, Tokenizer
 from webml.models.tokenizer_files import write_tokenizer
 from webml.models.weight_files import write_model
 from webml.training.run_files import RunFiles
+from webml.training.stored_run import CHECKPOINTS, StoredRun, copy_files
 
 Destination = str | os.PathLike[str] | None
 
@@ -32,24 +34,36 @@ class Run:
         return await files_of(self).exists()
 
     async def summary(self) -> dict[str, Any]:
-        """Return plain data for a list of runs. `error` is None, or why the run is unreadable."""
+        """Return plain data for a list of runs.
+
+        `error` is None, or why the run is unreadable. `damage` is None, or what is wrong with one
+        checkpoint of a run whose other one reads. Only the beginnings of the files are looked at.
+        """
         files = files_of(self)
-        unknown = ("step", "steps", "best_step", "best_loss", "settings", "text_names", "error")
+        unknown = ("step", "steps", "best_step", "best_loss", "settings", "text_names")
         summary: dict[str, Any] = {
             "name": self.name,
             "size": await files.size(),
             "in_use": await files.is_locked(),
             "created": 0.0,
             "updated": 0.0,
-            **dict.fromkeys(unknown),
+            **dict.fromkeys((*unknown, "error", "damage")),
         }
         try:
-            manifest = await files.manifest()
-            last = await files.checkpoint("last")
-            best = await files.best()
+            stored = await files.read()
         except (FormatError, OSError) as error:
             return summary | {"error": str(error)}
+        checkpoints, faults = {}, []
+        for which in CHECKPOINTS:
+            try:
+                checkpoints[which] = await stored.header(which)
+            except (FormatError, OSError) as error:
+                faults.append(str(error))
+        manifest, best = stored.manifest, checkpoints.get("best")
+        if (last := checkpoints.get("last") or best) is None:
+            return summary | {"error": faults[0]}
         return summary | {
+            "damage": faults[0] if faults else None,
             "step": last.step,
             "steps": manifest.settings.steps,
             "best_step": best and best.step,
@@ -64,11 +78,12 @@ class Run:
         self, which: str = "last", device: Any = None
     ) -> tuple[LanguageModel, Tokenizer]:
         """Return the "last" or the "best" model, in eval mode, and its tokenizer."""
-        files = files_of(self)
-        manifest = await files.manifest()
-        checkpoint = await files.checkpoint(which)
-        model = await files.model(manifest, checkpoint, device, resolve_progress(None))
-        return model.eval(), await files.tokenizer()
+        stored = await files_of(self).read()
+        async with stored.naming_survivors():
+            if (checkpoint := await stored.checkpoint(which)) is None:
+                raise FileNotFoundError(f"the run {self.name} has no {which} checkpoint yet")
+            model = await stored.model(checkpoint, device, resolve_progress(None))
+            return model.eval(), await stored.tokenizer()
 
     async def export_model(
         self, destination: Destination = None, which: str = "last", progress: Progress | None = None
@@ -83,15 +98,16 @@ class Run:
         self, destination: Destination = None, progress: Progress | None = None
     ) -> Any:
         """Write the whole run, its text included, for `import_from` or `RunStore.import_run`."""
-        await files_of(self).manifest()  # What is not a whole run is refused.
+        sources = await _whole_files(await files_of(self).read())
         export = Export(destination)
         async with export.open() as files:
-            await files_of(self).copy_to(files, resolve_progress(progress))
+            await copy_files(sources, files, resolve_progress(progress))
         return export.blob
 
     async def import_from(self, source: Location, progress: Progress | None = None) -> None:
         """Fill this run, which must not exist yet, from what `export_run` wrote."""
-        await files_of(self).copy_from(await open_location(source), resolve_progress(progress))
+        sources = await _whole_files(await StoredRun.read(await open_location(source)))
+        await files_of(self).copy_from(sources, resolve_progress(progress))
 
     async def delete(self) -> None:
         """Delete the run's own files. A model that was exported beside them stays."""
@@ -103,6 +119,13 @@ def files_of(run: Run) -> RunFiles:
     return RunFiles(run._home, run.name)
 
 
+async def _whole_files(stored: StoredRun) -> dict[str, Source]:
+    sources, notices = await stored.whole_files()
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
+    return sources
+
+
 async def export_model(
     model: LanguageModel, tokenizer: Tokenizer, destination: Destination, progress: Progress | None
 ) -> Any:
@@ -110,4 +133,6 @@ async def export_model(
     async with export.open() as files:
         await write_model(model, files, progress)
         await write_tokenizer(tokenizer, files)
+    if destination is not None:
+        await files_of(Run(destination)).note_export()
     return export.blob

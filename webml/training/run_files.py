@@ -1,31 +1,57 @@
-"""The files of one run. `Run` is their public face, and the trainer uses them directly."""
+"""The folder of one run: who may write it, and how it stays whole while it changes.
+
+A run exists once its manifest does, which is written last. A run that replaces another is first
+written to a folder of its own. With its manifest there it is the run, and is moved into place, the
+tokens first and the manifest last. So wherever a writer is killed, one of the two runs opens.
+"""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from webml._files.errors import FormatError, LockedError
-from webml._files.folders import LOCK_FILE, Folder, Progress, Readable, Writable
+from webml._files.folders import LOCK_FILE, Folder, Progress, Readable, Source
 from webml.models import LanguageModel, Tokenizer
-from webml.models.families import check_parameters, restore_model
-from webml.models.tokenizer_files import read_tokenizer, tokenizer_json
-from webml.serialization.tensor_file import Entry, read_header, write_tensors
-from webml.training.checkpoint import Checkpoint, History, write_checkpoint
+from webml.models.tokenizer_files import tokenizer_json
+from webml.serialization.tensor_file import write_tensors
+from webml.training.checkpoint import History, write_checkpoint
+from webml.training.checksums import Recorder, checksum_of
 from webml.training.manifest import MANIFEST, Manifest
 from webml.training.step import Optimization, trainable
+from webml.training.stored_run import (
+    CHECKPOINTS,
+    FIXED_FILES,
+    FROZEN,
+    TOKENIZER,
+    TOKENS,
+    StoredRun,
+    copy_files,
+)
 
+MODEL_FILE = "model.safetensors"
 _STATE_FOLDER = "checkpoints"
-_TOKENS = "tokens.safetensors"
-_TOKENIZER = "tokenizer.json"
-_FROZEN = "frozen.safetensors"
-_CHECKPOINTS = {"last": "last.safetensors", "best": "best.safetensors"}
-# The manifest is written last, so that a run exists only once it is whole. The tokens come first
-# and go last, which tells the remains of a run from another program's files of the same names.
-_FILES = (_TOKENS, _TOKENIZER, _FROZEN, *_CHECKPOINTS.values(), MANIFEST)
+_NEXT_FOLDER = ".next"
+_OUTDATED = ".model-outdated"
+# The tokens come first and go last, which tells the remains of a run from another program's files
+# of the same names.
+_FILES = (*FIXED_FILES, *CHECKPOINTS.values(), MANIFEST)
+
+
+class _HalfMoved(Readable):
+    """A run of which some files have reached their place."""
+
+    def __init__(self, waiting: Folder, moved: Folder) -> None:
+        self.name = moved.name
+        self._waiting = waiting
+        self._moved = moved
+
+    async def open(self, name: str) -> Source | None:
+        return await self._waiting.open(name) or await self._moved.open(name)
 
 
 class RunFiles:
@@ -37,17 +63,28 @@ class RunFiles:
     def __init__(self, home: Folder, name: str) -> None:
         self._home = home
         self._folder = home.child(_STATE_FOLDER)
+        self._next = self._folder.child(_NEXT_FOLDER)
         self._name = name
 
+    async def _current(self) -> Readable:
+        if await self._next.open(MANIFEST) is None:
+            return self._folder
+        if await self._next.open(TOKENS) is not None:
+            return self._next
+        return _HalfMoved(self._next, self._folder)
+
+    async def read(self) -> StoredRun:
+        return await StoredRun.read(await self._current())
+
     async def exists(self) -> bool:
-        return await self._folder.open(MANIFEST) is not None
+        return await (await self._current()).open(MANIFEST) is not None
 
     async def is_ours(self) -> bool:
         """Whether the folder holds a run, or a part of one."""
-        if await self._folder.open(_TOKENS) is not None:
+        if await (await self._current()).open(TOKENS) is not None:
             return True
         try:
-            await self.manifest()
+            await self.read()
         except (FormatError, FileNotFoundError):
             return False
         return True
@@ -56,44 +93,21 @@ class RunFiles:
         return await self._folder.is_locked()
 
     async def size(self) -> int:
-        return sum((await self._folder.file_sizes()).values())
+        sizes = [await folder.file_sizes() for folder in (self._folder, self._next)]
+        return sum(sum(each.values()) for each in sizes)
 
-    async def manifest(self) -> Manifest:
-        return await Manifest.read(self._folder)
+    async def is_model_outdated(self) -> bool:
+        """Whether a checkpoint was saved after the model that was exported to `home`."""
+        return await self._folder.open(_OUTDATED) is not None
 
-    async def checkpoint(self, which: str) -> Checkpoint:
-        if which not in _CHECKPOINTS:
-            raise ValueError(f"a checkpoint is 'last' or 'best', not {which!r}")
-        if (source := await self._folder.open(_CHECKPOINTS[which])) is None:
-            raise FileNotFoundError(f"the run {self._name} has no {which} checkpoint yet")
-        return await Checkpoint.read(source)
+    async def note_export(self) -> None:
+        if await self.is_model_outdated():
+            await self._folder.remove(_OUTDATED)
 
-    async def best(self) -> Checkpoint | None:
-        """Return the best checkpoint, if there is one yet."""
-        source = await self._folder.open(_CHECKPOINTS["best"])
-        return None if source is None else await Checkpoint.read(source)
-
-    async def tokenizer(self) -> Tokenizer:
-        return await read_tokenizer(self._folder)
-
-    async def tokens(self, manifest: Manifest) -> NDArray[Any]:
-        return await _tokens(self._folder, manifest)
-
-    async def model(
-        self, manifest: Manifest, checkpoint: Checkpoint, device: Any, progress: Progress
-    ) -> LanguageModel:
-        return await restore_model(
-            checkpoint.name,
-            await _weights(self._folder, manifest, checkpoint),
-            manifest.config,
-            manifest.settings.lora_rank,
-            device=device,
-            dtype=manifest.settings.weight_dtype,
-            progress=progress,
-        )
-
-    async def copy_to(self, destination: Writable, progress: Progress) -> None:
-        await _copy(self._folder, destination, progress)
+    async def _note_save(self) -> None:
+        # A mark survives a copy of the folder, which the files' times do not.
+        if await self._home.open(MODEL_FILE) is not None and not await self.is_model_outdated():
+            await self._folder.write(_OUTDATED, b"The checkpoints are newer than the model.\n")
 
     async def lock(self) -> ExitStack:
         """Become the one writer, until the result is closed or its `with` block ends."""
@@ -104,6 +118,7 @@ class RunFiles:
                 message = f"the run {self._name} is in use by another tab or trainer"
                 raise LockedError(message) from None
             await self._folder.sweep()
+            await self._settle()
             return held.pop_all()
 
     async def require_room(self, overwrite: bool) -> None:
@@ -129,15 +144,16 @@ class RunFiles:
     ) -> None:
         """Write a new run at step 0."""
         frozen = {name: each for name, each in model.named_parameters() if not each.requires_grad}
-        async with self._creating(overwrite):
-            async with self._folder.create(_TOKENS) as write:
+        async with self._creating(overwrite) as files:
+            async with files.create(TOKENS) as write:
                 await write_tensors(write, {"tokens": tokens})
-            await self._folder.write(_TOKENIZER, tokenizer_json(tokenizer))
+            await files.write(TOKENIZER, tokenizer_json(tokenizer))
             if frozen:
-                async with self._folder.create(_FROZEN) as write:
+                async with files.create(FROZEN) as write:
                     await write_tensors(write, frozen)
-            await self.save("last", model, history)
-            await self.write_manifest(manifest)
+            manifest = replace(manifest, checksums=dict(files.checksums))
+            await write_checkpoint(files, CHECKPOINTS["last"], trainable(model), history)
+            await files.write(MANIFEST, manifest.to_json())
 
     async def save(
         self,
@@ -147,72 +163,75 @@ class RunFiles:
         optimization: Optimization | None = None,
     ) -> None:
         """Replace the "last" or the "best" checkpoint."""
-        name = _CHECKPOINTS[which]
+        await self._note_save()
+        with suppress(FormatError):  # The steps are worth saving whatever befell the manifest.
+            await self._upgrade()
+        name = CHECKPOINTS[which]
         await write_checkpoint(self._folder, name, trainable(model), history, optimization)
+
+    async def _upgrade(self) -> None:
+        """Give a run of version 1 its checksums."""
+        stored = await self.read()
+        if stored.manifest.checksums is None:
+            sources = await stored.fixed_files()
+            checksums = {name: await checksum_of(source) for name, source in sources.items()}
+            await self.write_manifest(replace(stored.manifest, checksums=checksums))
 
     async def write_manifest(self, manifest: Manifest) -> None:
         await self._folder.write(MANIFEST, manifest.to_json())
 
-    async def copy_from(self, files: Readable, progress: Progress) -> None:
-        """Check an exported run, and make this one, which must not exist yet, a copy of it."""
-        manifest = await Manifest.read(files)
-        checkpoint = await Checkpoint.read(await files.require(_CHECKPOINTS["last"]))
-        entries = await _weights(files, manifest, checkpoint)
-        check_parameters(checkpoint.name, entries, manifest.config, manifest.settings.lora_rank)
-        await _tokens(files, manifest)
-        await read_tokenizer(files)
+    async def copy_from(self, sources: dict[str, Source], progress: Progress) -> None:
+        """Make this run, which must not exist yet, a copy of another's `whole_files`."""
         with await self.lock():
-            async with self._creating(overwrite=False):
-                await _copy(files, self._folder, progress)
+            async with self._creating(overwrite=False) as files:
+                await copy_files(sources, files, progress)
 
     async def delete(self) -> None:
         """Delete the run's own files, and their folder if nothing else is in it."""
         await self.require_room(overwrite=True)
         with await self.lock():
             await self._clear()
+            await self._folder.remove(_OUTDATED)
         if {*await self._folder.file_sizes(), *await self._folder.children()} <= {LOCK_FILE}:
             await self._home.remove(_STATE_FOLDER)
 
     @asynccontextmanager
-    async def _creating(self, overwrite: bool) -> AsyncIterator[None]:
+    async def _creating(self, overwrite: bool) -> AsyncIterator[Recorder]:
+        """Give the place to write a new run, which is left as it was if that fails."""
         await self.require_room(overwrite)
-        await self._clear()
-        try:
-            yield
-        except BaseException:
+        was_outdated = await self.is_model_outdated()
+        if await self.exists():
+            folder = self._next
+        else:
+            folder = self._folder
             await self._clear()
+        files = Recorder(folder)
+        try:
+            await self._note_save()
+            yield files
+        except BaseException:
+            for name in reversed(files.checksums):
+                await folder.remove(name)
+            if not was_outdated:
+                await self._folder.remove(_OUTDATED)
             raise
+        finally:
+            await self._settle()
+
+    async def _settle(self) -> None:
+        """Put a waiting run in place if it is whole, and otherwise discard it."""
+        if await self._next.open(MANIFEST) is not None:
+            if await self._next.open(TOKENS) is not None:
+                await self._clear()
+                await self._next.move(TOKENS, self._folder)
+            for name in sorted(await self._next.file_sizes(), key=lambda name: name == MANIFEST):
+                await self._next.move(name, self._folder)
+        await self._folder.remove(_NEXT_FOLDER)
 
     async def _clear(self) -> None:
-        for name in reversed(_FILES):
+        names = list(_FILES)
+        with suppress(FormatError, FileNotFoundError):
+            listed = (await Manifest.read(self._folder)).checksums or ()
+            names += [name for name in listed if name not in _FILES]
+        for name in reversed(names):
             await self._folder.remove(name)
-
-
-async def _weights(files: Readable, manifest: Manifest, checkpoint: Checkpoint) -> dict[str, Entry]:
-    """Return the entries of the weights that train, and of those that LoRA left frozen."""
-    entries = checkpoint.weights()
-    if manifest.settings.lora_rank:
-        entries |= (await read_header(await files.require(_FROZEN))).entries
-    return entries
-
-
-async def _tokens(files: Readable, manifest: Manifest) -> NDArray[Any]:
-    source = await files.require(_TOKENS)
-    entry = (await read_header(source)).entries.get("tokens")
-    if entry is not None and len(entry.shape) == 1 and entry.code.startswith("U"):
-        tokens = await entry.array()
-        if tokens.max(initial=0) < manifest.config.vocab_size:
-            return tokens
-    raise FormatError(f"{source.name} is damaged: it does not hold tokens of the run's vocabulary")
-
-
-async def _copy(origin: Readable, destination: Writable, progress: Progress) -> None:
-    sources = {name: source for name in _FILES if (source := await origin.open(name)) is not None}
-    total = sum(source.size for source in sources.values())
-    done = 0
-    for name, source in sources.items():
-        async with destination.create(name) as write:
-            async for piece in source.pieces():
-                await write(piece)
-                done += len(piece)
-                progress("Copying", done, total)

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import webml
@@ -19,8 +20,10 @@ from webml.models import LanguageModel, Tokenizer
 from webml.training.checkpoint import History
 from webml.training.data import TextData
 from webml.training.dataset import Dataset
-from webml.training.errors import NonFiniteLossError
+from webml.training.errors import NonFiniteLossError, SizeError
 from webml.training.evaluation import sample, validation_loss
+from webml.training.exported_model import outdated_model_notice
+from webml.training.fit import require_fit
 from webml.training.manifest import Manifest
 from webml.training.pace import Pace
 from webml.training.preparation import prepare
@@ -89,12 +92,18 @@ class Trainer:
         text = Text(text) if isinstance(text, str) else text
         if run is not None:
             await files_of(run).require_room(overwrite)
+        outdated = None
+        if settings.init is not None and files is None:
+            outdated = await outdated_model_notice(settings.init)
+            origin = Path(settings.init).expanduser().resolve()
+            if outdated and run is not None and origin == Path(run.name).resolve():
+                raise ValueError(f"{outdated}, since overwriting the run would lose it")
         report = resolve_progress(progress)
         model, tokenizer, data, settings, notices = await prepare(
             text, settings, device or default_device(), files, report
         )
         trainer = cls(model, tokenizer, data, settings)
-        trainer.notices = notices
+        trainer.notices = notices if outdated is None else [*notices, outdated]
         manifest = Manifest(settings, model.config, text.names, text.encoding, time.time())
         with ExitStack() if run is None else await files_of(run).lock() as lock:
             if run is not None:
@@ -112,31 +121,47 @@ class Trainer:
         *,
         device: Any = None,
         steps: int | None = None,
+        salvage: bool = False,
         progress: Progress | None = None,
     ) -> Trainer:
-        """Take up a run at its last checkpoint, on any device. `steps` changes where it ends."""
+        """Take up a run at its last checkpoint, on any device. `steps` changes where it ends.
+
+        Every file is checked first. If the last checkpoint is cut short or missing, the run goes on
+        from the best one, and `notices` says so. With `salvage`, it does after any damage to it.
+        """
         files = files_of(run)
-        await files.manifest()  # Locking would create the folder of a run that is not there.
+        await files.read()  # Locking would create the folder of a run that is not there.
         with await files.lock() as lock:
-            manifest = await files.manifest()
-            checkpoint = await files.checkpoint("last")
+            stored = await files.read()
+            manifest = stored.manifest
             settings = (
                 manifest.settings if steps is None else manifest.settings.replace(steps=steps)
             )
+            device = device or default_device()
+            try:
+                await require_fit(settings, manifest.config, device, is_pretrained=True)
+            except SizeError as error:
+                raise ValueError(f"{run.name} cannot go on here: {error.reason}") from None
+            report = resolve_progress(progress)
+            report("Checking the run", 0, 0)
+            async with stored.naming_survivors():
+                usable = await stored.usable(salvage=salvage)
+                tokenizer = await stored.tokenizer()
+                data = TextData(await stored.tokens(), settings.context, settings.seed)
+            checkpoint = usable.latest
             if settings.steps < checkpoint.step:
                 raise ValueError(f"the run is at step {checkpoint.step:,}, past {settings.steps:,}")
-            tokenizer = await files.tokenizer()
-            data = TextData(await files.tokens(manifest), settings.context, settings.seed)
-            device = device or default_device()
-            model = await files.model(manifest, checkpoint, device, resolve_progress(progress))
-            trainer = cls(model, tokenizer, data, settings)
+            trainer = cls(await stored.model(checkpoint, device, report), tokenizer, data, settings)
             await checkpoint.restore(trainer._optimization)
             trainer.history = await checkpoint.history()
-            if (best := await files.best()) is not None and best.validation_loss is not None:
-                trainer._best_loss = best.validation_loss
+            trainer.notices = usable.notices
+            if usable.best is not None and usable.best.validation_loss is not None:
+                trainer._best_loss = usable.best.validation_loss
             if settings != manifest.settings:
                 await files.write_manifest(replace(manifest, settings=settings))
             trainer._attach(run, manifest, lock.pop_all())
+            if checkpoint is usable.best:
+                trainer._saved_state = None  # The run needs a last checkpoint again.
         return trainer
 
     def _attach(self, run: Run | None, manifest: Manifest, lock: ExitStack) -> None:
