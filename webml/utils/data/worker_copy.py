@@ -100,7 +100,7 @@ class Copier:
         return result
 
     def _instance(self, value: Any, depth: int) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         is_dataset = depth == 1 or isinstance(value, Dataset)
         if not hasattr(value, "__dict__") or not (is_dataset or vars(value)):
             return value  # It is built in, or has no state and may be compared by identity.
@@ -110,7 +110,7 @@ class Copier:
             kind = _without_finalizer(kind)
         # Not `copy.copy`: a fork calls no `__getstate__`, and attributes are often forwarded.
         try:
-            result = (kind if isinstance(value, _RECORDS) else object).__new__(kind)
+            result = kind() if type(value) in _RECORDS else object.__new__(kind)
         except TypeError:  # It derives from a built-in type.
             if not (is_dataset and isinstance(value, list | dict)):
                 return value
