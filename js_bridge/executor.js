@@ -225,7 +225,7 @@ class Executor {
     let staging;
     try {
       for (const { opcode, words, payload } of commands) {
-        if (opcode === protocol.RESUME) this.#resume();
+        if (opcode === protocol.RESUME) this.#resume(Boolean(words[0]));
         else if (opcode === protocol.DESTROY) resources.destroy(words);
         else if (opcode === protocol.DROP_PIPELINE) resources.pipelines.delete(words[0]);
         else if (opcode === protocol.DROP_PROGRAM) resources.dropProgram(words[0]);
@@ -253,15 +253,17 @@ class Executor {
     return staging ? this.#receive(staging, last.words[2]) : Promise.resolve(answer(this.#failure));
   }
 
-  #resume() {
+  /** @param {boolean} afterFailure */
+  #resume(afterFailure) {
     if (this.#failure?.[0] === "lost") return;
-    if (this.#failure) {
+    if (afterFailure) {
       this.resources.forget();
       this.#failure = undefined;
       this.#times = [];
       this.#epoch += 1;
+    } else {
+      this.resources.write(protocol.FAULT_BUFFER, 0, new Uint8Array(protocol.FAULT_BYTES));
     }
-    this.resources.write(protocol.FAULT_BUFFER, 0, new Uint8Array(protocol.FAULT_BYTES));
   }
 
   /**

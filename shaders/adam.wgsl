@@ -2,18 +2,32 @@
 // gives a workgroup's tensor and its place in it, and `get_` and `set_` functions take the tensor's
 // number. A Value is a vec4f, or an f32 for tensors that are not whole aligned quads.
 
-fn sum_squares(group: u32, thread: u32) {
+// `term` gives what each Value adds.
+fn sum_terms(group: u32, thread: u32) {
   let place = locate(group);
   var sum = Value();
   for (var i = 0u; i < VALUES_PER_THREAD; i++) { // unroll
     let item = (place.group * VALUES_PER_THREAD + i) * THREADS + thread;
     let value = get_x(place.tensor, min(item, place.count - 1));
-    sum += select(Value(), value * value, item < place.count);
+    sum += select(Value(), term(value), item < place.count);
   }
   let total = row_sum(vec2f(total_of(sum), 0), thread).x;
   if (thread == 0) {
     store_parts(group, total);
   }
+}
+
+fn squares(value: Value) -> Value {
+  return value * value;
+}
+
+// These look at the bits of what was stored, and do no arithmetic on it.
+fn overflows(value: f32) -> f32 {
+  return f32(has_overflowed(value));
+}
+
+fn overflows_of_quad(value: vec4f) -> vec4f {
+  return vec4f(overflows(value.x), overflows(value.y), overflows(value.z), overflows(value.w));
 }
 
 fn total_of_quad(value: vec4f) -> f32 {
@@ -45,7 +59,7 @@ fn adam(group: u32, thread: u32) {
   let place = locate(group);
   let item = place.group * THREADS + thread;
   let factor = load_settings(place.number, GRADIENT_FACTOR);
-  if (item >= place.count || factor == 0) {
+  if (item >= place.count || factor == 0 || is_flagged()) {
     return;
   }
   let parameter = get_parameter(place.tensor, item);

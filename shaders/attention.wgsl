@@ -74,7 +74,11 @@ fn streamed_rows(j: u32, thread: u32) -> vec4u {
   return rows_of_quad(j * COLUMN_THREADS + thread_column(thread));
 }
 
-// The score after the masks: -inf where the query may not see the key.
+// The least that a mask adds without hiding its key, and so the least maximum of a row. HIDDEN lies
+// so far below it that its weight is exactly zero.
+const FAINTEST = -0x1p127f;
+
+// The score after the masks: HIDDEN where the query may not see the key.
 fn masked(score: f32, head: vec2u, query: u32, key: u32) -> f32 {
   var is_seen = key < p.keys && query < p.queries && !(IS_CAUSAL && key > query);
   var result = score;
@@ -83,10 +87,10 @@ fn masked(score: f32, head: vec2u, query: u32, key: u32) -> f32 {
     if (MASK_IS_BOOL) {
       is_seen = mask != 0;
     } else {
-      result += mask;
+      result += select(select(mask, FAINTEST, mask < FAINTEST), HIDDEN, is_negative_infinity(mask));
     }
   }
-  return select(-p.infinity, result, is_seen);
+  return select(HIDDEN, result, is_seen);
 }
 
 fn masked4(scores: vec4f, head: vec2u, queries: vec4u, keys: vec4u) -> vec4f {
@@ -123,8 +127,6 @@ fn end_of_keys(first: u32) -> u32 {
   return select(p.keys, min(p.keys, first + HELD), IS_CAUSAL);
 }
 
-const LOWEST = -0x1.fffffep127f;
-
 // The online softmax: each row's result is rescaled whenever its maximum grows.
 fn attention(group: u32, thread: u32) {
   let head = head_of(group);
@@ -136,7 +138,7 @@ fn attention(group: u32, thread: u32) {
   var maxima: array<f32, THREAD_ROWS>;
   var totals: array<f32, THREAD_ROWS>;
   for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
-    maxima[i] = LOWEST;
+    maxima[i] = FAINTEST;
   }
   var fetched = prefetch(KEYS, head, 0, thread);
   for (var first_key = 0u; first_key < end_of_keys(first); first_key += STREAMED) {
@@ -144,7 +146,7 @@ fn attention(group: u32, thread: u32) {
     fetched = prefetch(VALUES, head, first_key, thread);
     var scores = products(0, thread);
     for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
-      var best = vec4f(LOWEST);
+      var best = vec4f(FAINTEST);
       for (var j = 0u; j < SCORE_QUADS; j++) { // unroll
         let keys = first_key + streamed_rows(j, thread);
         scores[i][j] = masked4(scores[i][j], head, vec4u(first + held_row(i, thread)), keys);
@@ -206,11 +208,11 @@ fn exponentials(x: vec4f) -> vec4f {
   return exp(x);
 }
 
-// A query that sees no key gives zeros, and in backward every probability of it is exp(-inf).
+// A query that sees no key gives zeros, and in backward every probability of it is exp(HIDDEN - 0).
 fn inverse_total(total: f32) -> f32 {
   return select(1 / total, 0, magnitude_bits(total) == 0);
 }
 
 fn log_total(maximum: f32, total: f32) -> f32 {
-  return select(maximum + logarithm(total), p.infinity, magnitude_bits(total) == 0);
+  return select(maximum + logarithm(total), 0, magnitude_bits(total) == 0);
 }

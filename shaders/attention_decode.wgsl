@@ -15,12 +15,12 @@ fn attention_decode(group: u32, thread: u32) {
   let lane = thread / FEATURE_QUADS;
 
   var sum = vec4f();
-  var maximum = LOWEST;
+  var maximum = FAINTEST;
   var total = 0.0;
   for (var first = 0u; first < end; first += THREADS) {
     // First each thread scores a key.
     var score = masked(0, head, query, first + thread);
-    if (!is_negative_infinity(score)) {
+    if (score != HIDDEN) {
       var partial = vec4f();
       for (var d = 0u; d < FEATURE_QUADS; d++) { // unroll
         partial = fma(fetch(QUERIES, head, query, d), fetch(KEYS, head, first + thread, d), partial);
@@ -35,7 +35,8 @@ fn attention_decode(group: u32, thread: u32) {
     for (var turn = 0u; turn < FEATURE_QUADS; turn += 4) {
       let keys = (turn + vec4u(0, 1, 2, 3)) * KEY_LANES + lane;
       let scores = vec4f(key_scores[keys.x], key_scores[keys.y], key_scores[keys.z], key_scores[keys.w]);
-      if (all(bitcast<vec4u>(scores) == vec4u(INFINITY_BITS | SIGN_BIT))) {
+      let is_hidden = bitcast<vec4u>(scores) == bitcast<vec4u>(vec4f(HIDDEN));
+      if (all(is_hidden)) {
         continue;
       }
       let grown = max(maximum, max(max(scores.x, scores.y), max(scores.z, scores.w)));
@@ -46,7 +47,7 @@ fn attention_decode(group: u32, thread: u32) {
       sum *= correction;
       for (var i = 0u; i < 4; i++) { // unroll
         let value = fetch(VALUES, head, first + keys[i], quad);
-        sum += select(value * shares[i], vec4f(), is_negative_infinity(scores[i]));
+        sum += select(value * shares[i], vec4f(), is_hidden[i]);
       }
     }
   }

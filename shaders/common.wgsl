@@ -7,16 +7,54 @@ const BAD_INDEX = 0u;
 const OVERFLOW = 1u;
 const ZERO_DIVISION = 2u;
 const BAD_VALUE = 3u;
+const BAD_PROBABILITY = 4u;
+const FLAG_KINDS = 8u;
+
+// The words of the fault buffer. Python numbers all instructions, and before a run it sets CLOCK to
+// the number of its first. faults.py reads the others.
+const FIRST_CLOCK = 0u;
+const EARLIEST_FLAG = 1u;
+const LATEST_FLAG = 2u;
+const CLOCK = 3u;
 
 const SIGN_BIT = 0x80000000u;
 const INFINITY_BITS = 0x7f800000u;
+const LARGEST_BITS = 0x7f7fffffu;
+// exp of this or less is zero. They are the bits of -104.
+const UNDERFLOW_BITS = 0xc2d00000u;
+// The score of a key that a query may not see. Fast math promises nothing of -inf, and this is
+// still finite after exp has scaled it by log2(e).
+const HIDDEN = -0x1.4p127f;
 const SMALLEST_INTEGER = i32(-2147483648);
+
+// Which of a kernel's fused instructions is being computed.
+var<private> fused_member: u32;
+// The complement of this thread's earliest flag, and its latest. Zeros stand for none.
+var<private> own_flags: vec2u;
 
 // Python raises the matching error at the next read.
 fn raise_if(condition: bool, fault: u32) {
-  if (condition) {
-    atomicStore(&faults[fault], 1u);
+  let flag = fused_member * FLAG_KINDS + fault;
+  own_flags = max(own_flags, select(vec2u(), vec2u(~flag, flag), condition));
+}
+
+fn is_upheld(condition: bool, fault: u32) -> bool {
+  raise_if(!condition, fault);
+  return condition;
+}
+
+// Ends every kernel that can flag. `p.site` is the place of its first instruction in the run.
+fn report_flags() {
+  if (own_flags.x == 0) {
+    return;
   }
+  let clock = atomicLoad(&faults[CLOCK]);
+  if (atomicLoad(&faults[FIRST_CLOCK]) == 0) {
+    atomicStore(&faults[FIRST_CLOCK], clock);
+  }
+  let start = (clock - atomicLoad(&faults[FIRST_CLOCK]) + p.site) * FLAG_KINDS;
+  atomicMax(&faults[EARLIEST_FLAG], own_flags.x - start);
+  atomicMax(&faults[LATEST_FLAG], own_flags.y + start);
 }
 
 fn magnitude_bits(x: f32) -> u32 {
@@ -40,6 +78,11 @@ fn is_negative_infinity(x: f32) -> bool {
   return bitcast<u32>(x) == (INFINITY_BITS | SIGN_BIT);
 }
 
+// Fast math may drop a test for infinity, or stop an overflow at the largest float.
+fn has_overflowed(x: f32) -> bool {
+  return magnitude_bits(x) >= LARGEST_BITS;
+}
+
 fn nan() -> f32 {
   return bitcast<f32>(bitcast<u32>(p.infinity) | 0x400000u);
 }
@@ -60,7 +103,13 @@ fn divide(a: f32, b: f32) -> f32 {
 
 // The built-ins leave their results open at NaN, infinity and zero.
 fn exponential(x: f32) -> f32 {
-  return select(select(exp(x), p.infinity, x > 88.72283), x, is_nan(x));
+  let bounded = select(exp(x), p.infinity, x > 88.72283);
+  return select(select(bounded, 0, bitcast<u32>(x) >= UNDERFLOW_BITS), x, is_nan(x));
+}
+
+// exp(x - shift), in which a masked x takes no part in the arithmetic.
+fn exponential_of_difference(x: f32, shift: f32) -> f32 {
+  return select(exponential(x - shift), 0, is_negative_infinity(x) & is_finite(shift));
 }
 
 fn logarithm(x: f32) -> f32 {

@@ -34,11 +34,6 @@ fn float_sqrt(x: f32) -> f32 {
   return select(result, nan(), x < 0);
 }
 
-fn float_require(x: f32, condition: f32) -> f32 {
-  raise_if(condition == 0, BAD_VALUE);
-  return x;
-}
-
 fn float_rsqrt(x: f32) -> f32 {
   return divide(1, float_sqrt(x));
 }

@@ -29,12 +29,10 @@ fn row_sum(value: vec2f, thread: u32) -> vec2f {
   return row_partials[thread - lane_of(thread)];
 }
 
-// A maximum, and the sum of exp(x - maximum). Starting from a finite maximum keeps
-// -inf - -inf out of the arithmetic.
-fn no_exponentials() -> vec2f {
-  return vec2f(-0x1.fffffep127f, 0);
-}
+// The maximum of no values. It is finite, since fast math promises nothing of -inf.
+const LOWEST = -0x1.fffffep127f;
 
+// Each is a maximum, and the sum of exp(x - maximum).
 fn merge_exponentials(a: vec2f, b: vec2f) -> vec2f {
   let maximum = max(a.x, b.x);
   return vec2f(maximum, a.y * exponential(a.x - maximum) + b.y * exponential(b.x - maximum));
@@ -43,17 +41,20 @@ fn merge_exponentials(a: vec2f, b: vec2f) -> vec2f {
 // Every thread gets the row's maximum and its sum of exp(x - maximum), from one pass over `x`.
 fn row_exponentials(row: u32, thread: u32) -> vec2f {
   let columns = columns_of(row);
-  var total = no_exponentials();
+  var total = vec2f(LOWEST, 0);
   for (var first = lane_of(thread); first < columns; first += 4 * p.lanes) {
     var values: vec4f;
+    var counts: vec4<bool>;
     for (var i = 0u; i < 4; i++) { // unroll
       let column = first + i * p.lanes;
-      values[i] = select(-p.infinity, load_x(row, min(column, columns - 1)), column < columns);
+      let x = load_x(row, min(column, columns - 1));
+      counts[i] = (column < columns) & !is_negative_infinity(x);
+      values[i] = select(LOWEST, x, counts[i]);
     }
     let maximum = max(total.x, max(max(values.x, values.y), max(values.z, values.w)));
     total = vec2f(maximum, total.y * exponential(total.x - maximum));
     for (var i = 0u; i < 4; i++) { // unroll
-      total.y += exponential(values[i] - maximum);
+      total.y += select(0, exponential(values[i] - maximum), counts[i]);
     }
   }
   row_partials[thread] = total;

@@ -4,13 +4,18 @@ fn softmax(group: u32, thread: u32) {
   let row = row_of(group, thread);
   let total = row_exponentials(row, thread);
   for (var column = lane_of(thread); column < columns_of(row); column += p.lanes) {
-    let shifted = load_x(row, column) - total.x;
+    let x = load_x(row, column);
     if (IS_LOG) {
-      store_y(row, column, shifted - float_log(total.y));
+      store_y(row, column, select(x - total.x - float_log(total.y), x, is_masked(x, total)));
     } else {
-      store_y(row, column, divide(exponential(shifted), total.y));
+      store_y(row, column, divide(exponential_of_difference(x, total.x), total.y));
     }
   }
+}
+
+// Whether x is -inf in a row that has a distribution. Its result is then chosen, not computed.
+fn is_masked(x: f32, total: vec2f) -> bool {
+  return is_negative_infinity(x) & !is_nan(total.y);
 }
 
 fn softmax_backward(group: u32, thread: u32) {
@@ -37,8 +42,9 @@ fn cross_entropy(group: u32, thread: u32) {
   let label = u32(load_targets(row));
   let is_ignored = label == p.ignore_index;
   raise_if(!is_ignored && label >= p.columns, BAD_INDEX);
-  let shifted = load_x(row, min(label, p.columns - 1)) - total.x;
-  store_losses(row, select(float_log(total.y) - shifted, 0, is_ignored));
+  let x = load_x(row, min(label, p.columns - 1));
+  let loss = select(float_log(total.y) - (x - total.x), p.infinity, is_masked(x, total));
+  store_losses(row, select(loss, 0, is_ignored));
   store_log_sum_exp(row, total.x + float_log(total.y));
 }
 
@@ -58,7 +64,8 @@ fn cross_entropy_backward(group: u32, thread: u32) {
   }
   for (var i = 0u; i < 4; i++) { // unroll
     let column = first + i * p.lanes;
-    let gradient = (exponential(logits[i] - log_sum_exp) - f32(column == label)) * scale;
+    let probability = exponential_of_difference(logits[i], log_sum_exp);
+    let gradient = (probability - f32(column == label)) * scale;
     if (column < p.columns) {
       store_dx(row, column, select(gradient, 0, label == p.ignore_index));
     }

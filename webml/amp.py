@@ -7,7 +7,7 @@ from typing import Any
 import webml
 from webml import Tensor, autocast
 from webml.core import recording
-from webml.ops.optimizer import scale_, sum_squares
+from webml.ops.optimizer import commit_, count_overflows, scale_
 
 __all__ = ["GradScaler", "autocast"]
 
@@ -54,11 +54,19 @@ class GradScaler:
             return outputs
         if not isinstance(outputs, Tensor):
             return type(outputs)(map(self.scale, outputs))
+        self._forget_failed_steps()
         if self._scale.is_cpu and not outputs.is_cpu:
             self._scale = self._scale.to(outputs.device)
             self._good_steps = self._good_steps.to(outputs.device)
         recording.watch(("scaler", id(self)), self._settings)
         return outputs * self._scale
+
+    def _forget_failed_steps(self) -> None:
+        """A late error from the GPU can end an iteration before its `update`."""
+        for key, finite in list(self._finite.items()):
+            if finite._storage.backend.is_spoiled(finite._storage.id):
+                del self._finite[key]
+                self._stepped.discard(key)
 
     def unscale_(self, optimizer: Any) -> None:
         """Divide an optimizer's gradients by the scale, and note whether all are finite."""
@@ -76,8 +84,10 @@ class GradScaler:
                 raise ValueError(
                     f"cannot unscale {dtype.name} gradients: keep the weights in float32"
                 )
+        # Before any arithmetic, which under fast math need not keep an infinity.
+        finite = count_overflows(gradients) == 0
         scale_(gradients, 1 / self._scale)
-        self._finite[id(optimizer)] = sum_squares(gradients).isfinite()
+        self._finite[id(optimizer)] = finite
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients if that is still to do, and step unless they overflowed."""
@@ -113,10 +123,10 @@ class GradScaler:
             finite = finite & other
         good_steps = webml.where(finite, self._good_steps + 1, 0)
         due = good_steps >= self._growth_interval
-        grown = self._scale * self._growth_factor
-        kept = webml.where(due & grown.isfinite(), grown, self._scale)
-        self._scale.copy_(webml.where(finite, kept, self._scale * self._backoff_factor))
-        self._good_steps.copy_(good_steps.masked_fill(due, 0))
+        has_room = self._scale <= webml.float32.largest / self._growth_factor
+        kept = webml.where(due & has_room, self._scale * self._growth_factor, self._scale)
+        commit_(self._scale, webml.where(finite, kept, self._scale * self._backoff_factor))
+        commit_(self._good_steps, good_steps.masked_fill(due, 0))
 
     def get_scale(self) -> float:
         """Return the scale. This reads it back."""

@@ -64,10 +64,14 @@ async def wait() -> None:
 def info() -> dict[str, Any]:
     """Describe the GPU.
 
-    The keys are `name`, `vendor`, `is_software`, `has_tensor_cores`, `features`, `limits` and
-    `largest_tensor_bytes`.
+    The keys are `name`, `vendor`, `is_software`, `has_tensor_cores`, `features`, `limits`,
+    `largest_tensor_bytes` and `self_test`. The last is "passed", or says which known answers the
+    GPU got wrong when it opened. Without JSPI it is "pending" until the first read.
     """
-    adapter = _backend.device.adapter
+    device = _backend.device
+    adapter = device.adapter
+    if device.executor.can_block():
+        device.self_test.finish()
     return {
         "name": adapter.name,
         "vendor": adapter.vendor,
@@ -76,6 +80,7 @@ def info() -> dict[str, Any]:
         "features": sorted(adapter.features),
         "limits": adapter.limits._asdict(),
         "largest_tensor_bytes": adapter.buffer_bytes,
+        "self_test": device.self_test.verdict or "pending",
     }
 
 

@@ -106,6 +106,33 @@ def test_out_of_memory_frees_the_pool_and_retries_before_it_raises(run_gpu):
     run_gpu(check_out_of_memory)
 
 
+async def check_writes_that_memory_prevented(device):
+    async with new_device() as executor:
+        limit_memory(executor, 8 * MIB)
+        total, weight = webml.zeros(1, device=device), nn.Parameter(webml.ones(1, device=device))
+        weight.grad = webml.ones(1, device=device)
+        optimizer = webml.optim.Adam([weight], lr=0.25)
+        optimizer.step()
+        bad = total[webml.tensor([9], device=device)]
+        webgpu.stats()
+        too_large = ones(8, device)
+        total += 1
+        optimizer.step()
+        with pytest.raises(webgpu.OutOfMemoryError):
+            too_large[-1].item()
+        for _ in range(2):
+            with pytest.raises(webgpu.OutOfMemoryError):
+                total.item()
+            with pytest.raises(IndexError):
+                bad.item()
+        assert weight.item() == pytest.approx(0.75)
+        assert optimizer.state[weight]["step"].item() == 1
+
+
+def test_out_of_memory_spoils_writes_spares_the_model_and_hides_no_flag(run_gpu):
+    run_gpu(check_writes_that_memory_prevented)
+
+
 async def check_lost_device(device):
     async with new_device() as executor:
         x = webml.ones(4, device=device)
@@ -342,6 +369,7 @@ async def check_without_jspi(most_runs):
     with pytest.raises(webgpu.UnavailableError, match=r"await tensor.read\(\)"):
         x.item()
     assert await (x + 1).read() == 1
+    assert webgpu.info()["self_test"] == "passed"
 
     step = webml.capture(lambda: x.add_(1))
     with pytest.raises(webgpu.UnavailableError, match=r"await webml.webgpu.wait\(\)"):

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import fast_math_cases
 import numpy as np
 import pytest
 import shader_forms
@@ -11,7 +12,7 @@ from op_samples import launches_by_sample, samples_for_a_gpu
 
 import webml
 import webml.nn.functional as F
-from webml.backends.webgpu import backend, tuning
+from webml.backends.webgpu import backend, self_test, tuning
 from webml.backends.webgpu.builder import tensor_core_probe
 from webml.backends.webgpu.target import SOFTWARE_STYLE, Target
 
@@ -154,6 +155,11 @@ def test_every_declaration_in_shaders_is_run():
                 case.function, case.inputs(), lambda x: x.to("webgpu"), case.has_gradients
             )
         launches += lowered
+    # test_fast_math.py runs these.
+    launches.append(self_test.launch_for(TARGETS["software"]))
+    with lowered_for(TARGETS["apple"]) as lowered:
+        _kept = [case("webgpu") for case in fast_math_cases.CASES.values()]
+    launches += lowered
     # The probe is only ever compiled, to see whether a browser has tensor cores.
     probed = shader_forms.names_in(tensor_core_probe(TARGETS["h100"].adapter))
     assert shader_forms.declared() - shader_forms.forms_of(launches) - probed == set()

@@ -63,6 +63,7 @@ def lowered_for(target):
     launches = []
     absent = WebGPUBackend()
     absent._adopt(_NoGPU(target.adapter))
+    absent.device.self_test.verdict = "not run"
     absent.retarget(target)
     run = absent.device.run
 

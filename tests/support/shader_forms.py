@@ -22,7 +22,7 @@ _DECLARATION = re.compile(r"^(?:fn|const|alias|struct|var<\w+>) (\w+)", re.M)
 _ENTRY = re.compile(r"p\.end_group\) \{ (\w+)\(")
 _PARAMETER = re.compile(r"^  (\w+): [uf]32,$", re.M)
 # Numbers that the program gave, which no kernel branches on.
-_DATA = re.compile(r".*_(offset|stride|size|length)|(number|start|count)\d+|first_group")
+_DATA = re.compile(r".*_(offset|stride|size|length)|(number|start|count)\d+|first_group|site")
 _CONSTANT = re.compile(r"^const [A-Z_]+ = (?:true|false|\d+u);$", re.M)
 _ACCESSOR = re.compile(r"^fn (?:load|store|add|put|halves_of)\w*\(.*\) .*\{ (.*) \}$", re.M)
 _MAP = re.compile(r"^  let value\d+ = (.*);$", re.M)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from webml.core.dtype import DType
 from webml.core.instructions import Instruction, Operand
 
 Array = NDArray[Any]
+Mark = Callable[[], Callable[[], None]]
+"""Called before an optimizer's step, and returns what takes back the host's part of that step."""
 
 
 class PendingRead(ABC):
@@ -49,12 +51,22 @@ class Backend(ABC):
         They come as `dtype.numpy`, as do those of a read.
         """
 
-    def feed(self, storage: int, dtype: DType, produce: Callable[[], Array]) -> None:
+    def feed(
+        self, storage: int, dtype: DType, produce: Callable[[], Array], mark: Mark | None = None
+    ) -> None:
         """Upload `produce()`, and call it again for each replay of a captured step.
 
-        This is how learning rates, step counts and random keys stay live.
+        This is how learning rates, step counts and random keys stay live. An optimizer gives a
+        `mark` with its settings, for when the device turns out to have skipped the step.
         """
         self.upload(storage, dtype, produce())
+
+    def is_spoiled(self, storage: int) -> bool:
+        """Tell whether a storage depends on work that failed late, so that using it raises."""
+        return False
+
+    def refuse_spoiled(self, storages: Iterable[int]) -> None:  # noqa: B027
+        """Raise what using these storages would. They are not looked at unless something failed."""
 
     @abstractmethod
     def read(self, operand: Operand) -> PendingRead:

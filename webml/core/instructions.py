@@ -153,6 +153,9 @@ MAX_HEAD_SIZE = 128
 SUM_SQUARES = "sum_squares"
 """Inputs: any number of contiguous float operands, none empty; output: their 0-d sum of squares."""
 
+COUNT_OVERFLOWS = "count_overflows"
+"""As SUM_SQUARES, but counts the elements that are NaN, or reach the largest float32 in size."""
+
 SCALE = "scale"
 """Input: a 0-d factor; outputs: any number of contiguous float operands, multiplied in place."""
 
@@ -162,5 +165,5 @@ ADAM = "adam"
 All are contiguous, and the outputs are updated. Settings are (n, 8), and a row is: the factor of
 decoupled decay, the coefficient of coupled decay, 1 - beta1, 1 - beta2, eps,
 lr / (1 - beta1 ** step), 1 / sqrt(1 - beta2 ** step), and a factor for the gradient.
-A row whose factor is 0 changes nothing.
+A row whose factor is 0 changes nothing, nor does any while the GPU has an error to report.
 """

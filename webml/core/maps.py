@@ -21,6 +21,10 @@ ARITY: dict[str, int] = {
     **dict.fromkeys(("pow", "maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge"), 2),
     # (condition, a, b): a where the condition is not zero.
     "where": 3,
+    # (x, condition): x. On the GPU alone, where a condition of zero raises at the next read.
+    **dict.fromkeys(("require", "require_probability"), 2),
+    # (x, the output): x, unless the GPU has an error to report at the next read. On the GPU alone.
+    "unless_flagged": 2,
     # Integers and bool.
     "bitwise_not": 1,
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor"), 2),
@@ -31,8 +35,6 @@ ARITY: dict[str, int] = {
     **dict.fromkeys(("floor", "ceil", "round", "trunc", "isnan", "isinf"), 1),
     **dict.fromkeys(("sigmoid", "gelu", "gelu_tanh"), 1),
     **dict.fromkeys(("div", "atan2"), 2),
-    # (x, condition): x. On the GPU alone, where a condition of zero raises at the next read.
-    "require": 2,
     # (x, negative slope)
     "leaky_relu": 2,
     # (gradient, y), where y is the forward result.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import webml
 from webml import Size, Tensor
+from webml.ops.maps import compute
 
 
 def broadcast_all(*values: Tensor | float) -> Sequence[Tensor]:
@@ -18,8 +19,8 @@ def broadcast_all(*values: Tensor | float) -> Sequence[Tensor]:
 class Distribution:
     """A batch of distributions, of shape `batch_shape`, over values of shape `event_shape`.
 
-    Checking arguments means reading them, so by default only those on the CPU are checked.
-    `validate_args` turns the checks on or off for every device.
+    A bad argument raises ValueError on the CPU, and RuntimeError at the next read on the GPU.
+    `validate_args=True` reads it at once, and `validate_args=False` turns the checks off.
     """
 
     has_rsample = False
@@ -35,8 +36,12 @@ class Distribution:
         self._validate_args = validate_args
 
     def _require(self, value: Tensor, holds: Callable[[Tensor], Tensor], rule: str) -> None:
-        wanted = value.is_cpu if self._validate_args is None else self._validate_args
-        if wanted and not holds(value.detach()).all():
+        if self._validate_args is False:
+            return
+        is_valid = holds(value.detach())
+        if self._validate_args is None and not value.is_cpu:
+            compute("require", is_valid, is_valid)
+        elif not is_valid.all():
             raise ValueError(f"{type(self).__name__}: {rule}, but got {value}")
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:

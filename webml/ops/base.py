@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from webml.autograd.graph import Gradients, Needs
 from webml.autograd.record import needs_grad, record, record_once
-from webml.core.backend import Array, Backend
+from webml.core.backend import Array, Backend, Mark
 from webml.core.dtype import DType, from_name
 from webml.core.instructions import Input, Instruction
 from webml.core.layout import Layout, Shape, contiguous
@@ -71,10 +71,12 @@ def new(like: Tensor, shape: Shape | None = None, dtype: DType | None = None) ->
     return allocate(like._storage.backend, contiguous(dtype or layout.dtype, shape))
 
 
-def feed(like: Tensor, dtype: DType, shape: Shape, produce: Callable[[], Array]) -> Tensor:
+def feed(
+    like: Tensor, dtype: DType, shape: Shape, produce: Callable[[], Array], mark: Mark | None = None
+) -> Tensor:
     """Return `produce()` on the device of `like`. Each replay of a captured step calls it again."""
     result = new(like, shape, dtype)
-    result._storage.backend.feed(result._storage.id, dtype, produce)
+    result._storage.backend.feed(result._storage.id, dtype, produce, mark)
     return result
 
 

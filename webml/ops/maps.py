@@ -154,10 +154,12 @@ def compute(function: str, *inputs: Value, dtype: DType | None = None) -> Tensor
     return result
 
 
-def required(values: Tensor, condition: Tensor, error: Exception) -> Tensor:
+def required(
+    values: Tensor, condition: Tensor, error: Exception, function: str = "require"
+) -> Tensor:
     """Return `values`, without history. A false condition raises, on the GPU at the next read."""
     if not values.is_cpu:
-        return compute("require", values, condition)
+        return compute(function, values, condition)
     if not condition.all():
         raise error
     return values.detach()

@@ -11,6 +11,7 @@ from webml.core.dtype import float32
 from webml.core.layout import Shape
 from webml.ops.autocast import is_autocast
 from webml.ops.base import Gradients, Needs, emit, new, record_once
+from webml.ops.optimizer import commit_
 from webml.ops.rows import require_float, row_shape, seen_as, widened
 from webml.tensor import Tensor
 
@@ -131,7 +132,7 @@ def batch_norm(
             for average, newest in zip(
                 running, (mean, variance * (count / (count - 1))), strict=True
             ):
-                average.copy_(average * (1 - momentum) + newest * momentum)
+                commit_(average, average * (1 - momentum) + newest * momentum)
     return y
 
 

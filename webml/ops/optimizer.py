@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from webml.core.dtype import float32, join
-from webml.core.instructions import ADAM, SCALE, SUM_SQUARES
+from webml.core.instructions import ADAM, COUNT_OVERFLOWS, MAP, SCALE, SUM_SQUARES
 from webml.core.layout import is_contiguous
 from webml.ops.base import emit, new, written
-from webml.ops.maps import compute_into
+from webml.ops.maps import compute_into, copy_into
 from webml.ops.rows import packed
 from webml.tensor import Tensor
 
@@ -31,11 +31,33 @@ def _filled(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [each for each in tensors if 0 not in each._layout.shape]
 
 
+def commit_(target: Tensor, value: Tensor) -> None:
+    """Copy a new `value` to a tensor that outlives the batch, such as a weight or a running mean.
+
+    Between a bad value on the GPU and the read that reports it, the tensor is left as it is. So it
+    ends as on the CPU, where the error would have stopped the program before this line.
+    """
+    if target.is_cpu:
+        copy_into(target, value)
+    else:
+        emit(MAP, ("unless_flagged", value._layout.dtype.computes_in), (value, target), (target,))
+    written(target)
+
+
 def sum_squares(tensors: Sequence[Tensor]) -> Tensor:
     """Return the sum of the squares of every element, in float32 or wider."""
+    return _total(SUM_SQUARES, tensors)
+
+
+def count_overflows(tensors: Sequence[Tensor]) -> Tensor:
+    """Return how many elements are infinite or NaN, as a float."""
+    return _total(COUNT_OVERFLOWS, tensors)
+
+
+def _total(kind: str, tensors: Sequence[Tensor]) -> Tensor:
     total = new(tensors[0], (), join(tensors[0].dtype, float32))
     if filled := _filled(tensors):
-        emit(SUM_SQUARES, (), _contiguous(filled), (total,))
+        emit(kind, (), _contiguous(filled), (total,))
     else:
         compute_into(total, "copy", 0)
     return total

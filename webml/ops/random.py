@@ -13,7 +13,7 @@ from webml.core.instructions import MAP
 from webml.ops.base import Gradients, Needs, Value, emit, new, record, shape_of, sizes
 from webml.ops.creation import Options, Sizes, blank, finished, given_shape, like
 from webml.ops.generator import Generator, KeyTape, draw_key
-from webml.ops.maps import compute, compute_into
+from webml.ops.maps import compute, compute_into, required
 from webml.ops.rows import widened
 from webml.ops.sorting import searchsorted
 from webml.ops.views import broadcast_shapes
@@ -223,19 +223,14 @@ def random_(
     return input.copy_(_integers("random_", input, low, high, generator))
 
 
-def _check_values(op: str, valid: Tensor, message: str) -> None:
-    """Raise unless `valid` holds everywhere: at once on the CPU, at the next read on the GPU."""
-    if not valid.is_cpu:
-        # Only an index out of range can raise without a read-back.
-        valid.new_zeros(1).gather(0, (~valid.all()).long().reshape(1))
-    elif not valid.all():
-        raise RuntimeError(f"{op}: {message}")
+def _probabilities(op: str, values: Tensor, valid: Tensor, message: str) -> Tensor:
+    return required(values, valid, RuntimeError(f"{op}: {message}"), "require_probability")
 
 
 def bernoulli_(input: Tensor, p: Value = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones at probability `p`, and zeros otherwise."""
     if isinstance(p, Tensor):
-        _check_values("bernoulli", (p >= 0) & (p <= 1), "probabilities must lie in [0, 1]")
+        p = _probabilities("bernoulli", p, (p >= 0) & (p <= 1), "probabilities must lie in [0, 1]")
     elif not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli: the probability must lie in [0, 1], but is {p}")
     return input.copy_(noise("uniform", draw_key(input, generator), input) < p)
@@ -257,8 +252,7 @@ def multinomial(
 ) -> Tensor:
     """Draw indices from each row of weights, which need not add up to 1.
 
-    Weights that are negative, not finite or all zero raise: on the GPU, as an IndexError at the
-    next read.
+    Weights that are negative, not finite or all zero raise, on the GPU at the next read.
     """
     if input.ndim not in (1, 2) or not input.is_floating_point():
         raise RuntimeError("multinomial: the weights must be a vector or a matrix of floats")
@@ -267,9 +261,8 @@ def multinomial(
     weights = widened(input.detach())
     largest = weights.amax(-1, keepdim=True)
     valid = (weights.amin(-1, keepdim=True) >= 0) & (largest > 0) & (largest < math.inf)
-    _check_values(
-        "multinomial", valid, "the probability tensor contains inf, nan, element < 0 or only zeros"
-    )
+    message = "the probability tensor contains inf, nan, element < 0 or only zeros"
+    largest = _probabilities("multinomial", largest, valid, message)
     if replacement and num_samples > 1:
         totals = (weights / largest).cumsum(-1)
         targets = rand((*weights.shape[:-1], num_samples), generator=generator, **like(totals, {}))

@@ -21,6 +21,7 @@ from webml.ops.base import (
 )
 from webml.ops.creation import Options, arange, tensor
 from webml.ops.joining import atleast_2d, cat
+from webml.ops.maps import required
 from webml.ops.padding import pad
 from webml.ops.sorting import searchsorted
 from webml.ops.writes import contiguous_copy
@@ -125,13 +126,12 @@ def repeat_interleave(
     dim = wrap_dim(dim, input.ndim)
     before, size, after = input.shape[:dim], input.size(dim), input.shape[dim + 1 :]
     if isinstance(repeats, Tensor):
-        if (
-            repeats.ndim > 1
-            or repeats.numel() not in (1, size)
-            or (repeats.is_cpu and (repeats < 0).any())
-        ):
-            raise RuntimeError(f"repeat_interleave: needs 1 or {size} counts, none negative")
-        counts = repeats.expand(size)
+        error = RuntimeError(f"repeat_interleave: needs 1 or {size} counts, none negative")
+        if repeats.ndim > 1 or repeats.numel() not in (1, size):
+            raise error
+        counts = required(repeats, repeats >= 0, error).expand(size)
+        if output_size is not None and not counts.is_cpu:
+            counts = required(counts, counts.sum() == output_size, error)
         total = int(counts.sum()) if output_size is None or counts.is_cpu else output_size
         if output_size not in (None, total):
             raise RuntimeError(

@@ -9,6 +9,7 @@ import numpy as np
 import webml
 from webml import Tensor
 from webml.core.backend import Array
+from webml.ops.optimizer import commit_
 
 
 class StepCounts:
@@ -30,6 +31,10 @@ class StepCounts:
         self.views[slot][...] = count
         state["step"] = self.views[slot]
 
+    def on_host(self) -> Array | None:
+        """Return a copy of the counts, unless they are on the GPU."""
+        return None if self._host is None else self._host.copy()
+
     def advance_on_host(self, slots: Array) -> Array:
         """Count a step for `slots` and return their counts. This belongs in a feed's callback."""
         assert self._host is not None
@@ -40,7 +45,8 @@ class StepCounts:
         """Count a step for `slots`, unless `proceed` is false, and return their counts."""
         amount = 1 if proceed is None else proceed
         if len(slots) == len(self.views):
-            return self.values.add_(amount)
-        index = webml.tensor(slots, dtype=webml.int64, device=self.values.device)
-        self.values[index] += amount
-        return self.values[index]
+            commit_(self.values, self.values + amount)
+            return self.values
+        is_counted = self.values.new_tensor(np.bincount(slots, minlength=len(self.views)))
+        commit_(self.values, self.values + is_counted * amount)
+        return self.values[webml.tensor(slots, dtype=webml.int64, device=self.values.device)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +12,9 @@ import numpy as np
 import webml
 from webml import Tensor
 from webml.core import recording
-from webml.core.backend import Array
+from webml.core.backend import Array, Mark
 from webml.ops.base import feed
+from webml.ops.optimizer import commit_
 from webml.ops.rows import widened
 from webml.optim._counts import StepCounts
 from webml.optim.optimizer import Group, Optimizer, Parameters
@@ -29,10 +32,19 @@ class Entry(NamedTuple):
     state: State
 
 
-def feed_floats(like: Tensor, shape: tuple[int, ...], produce: Callable[[], Array]) -> Tensor:
+def feed_floats(
+    like: Tensor, shape: tuple[int, ...], produce: Callable[[], Array], mark: Mark | None = None
+) -> Tensor:
     """Return live host values in the widest float that the device of `like` has."""
     dtype = webml.float64 if like.is_cpu else webml.float32
-    return feed(like, dtype, shape, lambda: produce().astype(dtype.numpy))
+    return feed(like, dtype, shape, lambda: produce().astype(dtype.numpy), mark)
+
+
+def _storages_of(entries: list[Entry]) -> Iterator[int]:
+    for entry in entries:
+        for value in (entry.parameter, entry.gradient, *entry.state.values()):
+            if isinstance(value, Tensor) and not value.is_cpu:
+                yield value._storage.id
 
 
 class LiveOptimizer(Optimizer):
@@ -112,6 +124,9 @@ class LiveOptimizer(Optimizer):
             on_cpu = [entry for entry in entries if entry.parameter.is_cpu]
             if on_cpu and recording.guards is not None and on_gpu:
                 raise RuntimeError("a captured step cannot update parameters on the CPU")
+            if on_gpu:
+                # A step that raised halfway would leave some parameters ahead of the others.
+                on_gpu[0].parameter._storage.backend.refuse_spoiled(_storages_of(on_gpu))
             for part in filter(None, (on_gpu, on_cpu)):
                 self._update_all(part, proceed)
 
@@ -142,6 +157,25 @@ class LiveOptimizer(Optimizer):
         """Return each group's settings as they are now."""
         return np.array([list(map(float, self._settings(group))) for group in self.param_groups])
 
+    def _mark(self, slots: Array) -> Mark:
+        """Return what notes the counts on the host before each step of `slots`."""
+        # A step in flight must not keep the optimizer's memory alive.
+        counts, reference = self._counts, weakref.ref(self)
+
+        def take_back(before: Array | None) -> None:
+            if before is not None and (optimizer := reference()):
+                optimizer._uncount(slots, before)
+
+        return lambda: partial(take_back, counts.on_host())
+
+    def _uncount(self, slots: Array, before: Array) -> None:
+        """Take back a step that the GPU skipped. A count that was loaded since then stays."""
+        parameters = self._all_parameters()
+        for slot in slots[slots < len(parameters)]:
+            step = self.state.get(parameters[slot], {}).get("step")
+            if isinstance(step, Tensor):
+                step.masked_fill_(step == float(before[slot] + 1), float(before[slot]))
+
     def _advance(self, entries: list[Entry], proceed: Tensor | None) -> Tensor:
         """Count this step, and return the entries' counts on their device."""
         counts, like = self._counts, entries[0].parameter
@@ -152,7 +186,8 @@ class LiveOptimizer(Optimizer):
 
     def _update_all(self, entries: list[Entry], proceed: Tensor | None) -> None:
         """Update the parameters of one device. The backend fuses each one's chain of maps."""
-        table = feed_floats(entries[0].parameter, self._table().shape, self._table)
+        mark = self._mark(np.array([entry.slot for entry in entries]))
+        table = feed_floats(entries[0].parameter, self._table().shape, self._table, mark)
         settings = [row.unbind(0) for row in table.unbind(0)]
         counted = any(map(self._counts_steps, self.param_groups))
         steps = self._advance(entries, proceed) if counted else None
@@ -165,4 +200,4 @@ class LiveOptimizer(Optimizer):
             gradient = -widened(gradient) if group.get("maximize") else widened(gradient)
             x = self._update(widened(parameter), gradient, new, group, settings[number])
             for target, value in (*((state[name], new[name]) for name in names), (parameter, x)):
-                target.copy_(value if proceed is None else webml.where(proceed, value, target))
+                commit_(target, value if proceed is None else webml.where(proceed, value, target))

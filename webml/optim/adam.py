@@ -99,7 +99,7 @@ class Adam(LiveOptimizer):
                 rows[:, _CORRECTION] /= np.sqrt(1 - (1 - rows[:, _SECOND_RATE]) ** steps)
             return rows
 
-        settings = feed_floats(parameters[0], (len(entries), 8), produce)
+        settings = feed_floats(parameters[0], (len(entries), 8), produce, self._mark(places))
         if not counts.values.is_cpu:
             settings = _corrected(settings, self._advance(entries, proceed), proceed)
         tensors: list[Tensor] = []

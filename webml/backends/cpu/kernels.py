@@ -158,6 +158,13 @@ def _sum_squares(*arrays: Array) -> None:
     output[...] = sum(float(np.dot(block, block)) for block in blocks)
 
 
+def _count_overflows(*arrays: Array) -> None:
+    *inputs, output = arrays
+    blocks = (block for array in inputs for (block,) in _blocks(array))
+    largest = np.finfo(np.float32).max
+    output[...] = sum(np.count_nonzero(~(np.abs(block) < largest)) for block in blocks)
+
+
 def _scale(factor: Array | float, *outputs: Array) -> None:
     for output in outputs:
         np.multiply(output, factor, out=output, casting="same_kind")
@@ -200,6 +207,7 @@ KERNELS: dict[str, Callable[..., None]] = {
     instructions.UNFOLD: _unfold,
     instructions.FOLD: _fold,
     instructions.SUM_SQUARES: _sum_squares,
+    instructions.COUNT_OVERFLOWS: _count_overflows,
     instructions.SCALE: _scale,
     instructions.ADAM: _adam,
 }

@@ -31,6 +31,13 @@ enable subgroups;
 enable chromium_experimental_subgroup_matrix;
 diagnostic(off, chromium.subgroup_matrix_uniformity);
 """
+_FLAGGING_HEADER = """var<storage, read_write> faults: array<atomic<u32>, 4>;
+fn is_flagged() -> bool { return atomicLoad(&faults[0]) != 0; }
+"""
+# A uniform takes none of the few storage bindings, and threads do not queue for it.
+_GUARDED_HEADER = """var<uniform> faults: vec4u;
+fn is_flagged() -> bool { return faults[0] != 0; }
+"""
 
 
 def scratch(index: int) -> int:
@@ -64,6 +71,11 @@ class Launch(NamedTuple):
     groups: int
     bindings: tuple[tuple[int, int, int], ...]
     cost: int
+    can_flag: bool
+
+    def at_site(self, site: int) -> Launch:
+        """Tell a kernel that can flag where its first instruction stands in the plan."""
+        return self._replace(parameters=self.parameters[:-4] + _pack(site))
 
 
 def _pack(value: int | float) -> bytes:
@@ -103,6 +115,7 @@ class Kernel:
         self._generated: dict[str, str] = {}
         self._views: dict[str, View] = {}
         self._buffers: dict[int, Buffer] = {}
+        self._can_flag = False
 
     def constants(self, **values: int) -> None:
         """Declare u32 and bool constants. Each distinct set compiles a pipeline."""
@@ -196,7 +209,9 @@ class Kernel:
             end = min(first + step, groups)
             packed = struct.pack("<2I", first, end) + parameters
             launches.append(
-                Launch(self.name, shader, packed, end - first, bindings, cost // pieces)
+                Launch(
+                    self.name, shader, packed, end - first, bindings, cost // pieces, self._can_flag
+                )
             )
         return launches
 
@@ -231,19 +246,22 @@ class Kernel:
             "@builtin(local_invocation_index) thread: u32) {\n"
             f"  let group = p.first_group + id.y * {GRID_WIDTH}u + id.x;\n"
             f"  if (group < p.end_group) {{ {self._entry}(group, thread); }}\n"
-            "}\n"
+            + ("  report_flags();\n}\n" if self._can_flag else "}\n")
         )
         body = linker.link(entry, dict(ChainMap(*files, generated)), self.hooks)
         return linker.unroll(body, self._constants) if self.target.style.unrolls else body
 
     def _compile(self) -> tuple[Shader, tuple[tuple[int, int, int], ...]]:
         body = self._link()
-        can_fault = "&faults[" in body
+        self._can_flag = "fn raise_if(" in body
         excess = sum(buffer.windows for buffer in self._buffers.values())
-        excess += can_fault - self.target.adapter.bindings
+        excess += self._can_flag - self.target.adapter.bindings
         if excess > 0:
             self._bind_as_uniforms(excess)
+        if excess > 0 or self._can_flag:
             body = self._link()
+        if self._can_flag:
+            self.parameters(site=0)  # Last, where `Launch.at_site` finds it.
 
         members = "".join(
             f"  {name}: {'u32' if isinstance(value, int) else 'f32'},\n"
@@ -258,9 +276,9 @@ class Kernel:
             for offset in range(0, buffer.extent, buffer.window_bytes):
                 kinds.append(buffer.binding)
                 ranges.append((slot, offset, min(buffer.window_bytes, buffer.extent - offset)))
-        if can_fault:
-            kinds.append(Binding.WRITE)
+        if self._can_flag or "is_flagged()" in body:
+            kinds.append(Binding.WRITE if self._can_flag else Binding.UNIFORM)
             ranges.append((FAULTS, 0, FAULT_BYTES))
             header += f"@group(0) @binding({len(kinds)}) "
-            header += "var<storage, read_write> faults: array<atomic<u32>, 4>;\n"
+            header += _FLAGGING_HEADER if self._can_flag else _GUARDED_HEADER
         return Shader(header + body, tuple(kinds)), tuple(ranges)

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import struct
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-from webml.backends.webgpu import faults
+from webml.backends.webgpu import damage, faults
 from webml.backends.webgpu.errors import DeviceLostError, UnavailableError
+from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.memory import Pool
-from webml.backends.webgpu.planning import Plan
+from webml.backends.webgpu.planning import Plan, Work
 from webml.backends.webgpu.programs import Programs
 from webml.backends.webgpu.protocol import (
     FAULT_BUFFER,
     FAULT_BYTES,
     Executor,
+    Failure,
     Message,
     Opcode,
     Reply,
     Ticket,
 )
+from webml.backends.webgpu.self_test import SelfTest
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.timing import Timer
 
@@ -42,12 +45,18 @@ class Request(NamedTuple):
 
 
 class Device:
-    """The Python side of an executor."""
+    """The Python side of an executor.
 
-    def __init__(self, executor: Executor, timer: Timer) -> None:
+    `counts` has the number of elements by storage id, and `flush` sends the work that is queued.
+    """
+
+    def __init__(
+        self, executor: Executor, timer: Timer, counts: Mapping[int, int], flush: Callable[[], None]
+    ) -> None:
         self.executor = executor
         self.adapter = executor.adapter
         self.target = Target.of(self.adapter)
+        self.self_test = SelfTest(executor, self.target, timer)
         self.pool = Pool()
         self.programs = Programs()
         self.counters = dict.fromkeys(("dispatches", "submits", "bridge_calls", "readbacks"), 0)
@@ -56,12 +65,17 @@ class Device:
         # By storage id: its buffer, or the error that cost it its contents.
         self.buffers: dict[int, int] = {}
         self.failed: dict[int, faults.Loss] = {}
+        # The optimizer steps that the next run begins.
+        self.steps: list[damage.Step] = []
 
+        self._counts = counts
+        self._flush = flush
+        self._clock = 1
         self._timer = timer
         self._message = Message()
         self._has_dispatches = False
         self._serial = 0
-        self._unconfirmed: deque[faults.Run] = deque()
+        self._unconfirmed: deque[damage.Run] = deque()
         self._epoch = 0
         self._last_loss: faults.Loss | None = None
         self._fence: Request | None = None
@@ -90,6 +104,8 @@ class Device:
                 self._write(buffer, b"\xff" * size)
         for slot, data in uploads:
             self._write(table[plan.registers[slot]], data)
+        if plan.flagging:
+            self._write(FAULT_BUFFER, struct.pack("<I", self._clock), faults.CLOCK_OFFSET)
         if plan.launches:
             program, submits = self.programs.prepare(plan, message)
             is_timed = False
@@ -106,14 +122,18 @@ class Device:
         for slot in plan.consumed:
             del buffers[storages[slot]]
         self.pool.release([table[register] for register in plan.spent])
-        self._unconfirmed.append(faults.Run(self._serial, plan, storages))
+        self._unconfirmed.append(damage.Run(self._serial, self._clock, plan, storages, self.steps))
+        self.steps = []
+        # To kernels, a clock of zero means that nothing is flagged.
+        self._clock = (self._clock + len(plan.work.instructions) + 1) % faults.CLOCK_PERIOD or 1
         self._load += 1 / _FENCE_RUNS + plan.cost / (_FENCE_SUBMITS * plan.submit_cost)
 
-    def _write(self, buffer: int, data: bytes) -> None:
+    def _write(self, buffer: int, data: bytes, start: int = 0) -> None:
         self._count_submit()
         data += bytes(-len(data) % 4)
         for offset in range(0, len(data), _WRITE_BYTES):
-            self._message.add(Opcode.WRITE, [buffer, offset], data[offset : offset + _WRITE_BYTES])
+            piece = data[offset : offset + _WRITE_BYTES]
+            self._message.add(Opcode.WRITE, [buffer, start + offset], piece)
         self._load += len(data) / _FENCE_BYTES
 
     def _count_submit(self) -> None:
@@ -157,43 +177,100 @@ class Device:
         self._load = 0
         previous, self._fence = self._fence, self.request()
         if previous and previous.epoch == self._epoch:
-            self.accept(previous, previous.ticket.wait())
+            self.wait(previous)
+
+    def wait(self, request: Request) -> memoryview:
+        """Block until a read is done, and `accept` it."""
+        self.self_test.finish()
+        return self.accept(request, request.ticket.wait())
+
+    async def wait_async(self, request: Request) -> memoryview:
+        """As `wait`, but other tasks run meanwhile."""
+        await self.self_test.finish_async()
+        return self.accept(request, await request.ticket.wait_async())
 
     def accept(self, request: Request, reply: Reply) -> memoryview:
         """Return a reply's data, or raise what went wrong before it."""
         self._timer.receive(reply.times)
         reply.times.clear()
-        flags = () if reply.failure else struct.unpack_from("<4I", reply.data)
-        if reply.failure or any(flags):
-            self._fail(request, reply, flags)
-        while self._unconfirmed and self._unconfirmed[0].serial <= request.serial:
+        if fault := reply.failure or faults.read_flags(reply.data):
+            self._fail(request, fault)
+        self._confirm(request.serial)
+        return reply.data[FAULT_BYTES:]
+
+    def _confirm(self, serial: int) -> None:
+        while self._unconfirmed and self._unconfirmed[0].serial <= serial:
             self._unconfirmed.popleft()
         if not self._unconfirmed:
             self._load = 0
             self._fence = None
-        return reply.data[FAULT_BYTES:]
 
-    def _fail(self, request: Request, reply: Reply, flags: Sequence[int]) -> NoReturn:
+    def _fail(self, request: Request, fault: Failure | faults.Flags) -> NoReturn:
         if self.lost:
             raise DeviceLostError(*self.lost.args)
         if request.epoch != self._epoch and self._last_loss:
             raise self._last_loss.error()
-        loss = faults.diagnose(reply.failure, flags, self.pool.reserved_bytes)
-        if loss.type is DeviceLostError:
-            self.lost = DeviceLostError(loss.text)
-            raise loss.error()
-
-        for storage in faults.spoiled(self._unconfirmed, reply.failure, flags):
-            if storage in self.buffers:
-                self.free([storage])
-                self.failed[storage] = loss
-        self._unconfirmed.clear()
-        self._epoch += 1
-        self._last_loss = loss
-        self._message.add(Opcode.RESUME)
-        if reply.failure:
-            self.programs.forget()
-            self._timer.forget()
-            self.empty_cache()
-        self.send()
+        if isinstance(fault, Failure):
+            loss = faults.diagnose(fault, self.pool.reserved_bytes)
+            if loss.type is DeviceLostError:
+                self.lost = DeviceLostError(loss.text)
+                raise loss.error()
+        else:
+            # What was queued while the read was in flight comes before the error too.
+            self._flush()
+        with Uninterrupted():
+            if isinstance(fault, Failure):
+                found = self._resume_after_failure(fault, loss)
+            else:
+                found, loss = self._resume_after_flags(fault, request.serial)
+            self._epoch += 1
+            self._last_loss = loss
+            self.send()
+            _take_back(found)
         raise loss.error()
+
+    def _resume_after_flags(
+        self, flags: faults.Flags, serial: int
+    ) -> tuple[damage.Damage, faults.Loss]:
+        found = damage.of_flags(self._unconfirmed, flags, serial, self._counts)
+        self._spoil(found.spoiled & self.buffers.keys(), flags.loss)
+        # Later runs stay, since the executor may yet turn out to have failed in one.
+        self._confirm(serial)
+        for run in self._unconfirmed:
+            run.steps.clear()
+        self._message.add(Opcode.RESUME, [False])
+        text = flags.loss.text
+        text += "; the GPU reports this at the next read, and the CPU at the line that causes it"
+        if found.skipped:
+            text += ". Every optimizer step since then was skipped, so training can go on"
+        return found, flags.loss._replace(text=text)
+
+    def _resume_after_failure(self, failure: Failure, loss: faults.Loss) -> damage.Damage:
+        runs = self._unconfirmed
+        found = damage.of_failure(runs, failure)
+        held = found.spoiled & self.buffers.keys()
+        # Earlier runs stay, since a failed read does not tell whether they flagged anything.
+        while runs and runs[-1].serial >= failure.serial:
+            run = runs.pop()
+            self.free([run.storages[slot] for slot, _ in run.plan.created])
+        self._spoil(held, loss)
+        self._message.add(Opcode.RESUME, [True])
+        self.programs.forget()
+        self._timer.forget()
+        self.empty_cache()
+        return found
+
+    def refuse(self, work: Work, storages: Sequence[int], loss: faults.Loss) -> None:
+        """Note work that is never sent, so that what it should have written raises."""
+        steps, self.steps = self.steps, []
+        found = damage.of_refusal(self._unconfirmed, work, storages, steps)
+        self._spoil(found.spoiled, loss)
+        _take_back(found)
+
+    def _spoil(self, storages: set[int], loss: faults.Loss) -> None:
+        self.failed.update(dict.fromkeys(storages, loss.of_a_tensor()))
+
+
+def _take_back(found: damage.Damage) -> None:
+    for step in reversed(found.skipped):
+        step.undo()

@@ -1,24 +1,17 @@
-"""Names what went wrong on the GPU, and finds the storages that it spoiled."""
+"""Names what went wrong on the GPU: a kernel flagged a value, or the executor failed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import struct
 from typing import NamedTuple
 
-from webml.backends.codecs import CODECS
 from webml.backends.webgpu.errors import DeviceLostError, GPUError, OutOfMemoryError
-from webml.backends.webgpu.planning import Plan, slots_of
 from webml.backends.webgpu.protocol import Failure
-from webml.core import instructions
-from webml.core.instructions import Instruction
 
-
-class Run(NamedTuple):
-    """A plan that was sent in message number `serial`, and each slot's storage id."""
-
-    serial: int
-    plan: Plan
-    storages: Sequence[int]
+CLOCK_OFFSET = 12
+"""Where the fault buffer holds the clock, which is the number of a run's first instruction."""
+CLOCK_PERIOD = 1 << 32
+_KINDS = 8
 
 
 class Loss(NamedTuple):
@@ -31,6 +24,18 @@ class Loss(NamedTuple):
         """Make the exception."""
         return self.type(self.text)
 
+    def of_a_tensor(self) -> Loss:
+        """Return the error for the use of a tensor that this one spoiled."""
+        return self._replace(
+            text=f"this tensor has no value, since it depends on work that failed ({self.text}). "
+            "Compute it again or overwrite all of it: for a gradient call zero_grad(), and for "
+            "weights load a checkpoint or make the model anew"
+        )
+
+
+class ProbabilityError(RuntimeError, IndexError):
+    """The CPU raises RuntimeError for this, and programs for the GPU catch IndexError."""
+
 
 # In the order of the flags in shaders/common.wgsl.
 _FLAGGED = (
@@ -38,23 +43,38 @@ _FLAGGED = (
     Loss(OverflowError, "an int64 result does not fit the 32 bits in which WebGPU holds integers"),
     Loss(ZeroDivisionError, "an integer was divided by zero on the GPU"),
     Loss(
-        RuntimeError, "the GPU got a probability outside [0, 1], or a negative variance or weight"
+        RuntimeError,
+        "an argument on the GPU had a value that is not allowed, such as a probability outside "
+        "[0, 1], a negative variance, weight or count, or a distribution's scale of zero",
+    ),
+    Loss(
+        ProbabilityError,
+        "bernoulli or multinomial got probabilities on the GPU that are out of range, "
+        "not finite, or all zero",
     ),
 )
-_INDEXING = (
-    instructions.GATHER,
-    instructions.SCATTER,
-    instructions.CROSS_ENTROPY,
-    instructions.CROSS_ENTROPY_BACKWARD,
-)
 
 
-def diagnose(failure: Failure | None, flags: Sequence[int], reserved_bytes: int) -> Loss:
-    """Return the error for an executor's failure, or else for the first flag that is set."""
-    if failure is None:
-        loss = next(loss for loss, flag in zip(_FLAGGED, flags, strict=False) if flag)
-        hint = "; the GPU reports this at the next read, and the CPU at the line that causes it"
-        return loss._replace(text=loss.text + hint)
+class Flags(NamedTuple):
+    """Which instructions flagged first and last, counted from the run whose clock is `clock`."""
+
+    clock: int
+    first: int
+    last: int
+    loss: Loss
+
+
+def read_flags(data: memoryview) -> Flags | None:
+    """Decode the fault buffer, as `report_flags` in shaders/common.wgsl fills it."""
+    clock, complement, latest = struct.unpack_from("<3I", data)
+    if not clock:
+        return None
+    first, kind = divmod(complement ^ 0xFFFFFFFF, _KINDS)
+    return Flags(clock, first, latest // _KINDS, _FLAGGED[kind])
+
+
+def diagnose(failure: Failure, reserved_bytes: int) -> Loss:
+    """Return the error for an executor's failure."""
     if failure.kind == "lost":
         return Loss(
             DeviceLostError,
@@ -68,38 +88,3 @@ def diagnose(failure: Failure | None, flags: Sequence[int], reserved_bytes: int)
             "The operations since then were not run; use a smaller batch or model",
         )
     return Loss(GPUError, f"the GPU refused its work: {failure.text}")
-
-
-def _may_have_flagged(instruction: Instruction, flags: Sequence[int]) -> bool:
-    bad_index, overflow, zero_division, bad_value = flags
-    dtype = instruction.outputs[0][1].dtype
-    is_map = instruction.kind == instructions.MAP
-    function, computed = instruction.options if is_map else (None, dtype)
-    return bool(
-        (bad_index and instruction.kind in _INDEXING)
-        or (overflow and (CODECS[dtype].is_checked or CODECS[computed].is_checked))
-        or (zero_division and not computed.is_floating_point)
-        or (bad_value and function == "require")
-    )
-
-
-def spoiled(runs: Iterable[Run], failure: Failure | None, flags: Sequence[int]) -> set[int]:
-    """Return the storages that must never be read.
-
-    These are the new results of skipped work, or of work that depends on a bad value. Older
-    storages that such work updates are kept, so that a model survives a bad batch, unless the
-    failure is of a kind that leaves it unknown how much of the work was done.
-    """
-    created: set[int] = set()
-    tainted: set[int] = set()
-    for serial, plan, storages in runs:
-        if failure and serial < failure.serial:
-            continue
-        created.update(storages[slot] for slot, _ in plan.created)
-        for instruction in plan.work.instructions:
-            depends = any(storages[slot] in tainted for slot in slots_of(instruction))
-            if failure or depends or _may_have_flagged(instruction, flags):
-                tainted.update(storages[slot] for slot, _ in instruction.outputs)
-    if failure is None:
-        return created & tainted
-    return created if failure.kind == "memory" else created | tainted

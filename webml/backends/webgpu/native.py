@@ -106,6 +106,9 @@ class _Mapping(Ticket):
 
 
 class _NativeExecutor(Executor):
+    # wgpu ties a mapping to the running event loop, and complains if that closes first.
+    can_leave_tickets = False
+
     def __init__(self, adapter: Any, default_limits: bool) -> None:
         best = Limits(*[adapter.limits[_wgpu_name(name)] for name in Limits._fields])
         limits = Limits() if default_limits else best
@@ -156,7 +159,7 @@ class _NativeExecutor(Executor):
             reads = opcode is Opcode.READ
             try:
                 if opcode is Opcode.READ and not self.failure:
-                    staging, size = self._copy_out(*words)
+                    staging, size = self._copy_out(serial, *words)
                 else:
                     self._execute(opcode, words, payload)
             except (wgpu.GPUError, MemoryError) as error:
@@ -175,7 +178,7 @@ class _NativeExecutor(Executor):
 
     def _execute(self, opcode: Opcode, words: Sequence[int], payload: memoryview) -> None:
         if opcode is Opcode.RESUME:
-            self._resume()
+            self._resume(after_failure=bool(words[0]))
         elif opcode is Opcode.ALLOCATE:
             self._allocate(words)
         elif opcode is Opcode.DESTROY:
@@ -197,15 +200,17 @@ class _NativeExecutor(Executor):
         elif opcode is Opcode.DROP_PROGRAM:
             del self._programs[words[0]]
 
-    def _resume(self) -> None:
+    def _resume(self, after_failure: bool) -> None:
         if self.failure and self.failure.kind == "lost":
             return
-        if self.failure:
+        if after_failure:
             self._pipelines.clear()
             self._programs.clear()
             self._timings.clear()
-        self.failure = None
-        self.device.queue.write_buffer(self._buffer(FAULT_BUFFER), 0, bytes(FAULT_BYTES))
+            self.failure = None
+        else:
+            self._submit()
+            self.device.queue.write_buffer(self._buffer(FAULT_BUFFER), 0, bytes(FAULT_BYTES))
 
     def _buffer(self, identifier: int) -> Any:
         if identifier not in self._buffers:
@@ -299,6 +304,10 @@ class _NativeExecutor(Executor):
         return dispatch.bind_groups[key]
 
     def _run(self, program: list[_Dispatch], is_timed: bool, table: Sequence[int]) -> None:
+        if len(self._buffers) < len(self._sizes):
+            # Buffers that gave up their memory get it back first, so that no run stops halfway.
+            for identifier in table:
+                self._buffer(identifier)
         step = _MOST_QUERIES // 2 if is_timed else len(program)
         for start in range(0, len(program), step):
             dispatches = program[start : start + step]
@@ -325,12 +334,17 @@ class _NativeExecutor(Executor):
                 self._timings.append(resolved)
                 self._submit()
 
-    def _copy_out(self, identifier: int, offset: int, size: int) -> tuple[Any, int]:
+    def _copy_out(self, serial: int, identifier: int, offset: int, size: int) -> tuple[Any, int]:
         total = FAULT_BYTES + size
         if total <= _STAGING_BYTES and self.spare_staging:
             staging = self.spare_staging.pop()
         else:
-            staging = self._create(max(total, _STAGING_BYTES), "MAP_READ|COPY_DST")
+            try:
+                staging = self._create(max(total, _STAGING_BYTES), "MAP_READ|COPY_DST")
+            except MemoryError as error:
+                self._submit()  # The work of this message is whole, and only the read is lost.
+                self._fail(serial + 1, error)
+                return None, 0
         encoder = self._outside_pass()
         encoder.copy_buffer_to_buffer(self._buffer(FAULT_BUFFER), 0, staging, 0, FAULT_BYTES)
         if size:

@@ -14,9 +14,10 @@ from typing import NamedTuple
 from webml.backends.webgpu.builder import FAULTS, Launch
 from webml.backends.webgpu.fusion import fuse
 from webml.backends.webgpu.kernels import lower
+from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.memory import FreeLists, size_class
 from webml.backends.webgpu.target import Target
-from webml.core.instructions import Instruction
+from webml.core.instructions import MAP, Instruction
 
 
 class Origin(IntEnum):
@@ -61,6 +62,8 @@ class Plan:
     # The residents that the work is the last to use, and the registers that are empty afterwards.
     consumed: list[int]
     spent: list[int]
+    # By the number of each instruction that can flag a value: those that share its kernel.
+    flagging: dict[int, range]
     # What the registers of `sizes` were on the last run.
     last_buffers: Sequence[int] = ()
 
@@ -88,6 +91,14 @@ def _lower_group(
         for kind, options, inputs, outputs in group
     )
     return slots, lower(renumbered, frozenset(local[slot] for slot in live), target)
+
+
+def _checked(group: Sequence[Instruction]) -> set[int]:
+    """Return the result of a check in the group, which has to run even if nothing uses it."""
+    for kind, options, _, outputs in group:
+        if kind == MAP and options[0] in ("require", "require_probability"):
+            return {outputs[0][0]}
+    return set()
 
 
 class _Registers:
@@ -126,11 +137,16 @@ def plan(work: Work, target: Target) -> Plan:
     registers = {slot: pool.take(slots[slot].size) for slot in residents + uploads}
 
     launches = []
+    flagging: dict[int, range] = {}
     for members in fuse(instructions, [slot.size for slot in slots], last_use, target.adapter):
         group = instructions[members.start : members.stop]
         written = {slot for member in group for slot, _ in member.outputs}
         live = {slot for slot in written if last_use[slot] >= members.stop}
-        used, lowered = _lower_group(group, live, target)
+        used, lowered = _lower_group(group, live or _checked(group), target)
+        if any(launch.can_flag for launch in lowered):
+            lowered = [each.at_site(members.start) if each.can_flag else each for each in lowered]
+            suspects = Chain(group, frozenset(), target.style).flagging if len(group) > 1 else [0]
+            flagging |= {members[suspect]: members for suspect in suspects}
 
         extents: dict[int, int] = {}
         for launch in lowered:
@@ -167,4 +183,5 @@ def plan(work: Work, target: Target) -> Plan:
         created=[pair for pair in kept.items() if slots[pair[0]].origin is not Origin.RESIDENT],
         consumed=[slot for slot in residents if not slots[slot].survives],
         spent=sorted(set(range(1, len(pool.sizes))) - set(kept.values())),
+        flagging=flagging,
     )

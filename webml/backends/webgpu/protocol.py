@@ -39,7 +39,8 @@ class Opcode(IntEnum):
     RUN = 8
     # buffer id, offset, size. The reply's data is the fault buffer, then those bytes.
     READ = 9
-    # Nothing. Clears the faults, and ends the skipping of work that follows a failure.
+    # 1 to end the skipping of work that follows a failure, or 0 to clear the fault buffer.
+    # Python hears of the two apart, so neither may hide the other.
     RESUME = 10
 
 
@@ -121,6 +122,8 @@ class Executor(ABC):
     """Carries out messages on one device, in order. It knows no operation by name."""
 
     adapter: Adapter
+    # Whether a ticket may be left without ever waiting for it.
+    can_leave_tickets = True
 
     @abstractmethod
     def send(self, serial: int, message: bytearray) -> Ticket | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from itertools import count
 from typing import Any
 
 from webml.backends.webgpu import encoding
 from webml.backends.webgpu.batch import Batch
+from webml.backends.webgpu.damage import Step, accesses
 from webml.backends.webgpu.device import Device, Request
 from webml.backends.webgpu.errors import (
     DeviceLostError,
@@ -19,11 +20,11 @@ from webml.backends.webgpu.errors import (
 from webml.backends.webgpu.faults import Loss
 from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.planning import Origin, Plan, Slot, Work, plan
-from webml.backends.webgpu.protocol import Executor, Reply
+from webml.backends.webgpu.protocol import Executor
 from webml.backends.webgpu.recording import Recording, user_line
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.timing import Timer
-from webml.core.backend import Array, Backend, PendingRead
+from webml.core.backend import Array, Backend, Mark, PendingRead
 from webml.core.dtype import DType, bool_
 from webml.core.instructions import Instruction, Operand
 from webml.core.layout import Layout, contiguous
@@ -51,18 +52,21 @@ class _Read(PendingRead):
         self._skip = skip
         self._values: Array | None = None
 
-    def _accept(self, reply: Reply) -> Array:
-        if self._values is None:
-            data = self._device.accept(self._request, reply)[self._skip :]
-            layout = self._layout
-            self._values = encoding.decode(data, layout.dtype, layout.size).reshape(layout.shape)
-        return self._values
+    def _decode(self, data: memoryview) -> Array:
+        layout = self._layout
+        values = encoding.decode(data[self._skip :], layout.dtype, layout.size)
+        return values.reshape(layout.shape)
 
     def result(self) -> Array:
-        return self._accept(self._request.ticket.wait())
+        if self._values is None:
+            self._values = self._decode(self._device.wait(self._request))
+        return self._values
 
     def __await__(self) -> Generator[Any, None, Array]:
-        return self._accept((yield from self._request.ticket.wait_async().__await__()))
+        if self._values is None:
+            data = yield from self._device.wait_async(self._request).__await__()
+            self._values = self._decode(data)
+        return self._values
 
 
 class WebGPUBackend(Backend):
@@ -77,7 +81,9 @@ class WebGPUBackend(Backend):
         self.poison_released = False
         self._device: Device | None = None
         self._ids = count()
+        # By storage id: its bytes, and its elements.
         self._sizes: dict[int, int] = {}
+        self._counts: dict[int, int] = {}
         self._batch = Batch()
         self._largest = 0
         self._failed: dict[int, Loss] = {}
@@ -125,7 +131,7 @@ class WebGPUBackend(Backend):
         if self._device:  # Another task opened one while this one waited.
             executor.close()
             return
-        self._device = Device(executor, self.timer)
+        self._device = Device(executor, self.timer, self._counts, self.flush)
         self._failed = self._device.failed
         self._largest = executor.adapter.buffer_bytes
 
@@ -145,15 +151,20 @@ class WebGPUBackend(Backend):
             self.flush()
         storage = next(self._ids)
         self._sizes[storage] = size
+        self._counts[storage] = count
         self._batch.bytes += size
         return storage
 
     def submit(self, instruction: Instruction) -> None:
-        if self._failed:
-            operands = (*instruction.inputs, *instruction.outputs)
-            self._check([x[0] for x in operands if isinstance(x, tuple)])
         batch = self._batch
-        batch.add(instruction)
+        if self._failed:
+            needed, replaced = accesses(instruction, self._counts.get)
+            self._check(needed)
+            batch.add(instruction)
+            for storage in replaced:
+                self._failed.pop(storage, None)
+        else:
+            batch.add(instruction)
         if self._lines is not None:
             self._lines.append(user_line())
         elif len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES:
@@ -164,11 +175,24 @@ class WebGPUBackend(Backend):
         if values.nbytes >= _LARGE_BYTES // 16 or len(self._batch.uploads) >= _BATCH_INSTRUCTIONS:
             self.flush()
 
-    def feed(self, storage: int, dtype: DType, produce: Callable[[], Array]) -> None:
+    def feed(
+        self, storage: int, dtype: DType, produce: Callable[[], Array], mark: Mark | None = None
+    ) -> None:
+        slot = self._batch.slots.setdefault(storage, len(self._batch.slots))
+
         def encoded() -> Array:
+            if mark:
+                self.device.steps.append(Step(slot, mark()))
             return encoding.encode(produce(), dtype)
 
         self._batch.upload(storage, encoded().tobytes(), encoded)
+
+    def is_spoiled(self, storage: int) -> bool:
+        return storage in self._failed
+
+    def refuse_spoiled(self, storages: Iterable[int]) -> None:
+        if self._failed:
+            self._check(storages)
 
     def read(self, operand: Operand) -> PendingRead:
         storage, layout = operand
@@ -231,7 +255,7 @@ class WebGPUBackend(Backend):
     def replay(self, recording: Recording, storages: Sequence[int]) -> None:
         """Run a recording again, with these storage ids in its slots, in one bridge call."""
         if self._failed:
-            self._check([storages[slot] for slot in recording.plan.residents])
+            self._admit(recording.plan, storages)
         self._stage()
         with Uninterrupted():
             uploads = [
@@ -241,7 +265,19 @@ class WebGPUBackend(Backend):
             self.device.run(recording.plan, storages, uploads)
         self._send()
 
-    def _check(self, storages: Sequence[int]) -> None:
+    def _admit(self, plan: Plan, storages: Sequence[int]) -> None:
+        """Raise if a plan needs a spoiled storage. Those that it first overwrites become whole."""
+        spoiled = {slot for slot in plan.residents if storages[slot] in self._failed}
+        self._check(storages[slot] for slot in spoiled if storages[slot] not in self.device.buffers)
+        remaining = set(spoiled)
+        for instruction in plan.work.instructions if spoiled else ():
+            needed, replaced = accesses(instruction, lambda slot: self._counts.get(storages[slot]))
+            self._check(storages[slot] for slot in remaining.intersection(needed))
+            remaining.difference_update(replaced)
+        for slot in spoiled - remaining:
+            del self._failed[storages[slot]]
+
+    def _check(self, storages: Iterable[int]) -> None:
         for storage in storages:
             if storage in self._failed:
                 raise self._failed[storage].error()
@@ -278,7 +314,7 @@ class WebGPUBackend(Backend):
             self._batch = Batch()
             del self.released[: len(released)]
             for storage in released:
-                del self._sizes[storage]
+                del self._sizes[storage], self._counts[storage]
             device.free([storage for storage in released if storage not in batch.slots])
             if storages:
                 device.poisons = self.poison_released
@@ -310,10 +346,5 @@ class WebGPUBackend(Backend):
     def _discard(self, batch: Batch, error: Exception) -> None:
         """Drop a batch that cannot run, and remember why its results are missing."""
         self._batch = Batch()
-        storages = list(batch.slots)
-        slots = [slot for instruction in batch.instructions for slot, _ in instruction.outputs]
-        slots += [upload.slot for upload in batch.uploads]
-        loss = Loss(GPUError, f"this tensor was never computed, because of: {error}")
-        for slot in slots:
-            if storages[slot] not in self.device.buffers:
-                self._failed[storages[slot]] = loss
+        loss = Loss(GPUError, f"it was never run, because of: {error}")
+        self.device.refuse(self._describe(batch, set()), list(batch.slots), loss)

@@ -19,11 +19,15 @@ class CodeStyle(NamedTuple):
     maps_in_quads: bool
     # Division and roots are already exact, but exp(NaN) is a number. Shaders see IS_SOFTWARE.
     has_software_arithmetic: bool
+    # Maps pass an infinity on by its bits, since the compiler may assume that there is none.
+    guards_infinities: bool = False
 
 
 HARDWARE_STYLE = CodeStyle(unrolls=True, maps_in_quads=True, has_software_arithmetic=False)
 # Software adapters gain nothing from longer code, and take seconds to compile it.
 SOFTWARE_STYLE = CodeStyle(unrolls=False, maps_in_quads=False, has_software_arithmetic=True)
+# Metal compiles with fast math. Firefox, and wgpu on Metal, name no vendor.
+_FAST_MATH_VENDORS = ("apple", "")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Target:
     def of(adapter: Adapter) -> Target:
         """Return the target that an adapter gets when it opens."""
         style = SOFTWARE_STYLE if adapter.is_software else HARDWARE_STYLE
+        if adapter.vendor in _FAST_MATH_VENDORS and not adapter.is_software:
+            style = style._replace(guards_infinities=True)
         return Target(adapter, tuning_for(adapter), style)
 
     def __hash__(self) -> int:

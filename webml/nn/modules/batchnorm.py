@@ -8,6 +8,7 @@ import webml
 from webml import Tensor
 from webml.nn import functional as F
 from webml.nn.modules.normalization import _Affine
+from webml.ops.optimizer import commit_
 
 
 class _ChannelNorm(_Affine):
@@ -77,7 +78,7 @@ class _BatchNorm(_ChannelNorm):
         if self.training and not self.track_running_stats:
             mean = variance = None
         elif self.training and self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
+            commit_(self.num_batches_tracked, self.num_batches_tracked + 1)
             if self.momentum is None:
                 # A tensor, so that the count stays on the device and a captured step follows it.
                 momentum = 1 / self.num_batches_tracked.to(self.running_mean.dtype)

@@ -43,7 +43,8 @@ _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
     kinds.BATCH_NORM_BACKWARD: batch_norm.backward,
     kinds.ATTENTION: attention.forward,
     kinds.ATTENTION_BACKWARD: attention.backward,
-    kinds.SUM_SQUARES: optimizer.sum_squares,
+    kinds.SUM_SQUARES: optimizer.sum_terms,
+    kinds.COUNT_OVERFLOWS: optimizer.sum_terms,
     kinds.SCALE: optimizer.scale,
     kinds.ADAM: optimizer.adam,
 }

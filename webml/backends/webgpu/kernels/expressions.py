@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from webml.backends.codecs import CODECS
 from webml.backends.webgpu.accessors import scalar_type
 from webml.backends.webgpu.builder import Kernel
+from webml.backends.webgpu.target import CodeStyle
 from webml.core.dtype import DType, bool_, float32, int32
 
 _COMPARISONS = {"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -15,6 +18,9 @@ _ANY = {
     "mul": "{0} * {1}",
     "abs": "abs({0})",
     "where": "select({2}, {1}, {0} != 0)",
+    "unless_flagged": "select({0}, {1}, is_flagged())",
+    "require": "select(0, {0}, is_upheld({1} != 0, BAD_VALUE))",
+    "require_probability": "select(0, {0}, is_upheld({1} != 0, BAD_PROBABILITY))",
 }
 # Any other function of floats is `float_NAME` in the shaders, and of integers `integer_NAME`.
 _FLOAT = {
@@ -30,6 +36,20 @@ _FLOAT = {
     "logical_not": "i32(magnitude_bits({0}) == 0)",
     "isnan": "i32(is_nan({0}))",
     "isinf": "i32(is_infinite({0}))",
+}
+_GUARDED_FLOAT = {
+    **_FLOAT,
+    **{
+        name: f"i32(is_ordered({{0}}, {{1}}) & (float_order({{0}}) {sign} float_order({{1}})))"
+        for name, sign in _COMPARISONS.items()
+    },
+    "ne": "i32(!is_ordered({0}, {1}) | (float_order({0}) != float_order({1})))",
+    "add": "guarded_add({0}, {1})",
+    "sub": "guarded_add({0}, float_neg({1}))",
+    "mul": "guarded_multiply({0}, {1})",
+    "div": "guarded_divide({0}, {1})",
+    "maximum": "guarded_maximum({0}, {1})",
+    "minimum": "guarded_minimum({0}, {1})",
 }
 _INTEGER = {
     **_ANY,
@@ -67,14 +87,20 @@ _POSITIONAL = {
     "normal": ("float_normal(position, {0}, {1})", float32),
 }
 
-FILES = ("pointwise", "transcendental", "activations")
+FILES = ("pointwise", "transcendental", "activations", "infinities")
+_FLAGGING = re.compile(r"\b(checked_\w+|integer_\w+|float_to_int64|is_upheld)\(")
 
 
-def _templates(dtype: DType) -> dict[str, str]:
+def can_flag(expression: str) -> bool:
+    """Tell whether an expression may come to `raise_if`."""
+    return _FLAGGING.search(expression) is not None
+
+
+def _templates(dtype: DType, style: CodeStyle) -> dict[str, str]:
     if CODECS[dtype].is_checked:
         return _CHECKED
     if dtype.is_floating_point:
-        return _FLOAT
+        return _GUARDED_FLOAT if style.guards_infinities else _FLOAT
     return _BOOL if dtype is bool_ else _INTEGER
 
 
@@ -87,12 +113,12 @@ def input_dtype(function: str, index: int, dtype: DType) -> DType:
     return dtype.computes_in
 
 
-def apply(function: str, dtype: DType, arguments: list[str]) -> tuple[str, DType]:
+def apply(function: str, dtype: DType, arguments: list[str], style: CodeStyle) -> tuple[str, DType]:
     """Return the expression of a function computed in `dtype`, and its result's dtype."""
     if function in _POSITIONAL:
         template, result = _POSITIONAL[function]
         return template.format(*arguments), result
-    templates = _templates(dtype)
+    templates = _templates(dtype, style)
     if function in templates:
         expression = templates[function].format(*arguments)
     else:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from webml.backends.webgpu.accessors import scalar_type
 from webml.backends.webgpu.builder import Kernel, Launch
 from webml.backends.webgpu.kernels import expressions
-from webml.backends.webgpu.target import Target
+from webml.backends.webgpu.target import CodeStyle, Target
 from webml.backends.webgpu.views import View, flat
 from webml.core.dtype import DType, bool_, float32
 from webml.core.instructions import MATMUL, Input, Instruction
@@ -18,21 +18,30 @@ from webml.core.maps import CustomMap
 class Chain:
     """The code of a fused group. A matmul at its head arrives as the argument `product`."""
 
-    def __init__(self, group: Sequence[Instruction], live: frozenset[int]) -> None:
+    def __init__(
+        self, group: Sequence[Instruction], live: frozenset[int], style: CodeStyle
+    ) -> None:
+        self._style = style
         self.names: list[str] = []
+        # The numbers of the members that can flag a value.
+        self.flagging: list[int] = []
         self._lines: list[str] = []
         self._loads: dict[str, View] = {}
         self._parameters: dict[str, int | float] = {}
         self._functions: dict[str, str] = {}
         self._values: dict[View, str] = {}
         results: dict[View, str] = {}
-        for instruction in group:
+        for member, instruction in enumerate(group):
             output = flat(instruction.outputs[0])
             expression, dtype = self._compute(instruction)
-            name = f"value{len(self._lines)}"
+            name = f"value{member}"
             # A store rounds a widened dtype by itself, and the compiler drops what is unused.
             exact = output.dtype.computes_in
-            self._lines.append(f"let {name} = {expressions.convert(expression, dtype, exact)};")
+            expression = expressions.convert(expression, dtype, exact)
+            if expressions.can_flag(expression):
+                self.flagging.append(member)
+                self._lines.append(f"fused_member = {member}u;")
+            self._lines.append(f"let {name} = {expression};")
             results[output] = name
             self._values[output] = expressions.convert(name, exact, output.dtype)
         self._stores = {name: view for view, name in results.items() if view.slot in live}
@@ -53,7 +62,7 @@ class Chain:
             self._input(value, shape, expressions.input_dtype(function, index, dtype))
             for index, value in enumerate(instruction.inputs)
         ]
-        return expressions.apply(function, dtype, arguments)
+        return expressions.apply(function, dtype, arguments, self._style)
 
     def _call(self, function: CustomMap, arguments: list[str]) -> tuple[str, DType]:
         name = f"custom{len(self._functions)}"
@@ -124,7 +133,7 @@ def _body(lines: list[str]) -> str:
 
 def launch(group: Sequence[Instruction], live: frozenset[int], target: Target) -> list[Launch]:
     """Run a group of maps as one kernel."""
-    chain = Chain(group, live)
+    chain = Chain(group, live, target.style)
     size = group[0].outputs[0][1].size
     width = 4 if size % 4 == 0 and target.style.maps_in_quads else 1
     kernel = Kernel(target, "map4" if width == 4 else "map")

@@ -81,7 +81,7 @@ def _runs_along_depth(factor: View) -> bool:
 def launch(group: Sequence[Instruction], live: frozenset[int], target: Target) -> list[Launch]:
     """Run a matmul, and the maps fused into it."""
     product = _product(group[0])
-    chain = Chain(group, live)
+    chain = Chain(group, live, target.style)
     wide = product.right if product.rows <= product.columns else product.left
     is_thin = min(product.rows, product.columns) <= _THIN and _runs_along_depth(wide)
     if is_thin and product.depth <= 16 * _LONGEST_PART:
@@ -197,7 +197,11 @@ def _split(
 ) -> list[Launch]:
     """Multiply parts of the depth side by side, then add them up in a fixed order."""
     partial: tuple[int, Layout] = (scratch(0), contiguous(float32, (parts, product.size)))
-    store = Chain([Instruction(MATMUL, (), (None, None, None), (partial,))], frozenset(partial[:1]))
+    store = Chain(
+        [Instruction(MATMUL, (), (None, None, None), (partial,))],
+        frozenset(partial[:1]),
+        target.style,
+    )
     kernel = Kernel(target, "matmul_parts", "matmul")
     kernel.name = "+".join([kernel.name, *chain.names])
     kernel.read(True, parts=view(partial))

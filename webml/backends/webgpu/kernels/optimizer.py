@@ -9,7 +9,7 @@ from webml.backends.webgpu.kernels.reduce import reduce
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat, view
 from webml.core.dtype import float32
-from webml.core.instructions import REDUCE, Instruction
+from webml.core.instructions import REDUCE, SUM_SQUARES, Instruction
 from webml.core.layout import contiguous
 
 _VALUES_PER_THREAD = 8
@@ -81,13 +81,16 @@ def _bind(
     return groups
 
 
-def sum_squares(instruction: Instruction, target: Target) -> list[Launch]:
-    """Lower SUM_SQUARES: a partial sum for each workgroup, then a plain sum of those."""
+def sum_terms(instruction: Instruction, target: Target) -> list[Launch]:
+    """Lower SUM_SQUARES or COUNT_OVERFLOWS: a sum for each workgroup, then a sum of those."""
     members = [(number, {"x": flat(x)}) for number, x in enumerate(instruction.inputs)]
     launches = []
     parts = 0
     for width, pack in _packs(members, 1, target):
-        kernel = Kernel(target, "sum_squares", "adam", "rows")
+        kernel = Kernel(target, "sum_terms", "adam", "rows")
+        kernel.name = instruction.kind
+        overflows = "overflows_of_quad" if width == 4 else "overflows"
+        kernel.hooks["term"] = "squares" if instruction.kind == SUM_SQUARES else overflows
         kernel.hooks["total_of"] = "total_of_quad" if width == 4 else "f32"
         kernel.constants(VALUES_PER_THREAD=_VALUES_PER_THREAD)
         kernel.parameters(lanes=THREADS)
