@@ -43,6 +43,9 @@ class GradScaler:
         # By optimizer, since the last update: whether its gradients are finite, and who stepped.
         self._finite: dict[int, Tensor] = {}
         self._stepped: set[int] = set()
+        # Those that were unscaled before a late error, and so may be unscaled again.
+        self._abandoned: set[int] = set()
+        self._late_errors = 0
 
     def _settings(self) -> object:
         factors = (self._growth_factor, self._backoff_factor, self._growth_interval)
@@ -54,26 +57,29 @@ class GradScaler:
             return outputs
         if not isinstance(outputs, Tensor):
             return type(outputs)(map(self.scale, outputs))
-        self._forget_failed_steps()
         if self._scale.is_cpu and not outputs.is_cpu:
             self._scale = self._scale.to(outputs.device)
             self._good_steps = self._good_steps.to(outputs.device)
+        self._notice_late_errors()
         recording.watch(("scaler", id(self)), self._settings)
         return outputs * self._scale
 
-    def _forget_failed_steps(self) -> None:
-        """A late error from the GPU can end an iteration before its `update`."""
-        for key, finite in list(self._finite.items()):
-            if finite._storage.backend.is_spoiled(finite._storage.id):
-                del self._finite[key]
-                self._stepped.discard(key)
+    def _notice_late_errors(self) -> None:
+        """An error from the GPU can end an iteration before its `update`. The next starts anew."""
+        errors = self._scale._storage.backend.late_errors()
+        if errors != self._late_errors:
+            self._late_errors = errors
+            self._abandoned = set(self._finite) - self._stepped
+            self._finite = {key: self._finite[key] for key in self._abandoned}
+            self._stepped.clear()
 
     def unscale_(self, optimizer: Any) -> None:
         """Divide an optimizer's gradients by the scale, and note whether all are finite."""
         if not self._enabled:
             return
-        if id(optimizer) in self._finite:
+        if id(optimizer) in self._finite.keys() - self._abandoned:
             raise RuntimeError("unscale_() or step() has already been called since update()")
+        self._abandoned.discard(id(optimizer))
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         gradients = [gradient for each in parameters if (gradient := each.grad) is not None]
         if not gradients:
@@ -112,6 +118,7 @@ class GradScaler:
             return
         checks = list(self._finite.values())
         self._finite.clear()
+        self._abandoned.clear()
         self._stepped.clear()
         if new_scale is not None:
             self._scale[...] = new_scale

@@ -205,6 +205,25 @@ def test_training_goes_on_as_if_it_never_saw_a_bad_batch(
     run_gpu(check_training, name, options, {**features, "captured": captured})
 
 
+def check_an_iteration_that_is_cut_short(device, method):
+    features = {"scaled": True, "clipped": True}
+    expected, training = (Training(device, **features) for _ in range(2))
+    training.batch(0, label=7)
+    call = getattr(training.scaler, method)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(training.scaler, method, lambda each: (call(each), webgpu.synchronize()))
+        training.batch(1)
+    for each in (expected, training):
+        each.batch(2)
+    assert_same(training.state(), expected.state(), 0)
+
+
+@pytest.mark.backends("wgpu")
+@pytest.mark.parametrize("method", ["unscale_", "step"])
+def test_a_scaler_goes_on_after_an_error_before_its_update(run_gpu, method):
+    run_gpu(check_an_iteration_that_is_cut_short, method)
+
+
 def check_a_loop_that_never_reads(device):
     expected, training = Training(device), Training(device)
     expected.batch(0)

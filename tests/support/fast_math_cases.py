@@ -72,8 +72,15 @@ def compositions(device):
     ]
 
 
+def sampling(device):
+    """All but one class are masked, so every draw is known."""
+    is_masked = webml.eye(3, 9, dtype=webml.bool).logical_not().to(device)
+    logits = normal(device, 3, 9).detach().masked_fill(is_masked, -math.inf)
+    return [(logits / 0.7).softmax(-1).multinomial(1)]
+
+
 def loss_scaling(device):
-    """One step overflows in a whole quad and one outside, and in one the scale cannot grow."""
+    """The second step's scale cannot grow, and the last three steps overflow."""
     weights = [webml.ones(size, device=device, requires_grad=True) for size in (4, 3)]
     optimizer = webml.optim.SGD(weights, lr=1)
     scaler = webml.amp.GradScaler(device, init_scale=2.0**126, growth_interval=1)
@@ -90,7 +97,5 @@ def loss_scaling(device):
     return results
 
 
-CASES = {
-    case.__name__: case
-    for case in (attention, causal_attention, decoding, softmaxes, compositions, loss_scaling)
-}
+_ALL = (attention, causal_attention, decoding, softmaxes, compositions, sampling, loss_scaling)
+CASES = {case.__name__: case for case in _ALL}

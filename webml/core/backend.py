@@ -61,9 +61,9 @@ class Backend(ABC):
         """
         self.upload(storage, dtype, produce())
 
-    def is_spoiled(self, storage: int) -> bool:
-        """Tell whether a storage depends on work that failed late, so that using it raises."""
-        return False
+    def late_errors(self) -> int:
+        """Return how many errors were raised at a later line than the one that caused them."""
+        return 0
 
     def refuse_spoiled(self, storages: Iterable[int]) -> None:  # noqa: B027
         """Raise what using these storages would. They are not looked at unless something failed."""

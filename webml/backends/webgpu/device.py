@@ -76,7 +76,7 @@ class Device:
         self._has_dispatches = False
         self._serial = 0
         self._unconfirmed: deque[damage.Run] = deque()
-        self._epoch = 0
+        self.epoch = 0
         self._last_loss: faults.Loss | None = None
         self._fence: Request | None = None
         self._load = 0.0
@@ -161,7 +161,7 @@ class Device:
         self._has_dispatches = True
         ticket = self.send()
         assert ticket is not None
-        return Request(ticket, self._serial - 1, self._epoch)
+        return Request(ticket, self._serial - 1, self.epoch)
 
     def throttle(self) -> None:
         """Wait, if Python has run far ahead of the GPU."""
@@ -176,7 +176,7 @@ class Device:
             return
         self._load = 0
         previous, self._fence = self._fence, self.request()
-        if previous and previous.epoch == self._epoch:
+        if previous and previous.epoch == self.epoch:
             self.wait(previous)
 
     def wait(self, request: Request) -> memoryview:
@@ -208,7 +208,7 @@ class Device:
     def _fail(self, request: Request, fault: Failure | faults.Flags) -> NoReturn:
         if self.lost:
             raise DeviceLostError(*self.lost.args)
-        if request.epoch != self._epoch and self._last_loss:
+        if request.epoch != self.epoch and self._last_loss:
             raise self._last_loss.error()
         if isinstance(fault, Failure):
             loss = faults.diagnose(fault, self.pool.reserved_bytes)
@@ -223,7 +223,7 @@ class Device:
                 found = self._resume_after_failure(fault, loss)
             else:
                 found, loss = self._resume_after_flags(fault, request.serial)
-            self._epoch += 1
+            self.epoch += 1
             self._last_loss = loss
             self.send()
             _take_back(found)

@@ -187,8 +187,8 @@ class WebGPUBackend(Backend):
 
         self._batch.upload(storage, encoded().tobytes(), encoded)
 
-    def is_spoiled(self, storage: int) -> bool:
-        return storage in self._failed
+    def late_errors(self) -> int:
+        return self.device.epoch
 
     def refuse_spoiled(self, storages: Iterable[int]) -> None:
         if self._failed:
