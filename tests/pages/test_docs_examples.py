@@ -56,7 +56,7 @@ def small_model(tmp_path_factory):
     weights = random_weights(dataclasses.replace(CONFIG, **shape))
     path = write_model(tmp_path_factory.mktemp("model"), weights, **shape)
 
-    def fetch(repository, name, progress):
+    def fetch(repository, revision, name, progress):
         return path / name if (path / name).exists() else None
 
     with pytest.MonkeyPatch.context() as patch:
