@@ -317,6 +317,7 @@ __all__ = [
     "BoolTensor",
     "ByteTensor",
     "CaptureError",
+    "CaptureWarning",
     "DoubleTensor",
     "FloatTensor",
     "Generator",
@@ -661,6 +662,7 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "webgpu": ("webml.webgpu", None),
     "capture": ("webml._capture", "capture"),
     "CaptureError": ("webml._capture", "CaptureError"),
+    "CaptureWarning": ("webml._capture", "CaptureWarning"),
     "load": ("webml.serialization", "load"),
     "save": ("webml.serialization", "save"),
     "profile": ("webml._profiling", "profile"),
@@ -671,7 +673,7 @@ if TYPE_CHECKING:
     from webml import nn as nn
     from webml import webgpu
     from webml._alias import alias_torch
-    from webml._capture import CaptureError, capture
+    from webml._capture import CaptureError, CaptureWarning, capture
     from webml._profiling import profile
     from webml.ops.custom import wgsl_op
     from webml.serialization import load, save

@@ -8,8 +8,10 @@ names passes without it, that time has come. Importing this module changes nothi
 
 import _signal  # type: ignore[import-not-found]
 import atexit
+import builtins
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 fast_signal: Any = _signal
@@ -98,6 +100,35 @@ def finish_freeing_buffers(device: Any) -> None:
     public way to poll.
     """
     device._poll_wait()
+
+
+def report_attribute_access(report: Callable[[object, str, FrameType], None]) -> Callable[[], None]:
+    """Tell ``report`` the owner, name and caller of ``getattr`` and its kin, until the undo.
+
+    ``webml.capture`` has to know which attributes a step reads, and a computed name is in no
+    bytecode. This can go when ``sys.monitoring`` gives the arguments of a builtin.
+    """
+    originals = {
+        name: vars(builtins)[name] for name in ("getattr", "hasattr", "setattr", "delattr")
+    }
+    original_vars = vars
+
+    def reporting(original: Callable[..., Any]) -> Callable[..., Any]:
+        def access(owner: object, name: str, /, *rest: object) -> Any:
+            report(owner, name, sys._getframe(1))
+            return original(owner, name, *rest)
+
+        return access
+
+    def reporting_vars(*owners: object) -> Any:
+        if not owners:
+            return sys._getframe(1).f_locals
+        report(owners[0], "__dict__", sys._getframe(1))
+        return original_vars(*owners)
+
+    names = vars(builtins)
+    names.update({name: reporting(each) for name, each in originals.items()}, vars=reporting_vars)
+    return lambda: names.update(originals, vars=original_vars)
 
 
 def _internal(owner: object, name: str, purpose: str) -> Any:

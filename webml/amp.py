@@ -49,7 +49,10 @@ class GradScaler:
 
     def _settings(self) -> object:
         factors = (self._growth_factor, self._backoff_factor, self._growth_interval)
-        return self._scale.data_ptr(), factors
+        return self._scale.data_ptr(), factors, len(self._finite), len(self._stepped)
+
+    def _watch(self) -> None:
+        recording.watch("a GradScaler's state", self, self._settings)
 
     def scale(self, outputs: Any) -> Any:
         """Return a tensor, or a list or tuple of them, times the scale."""
@@ -61,7 +64,7 @@ class GradScaler:
             self._scale = self._scale.to(outputs.device)
             self._good_steps = self._good_steps.to(outputs.device)
         self._notice_late_errors()
-        recording.watch(("scaler", id(self)), self._settings)
+        self._watch()
         return outputs * self._scale
 
     def _notice_late_errors(self) -> None:
@@ -80,6 +83,7 @@ class GradScaler:
         if id(optimizer) in self._finite.keys() - self._abandoned:
             raise RuntimeError("unscale_() or step() has already been called since update()")
         self._abandoned.discard(id(optimizer))
+        self._watch()
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         gradients = [gradient for each in parameters if (gradient := each.grad) is not None]
         if not gradients:
@@ -99,6 +103,7 @@ class GradScaler:
         """Unscale the gradients if that is still to do, and step unless they overflowed."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
+        self._watch()
         if "closure" in kwargs:
             raise RuntimeError("GradScaler does not support a closure")
         if id(optimizer) in self._stepped:
@@ -116,6 +121,7 @@ class GradScaler:
         """Adjust the scale for the next iteration, or set it to `new_scale`."""
         if not self._enabled:
             return
+        self._watch()
         checks = list(self._finite.values())
         self._finite.clear()
         self._abandoned.clear()

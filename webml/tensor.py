@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -254,10 +255,6 @@ class Tensor(Methods):
         edge = edge_of(self)
         if edge is not None and not other.is_floating_point():
             raise RuntimeError("a tensor that requires gradients needs floating point data")
-        if recording.guards is not None and not other.is_cpu:
-            raise RuntimeError(
-                "a captured step cannot replay `tensor.data = value`; use tensor.data.copy_(value)"
-            )
         self._storage, self._layout, self._operand = other._storage, other._layout, other._operand
         self._base = None
         if edge is not None and edge[0] is self._leaf:
@@ -311,6 +308,8 @@ class Tensor(Methods):
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients of all backward passes, for a leaf or after `retain_grad`."""
+        if recording.active is not None:
+            recording.active.note_gradient(self._own_leaf())
         return None if self._leaf is None else self._leaf.grad
 
     @grad.setter
@@ -322,6 +321,8 @@ class Tensor(Methods):
             wants = (self._layout.shape, self.dtype, self.device)
             if has != wants:
                 raise RuntimeError(f"cannot assign a gradient {has} to a tensor {wants}")
+        if recording.active is not None:
+            recording.active.note_gradient(self._own_leaf())
         self._own_leaf().grad = gradient
 
     @grad.deleter
@@ -361,6 +362,7 @@ class Tensor(Methods):
             )
         reference = weakref.ref(self)
 
+        @functools.wraps(hook, updated=())
         def call() -> None:
             tensor = reference()
             if tensor is not None:

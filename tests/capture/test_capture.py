@@ -1,9 +1,14 @@
-"""`webml.capture`: a replay equals the eager step, and each pitfall works or raises."""
+"""`webml.capture`: a replay equals the eager step, or the step runs eagerly and says why."""
 
+import dataclasses
 import itertools
+import sys
+import types
+import weakref
 
 import numpy as np
 import pytest
+from checks import collector_off
 
 import webml
 import webml.nn.functional as F
@@ -59,21 +64,17 @@ def test_captured_equals_eager_with_dropout_and_a_schedule(run_gpu):
 
 def check_counters(device):
     _, _, step = make_training(device)
-    calls = []
-
-    @webml.capture
-    def counted(*arguments):
-        calls.append(None)
-        return step(*arguments)
-
+    counted = webml.capture(step)
     arguments = batch(device, 0)
+    reasons = []
     for _ in range(5):
         counted(*arguments).item()
-    recorded = len(calls)
+        reasons.append(counted.why_not_replayed())
     before = webml.webgpu.stats()
     loss = counted(*arguments)
     after = webml.webgpu.stats()
-    assert len(calls) == recorded == 3
+    assert [reason is None for reason in reasons] == [False] * 3 + [True] * 2
+    assert counted.why_not_replayed() is None
     assert after["bridge_calls"] - before["bridge_calls"] == 1
     assert 0 < after["dispatches"] - before["dispatches"] <= 24
     for counter in ("pipelines", "readbacks", "reserved_bytes"):
@@ -99,12 +100,12 @@ def check_scalars(device):
 
     counter = itertools.count(2)
     hidden = webml.capture(lambda x: x * next(counter))
-    with pytest.raises(webml.CaptureError, match=r"test_capture.py, line \d+ ran mul"):
+    with pytest.warns(webml.CaptureWarning, match=r"test_capture.py, line \d+ uses `counter`"):
         for expected in range(2, 10):
             assert hidden(x)[0].item() == expected
 
 
-def test_a_changing_python_scalar_is_followed_or_raises(run_gpu):
+def test_a_changing_python_scalar_is_followed(run_gpu):
     run_gpu(check_scalars)
 
 
@@ -126,12 +127,12 @@ def test_a_new_shape_and_a_new_mode_are_recorded_anew(run_gpu):
 def check_read_inside(device):
     x = webml.ones(2, device=device)
     step = webml.capture(lambda x: x * x[0].item())
-    with pytest.raises(RuntimeError, match=r"test_capture.py, line \d+ waits for the GPU"):
-        step(x)
-    assert (x * 3).tolist() == [3, 3]
+    with pytest.warns(webml.CaptureWarning, match=r"test_capture.py, line \d+ waits for the GPU"):
+        assert [step(x * n)[0].item() for n in range(5)] == [0, 1, 4, 9, 16]
+    assert "waits for the GPU" in step.why_not_replayed()
 
 
-def test_a_read_inside_raises(run_gpu):
+def test_a_step_that_reads_runs_eagerly(run_gpu):
     run_gpu(check_read_inside)
 
 
@@ -143,13 +144,13 @@ def check_lists(device):
 
     inside = []
     keep = webml.capture(lambda x: inside.append(x * 2))
-    with pytest.raises(webml.CaptureError, match="kept, as in a list"):
+    with pytest.warns(webml.CaptureWarning, match=r"line \d+ makes a tensor that is kept"):
         for x in inputs:
             keep(x)
-    assert [each[0].item() for each in inside] == [0, 2, 4, 6, 8]
+    assert [each[0].item() for each in inside] == list(range(0, 16, 2))
 
 
-def test_results_kept_in_a_list_stay_right_or_raise(run_gpu):
+def test_results_kept_in_a_list_stay_right(run_gpu):
     run_gpu(check_lists)
 
 
@@ -177,10 +178,179 @@ def check_state(device):
         assert state["total"].tolist() == [5, 5]
 
     rebind = webml.capture(lambda x: state.update(total=state["total"] + x))
-    with pytest.raises(webml.CaptureError, match="update it in place"):
+    with pytest.warns(webml.CaptureWarning, match="is kept"):
         for _ in range(8):
             rebind(webml.ones(2, device=device))
+    assert state["total"].tolist() == [13, 13]
 
 
-def test_state_is_followed_when_replaced_outside_and_raises_when_replaced_inside(run_gpu):
+def test_state_is_followed_when_replaced_outside_or_inside(run_gpu):
     run_gpu(check_state)
+
+
+def check_accumulation(device):
+    weight = webml.zeros(2, device=device, requires_grad=True)
+    optimizer = webml.optim.SGD([weight], lr=1.0)
+    calls = 0
+
+    @webml.capture
+    def step(x):
+        nonlocal calls
+        calls += 1
+        (weight * x).backward(x)
+        if calls % 4 == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    with pytest.warns(webml.CaptureWarning, match=r"test_capture.py, line \d+") as warned:
+        for _ in range(40):
+            step(webml.ones(2, device=device))
+    assert (calls, weight.tolist(), len(warned)) == (40, [-40, -40], 1)
+    assert warned[0].filename == __file__
+
+
+def test_accumulating_gradients_by_a_counter_steps_the_optimizer(run_gpu):
+    run_gpu(check_accumulation)
+
+
+def check_overlap(device):
+    def add_twice(first, second):
+        first.add_(1)
+        return second * 2
+
+    def through_state(x):
+        shared.add_(1)
+        return x * 2
+
+    def both_ways(x):
+        return x + shared
+
+    for wrap in (lambda function: function, webml.capture):
+        shared, other = webml.zeros(4, device=device), webml.ones(4, device=device)
+        steps = [wrap(each) for each in (add_twice, through_state, both_ways)]
+        results = [steps[0](shared[:3], shared[1:]) for _ in range(5)]
+        results += [steps[1](x) for x in [other] * 4 + [shared] * 4 + [shared[:]] * 4]
+        results += [steps[2](x) for x in [shared] * 5 + [other] * 5]
+        yield [each.tolist() for each in results]
+
+
+def overlapping(device):
+    eager, captured = check_overlap(device)
+    assert captured == eager
+
+
+@pytest.mark.filterwarnings("ignore::webml.CaptureWarning")
+def test_arguments_that_share_memory_see_each_others_writes(run_gpu):
+    run_gpu(overlapping)
+
+
+def check_argument_effects(device):
+    @webml.capture
+    def saliency(x):
+        (x.requires_grad_() * x).backward(webml.ones_like(x))
+
+    inputs = [webml.full((2,), float(number), device=device) for number in range(5)]
+    for x in inputs:
+        saliency(x)
+    assert saliency.why_not_replayed() is None
+    assert [(x.requires_grad, x.grad[0].item()) for x in inputs] == [
+        (True, 2 * n) for n in range(5)
+    ]
+
+    take = webml.capture(lambda batch: batch.pop("x") * 2)
+    batches = [{"x": x.detach()} for x in inputs]
+    with pytest.warns(webml.CaptureWarning, match="changes its arguments"):
+        assert [take(batch)[0].item() for batch in batches] == [0, 2, 4, 6, 8]
+    assert batches == [{}] * 5
+
+
+def test_what_a_step_does_to_its_arguments_is_kept(run_gpu):
+    run_gpu(check_argument_effects)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    factor: float
+    device: webml.device
+
+
+def check_many_kinds(device):
+    step = webml.capture(lambda x, options: x * options.factor)
+
+    def call(size):
+        options = Options(2.0, webml.device(device))
+        assert step(webml.ones(size, device=device), options).tolist() == [2] * size
+
+    with pytest.warns(webml.CaptureWarning, match="more than 16 kinds of arguments") as warned:
+        for size in list(range(1, 21)) * 3:
+            call(size)
+    assert len(warned) == 1
+    for size in (1, 30, 30, 30, 30):
+        call(size)
+    assert step.why_not_replayed() is None
+
+
+def test_too_many_shapes_are_announced_and_a_steady_one_is_replayed(run_gpu):
+    run_gpu(check_many_kinds)
+
+
+def check_audit(device):
+    # No guard sees this attribute, since C code reads it.
+    hidden = types.SimpleNamespace(factor=1)
+    step = webml.capture(lambda x: x * int("{.factor}".format(hidden)))  # noqa: UP032
+    x = webml.ones(2, device=device)
+    for _ in range(40):
+        step(x)
+    hidden.factor = 2
+    with pytest.raises(webml.CaptureError, match=r"line \d+ ran mul.* since call 34 may have been"):
+        for _ in range(70):
+            step(x)
+    assert step(x).tolist() == [2, 2]
+    assert "cannot see" in step.why_not_replayed()
+
+
+def test_an_audit_finds_a_change_that_no_guard_sees(run_gpu):
+    run_gpu(check_audit)
+
+
+def check_versions(device):
+    weight = webml.ones(2, device=device, requires_grad=True)
+    update = webml.capture(lambda: weight.detach().mul_(2))
+    for _ in range(3):
+        update()
+    square = weight * weight
+    update()
+    assert update.why_not_replayed() is None
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        square.backward(square)
+
+
+def test_a_replay_counts_as_a_write_for_a_graph_outside_it(run_gpu):
+    run_gpu(check_versions)
+
+
+def check_tidiness(device):
+    def fail(x):
+        raise KeyError(getattr(x, "nothing", x + 1).shape)
+
+    grid = webml.zeros(2, 2, device=device)
+    row, before = grid[1], (sys.gettrace(), getattr, vars)
+    with pytest.raises(KeyError):
+        webml.capture(fail)(row)
+    row.add_(1)
+    assert (grid.tolist(), (sys.gettrace(), getattr, vars)) == ([[0, 0], [1, 1]], before)
+
+    with collector_off():
+        owner = nn.Module()
+        owner.state = webml.zeros(2, device=device)
+        itself, state = weakref.proxy(owner), weakref.ref(owner.state)
+        owner.step = webml.capture(lambda: itself.state.add_(1))
+        for _ in range(4):
+            owner.step()
+        assert owner.step.why_not_replayed() is None
+        del owner
+        assert state() is None
+
+
+def test_capture_leaves_nothing_behind(run_gpu):
+    run_gpu(check_tidiness)

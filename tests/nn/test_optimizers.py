@@ -347,9 +347,12 @@ def test_capture_notices_changes_to_modules_and_optimizers(run_gpu, make_optimiz
 def schedule_inside(device):
     parameters, optimizer = make(webml, device, "sgd")
     schedule = optim.lr_scheduler.StepLR(optimizer, 1)
-    with pytest.raises(RuntimeError, match="outside the captured function"):
-        webml.capture(lambda x: (x + 1, schedule.step()))(parameters[0].detach())
+    step = webml.capture(lambda x: (x + 1, schedule.step()))
+    with pytest.warns(webml.CaptureWarning, match="runs eagerly"):
+        for _ in range(8):
+            step(parameters[0].detach())
+    assert schedule.last_epoch == 8
 
 
-def test_a_schedule_stepped_inside_a_captured_step_raises(run_gpu):
+def test_a_schedule_stepped_inside_a_captured_step_goes_on(run_gpu):
     run_gpu(schedule_inside)

@@ -93,14 +93,11 @@ class Matmul(Workload):
                 return linear(left, right, bias if self.bias else None)
             return bias.addmm(left, right) if self.bias else left @ right
 
-        def multiply() -> None:
-            results.clear()
-            results.extend(product() for _ in range(self.repeats))
-
-        replay = framework.capture(multiply)
+        multiply = framework.capture(lambda: [product() for _ in range(self.repeats)])
 
         async def call() -> None:
-            replay()
+            results.clear()
+            results.extend(multiply())
             await framework.wait()
 
         figures = await framework.time(call, Pace(2, 1, 0) if self.brief else Pace(3, 3, 0.08))

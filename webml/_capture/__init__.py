@@ -4,213 +4,183 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from webml._capture import signatures
-from webml.autograd.grad_mode import is_grad_enabled, no_grad
+from webml._capture.recorder import NO_GPU_WORK, Recorder, Request, modes
+from webml._capture.replay import CaptureError
+from webml._capture.variants import Ready, Variants
+from webml.autograd.graph import packing
 from webml.backends.webgpu import backend
-from webml.backends.webgpu.planning import Origin
-from webml.backends.webgpu.recording import Recording
-from webml.core import recording as watching
-from webml.core.layout import Layout, contiguous
-from webml.ops.autocast import is_autocast_enabled
-from webml.ops.base import allocate, record
-from webml.ops.maps import compute_into
+from webml.core import recording
 from webml.tensor import Tensor
 
-__all__ = ["CaptureError", "capture"]
+__all__ = ["CaptureError", "CaptureWarning", "capture"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# The first call often creates state, such as an optimizer's moments, so it takes three to match.
-_MOST_MISMATCHES = 4
 _MOST_SIGNATURES = 16
-_MOST_VARIANTS = 4
+_MOST_STRANGERS = 3
 
 
-class CaptureError(RuntimeError):
-    """A function does something that a replay would get wrong."""
-
-
-@dataclass
-class _Call:
-    """A recorded call. Arguments and results are slots of the recording."""
-
-    recording: Recording
-    arguments: list[int | None]
-    mutated: list[int]
-    results: list[tuple[int | None, Layout, bool]]
-    structure: signatures.Structure
-    guards: list[watching.Guard]
-    expected: list[object]
-
-    def __post_init__(self) -> None:
-        plan, storages = self.recording.plan, self.recording.storages
-        passed = {*self.arguments, *(slot for slot, _, _ in self.results)}
-        survivors = [
-            (index, slot.origin)
-            for index, slot in enumerate(plan.work.slots)
-            if slot.survives and index not in passed
-        ]
-        self.state = {storages[index] for index, _ in survivors}
-        # Created by the call and still referred to, as gradients are. A replay refreshes them.
-        self.left_behind = [index for index, origin in survivors if origin is not Origin.RESIDENT]
-
-    def still_holds(self) -> bool:
-        return [guard() for guard in self.guards] == self.expected
-
-
-@dataclass
-class _Variants:
-    """What is known for one signature."""
-
-    ready: list[_Call]
-    last: _Call | None = None
-    mismatches: int = 0
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    copy = allocate(backend, contiguous(tensor.dtype, tensor._layout.shape))
-    compute_into(copy, "copy", tensor)
-    return copy
-
-
-def _refuse_backward(*_: object) -> Sequence[Tensor]:
-    raise CaptureError(
-        "capture: a result has no history outside the captured function; call backward() inside it"
-    )
+class CaptureWarning(UserWarning):
+    """A captured function runs eagerly, because a replay could give another result."""
 
 
 class Captured(Generic[P, R]):
-    """A function that is replayed once two calls in a row have done the same GPU work."""
+    """A function that is replayed whenever that is sure to equal calling it."""
 
     def __init__(self, function: Callable[P, R]) -> None:
+        if not callable(function):
+            raise TypeError(f"capture: expected a function, got {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._variants: dict[Hashable, _Variants] = {}
+        self._variants: dict[Hashable, Variants] = {}
+        # By the place among all tensor arguments: those that count as state, and get no copy.
+        self._shared: set[int] = set()
+        self._why_shared: str | None = None
+        self._stranger: Hashable = None
+        self._strangers = 0
+        self._calls = 0
+        self._reason: str | None = "it has not been called"
+        self._has_warned = False
+        self._is_distrusted = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def why_not_replayed(self) -> str | None:
+        """Return why the latest call was not a replay, or None if it was one."""
+        return self._reason
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if watching.guards is not None or not backend.is_open:
+        if recording.active is not None or self._is_distrusted:
             return self._function(*args, **kwargs)
-        tensors: list[Tensor] = []
-        structure = signatures.flatten((args, kwargs), tensors)
-        key = (signatures.describe(structure, tensors), is_grad_enabled(), is_autocast_enabled())
-        variants = self._variants.pop(key, None) or _Variants([])
-        self._variants[key] = variants
-        if len(self._variants) > _MOST_SIGNATURES:
-            del self._variants[next(iter(self._variants))]
-
-        # Copies have a known layout, and cannot be mistaken for state that is closed over.
-        arguments = [_copy(tensor) for tensor in tensors]
-        call = next((call for call in variants.ready if self._is_valid(call)), None)
-        if call:
-            results = self._replay(call, arguments)
+        if not backend.is_open or packing.get() is not None:
+            is_packed = backend.is_open
+            self._reason = "hooks want the tensors that it saves" if is_packed else NO_GPU_WORK
+            return self._function(*args, **kwargs)
+        self._calls += 1
+        request = self._request(args, kwargs)
+        variants = self._variants_for(request)
+        result: R
+        if variants is None:
+            result = self._function(*args, **kwargs)
+        elif ready := variants.find(request.tensors):
+            self._reason = None
+            ready.replays += 1
+            if ready.replays < ready.interval:
+                result = ready.call.replay(request.tensors)
+            else:
+                result = self._audit(request, ready)
+        elif variants.eager_calls:
+            variants.eager_calls -= 1
+            self._reason = variants.reason
+            result = self._function(*args, **kwargs)
         else:
-            call, results = self._record(structure, arguments)
-        for index in call.mutated:
-            with no_grad():
-                tensors[index].copy_(arguments[index])
-        if call not in variants.ready:
-            self._compare(call, variants)
-        for result, (_, _, had_history) in zip(results, call.results, strict=True):
-            if had_history:
-                record("capture", result, (result.detach().requires_grad_(),), _refuse_backward)
-        return signatures.rebuild(call.structure, results)  # type: ignore[no-any-return]
+            result = self._record(request, variants)
+        return result
 
-    @staticmethod
-    def _is_valid(call: _Call) -> bool:
-        return backend.are_alive(call.state) and call.still_holds()
-
-    @staticmethod
-    def _replay(call: _Call, arguments: list[Tensor]) -> list[Tensor]:
-        results = [allocate(backend, layout) for _, layout, _ in call.results]
-        storages = call.recording.storages.copy()
-        slots = [*call.arguments, *(slot for slot, _, _ in call.results)]
-        for slot, tensor in zip(slots, arguments + results, strict=True):
-            if slot is not None:
-                storages[slot] = tensor._storage.id
-        backend.replay(call.recording, storages)
-        return results
-
-    def _record(
-        self, structure: signatures.Structure, arguments: list[Tensor]
-    ) -> tuple[_Call, list[Tensor]]:
-        guards: dict[Hashable, watching.Guard] = {}
-        backend.begin_recording()
-        watching.guards = guards
-        try:
-            signatures.watch_variables(self._function)
-            signatures.watch_objects(structure)
-            args, kwargs = signatures.rebuild(structure, arguments)
-            returned: list[Tensor] = []
-            result = signatures.flatten(self._function(*args, **kwargs), returned, is_result=True)
-            had_history = [tensor.requires_grad for tensor in returned]
-            results = [_copy(tensor) for tensor in returned]
-            del returned
-        except BaseException:
-            backend.abandon_recording()
-            raise
-        finally:
-            watching.guards = None
-        recording = backend.end_recording()
-        slots = recording.slots([tensor._storage.id for tensor in results])
-        call = _Call(
-            recording,
-            arguments=recording.slots([tensor._storage.id for tensor in arguments]),
-            mutated=[index for index, tensor in enumerate(arguments) if tensor._version],
-            results=list(zip(slots, [t._layout for t in results], had_history, strict=True)),
-            structure=result,
-            guards=list(guards.values()),
-            expected=[guard() for guard in guards.values()],
+    def _request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+        structure, tensors = signatures.flatten_arguments(
+            (args, kwargs), signatures.is_exchangeable
         )
-        return call, results
-
-    def _compare(self, call: _Call, variants: _Variants) -> None:
-        """Accept a call that repeats the one before it."""
-        last, variants.last = variants.last, call
-        if last is None or not call.recording.plan.launches:
-            return
-        difference = _difference(last, call)
-        if difference is None:
-            variants.ready = [call, *variants.ready[: _MOST_VARIANTS - 1]]
-            variants.last = None
-            variants.mismatches = 0
-            return
-        variants.mismatches += 1
-        if variants.mismatches >= _MOST_MISMATCHES:
-            variants.mismatches = 0
-            raise CaptureError(
-                f"capture: no two calls in a row do the same GPU work: {difference}. "
-                "Pass what changes as a tensor, and return what you want to keep"
+        if self._shared:
+            copied = {id(each) for index, each in enumerate(tensors) if index not in self._shared}
+            structure, tensors = signatures.flatten_arguments(
+                (args, kwargs), lambda tensor: id(tensor) in copied
             )
+        return Request(self._function, args, kwargs, structure, tensors)
+
+    def _variants_for(self, request: Request) -> Variants | None:
+        """Once there is no room, arguments of a new kind get some only by coming twice in a row."""
+        key = (signatures.describe(request.structure, request.tensors), modes())
+        variants = self._variants.pop(key, None)
+        stranger, self._stranger = self._stranger, None
+        if variants is None and len(self._variants) >= _MOST_SIGNATURES:
+            if key != stranger:
+                self._stranger = key
+                self._note_stranger()
+                return None
+            del self._variants[next(iter(self._variants))]
+            self._strangers = 0
+        self._variants[key] = variants or Variants()
+        return self._variants[key]
+
+    def _note_stranger(self) -> None:
+        self._reason = (
+            f"the call at {recording.user_line()} gets more than {_MOST_SIGNATURES} kinds of "
+            "arguments. Keep their shapes the same, and pass numbers and arrays as GPU tensors"
+        )
+        if self._why_shared:
+            self._reason = f"{self._why_shared}, and the arguments are new on each call"
+        self._strangers += 1
+        if self._strangers >= _MOST_STRANGERS:
+            self._warn()
+
+    def _record(self, request: Request, variants: Variants) -> Any:
+        variants.before_recording()
+        recorder = Recorder(request, is_traced=True)
+        result = recorder.run()
+        if recorder.shared:
+            self._why_shared = recorder.refusal
+            _, tensors = signatures.flatten_arguments(
+                (request.args, request.kwargs), signatures.is_exchangeable
+            )
+            self._shared |= _places(tensors, [request.tensors[index] for index in recorder.shared])
+        has_given_up = variants.after_recording(recorder, self._calls)
+        if not recorder.has_used_gpu:
+            variants.reason = NO_GPU_WORK
+        self._reason = variants.reason
+        if has_given_up and recorder.has_used_gpu:
+            self._warn()
+        return result
+
+    def _audit(self, request: Request, ready: Ready) -> Any:
+        """Run the Python again, in case it depends on something that no guard sees."""
+        recorder = Recorder(request, is_traced=False)
+        result = recorder.run()
+        difference = recorder.call.difference(ready.call) if recorder.call else recorder.refusal
+        if difference is None:
+            ready.confirm(self._calls)
+            return result
+        self._is_distrusted = True
+        self._variants.clear()
+        self._reason = f"it depends on state that capture cannot see: {difference}"
+        raise CaptureError(
+            f"capture: call {self._calls} of {self._name()} ran its Python again, and did other "
+            f"work than its replays: {difference}. The replays since call {ready.confirmed_at} "
+            "may have been stale. From now on it runs eagerly"
+        )
+
+    def _name(self) -> str:
+        return str(getattr(self._function, "__name__", type(self._function).__name__))
+
+    def _warn(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            message = f"capture: {self._name()} runs eagerly, because {self._reason}"
+            warnings.warn(message, CaptureWarning, stacklevel=recording.user_depth())
 
 
-def _difference(last: _Call, call: _Call) -> str | None:
-    if difference := call.recording.difference(last.recording, call.arguments):
-        return difference
-    if last.arguments != call.arguments:
-        return "the arguments are used in another order each time"
-    if not signatures.is_repeatable(last.structure, call.structure):
-        return "the results that are not GPU tensors differ"
-    for slot in last.left_behind:
-        if backend.are_alive({last.recording.storages[slot]}):
-            return f"{last.recording.line_of(slot)} makes a tensor that is kept, as in a list"
-    return None
+def _places(tensors: list[Tensor], chosen: list[Tensor]) -> set[int]:
+    identities = set(map(id, chosen))
+    return {index for index, tensor in enumerate(tensors) if id(tensor) in identities}
 
 
-def capture(function: Callable[P, R]) -> Callable[P, R]:
+def capture(function: Callable[P, R]) -> Captured[P, R]:
     """Return a version of `function` that replays its GPU work in one call. Also a decorator.
 
     The first calls run as usual, and are recorded. Once two in a row match, the function's Python
     no longer runs. Tensor arguments, learning rates, step counts and random numbers stay live.
-    Another shape, another plain argument, or a switch between train and eval is recorded anew.
-    Results are new tensors without history. Reading a tensor back inside raises, and so does a
-    function whose calls never match. Work on the CPU is not captured.
+    If anything else that it read has changed, it is recorded anew. Results of a replay are new
+    tensors without history.
+
+    A function that a replay could not equal, such as one that counts its calls or reads a tensor's
+    values, runs eagerly, with one `CaptureWarning`. The returned function's `why_not_replayed()`
+    gives the reason.
     """
     return Captured(function)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import sys
-import weakref
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -37,22 +36,10 @@ def _fitted(gradient: Tensor, layout: Layout, op: str) -> Tensor:
     return gradient.to(layout.dtype)
 
 
-class _Leaves(dict[int, weakref.ref[Leaf]]):
-    """One guard for all the gradients of a step, since it runs before every replay."""
-
-    def __call__(self) -> object:
-        return [
-            leaf and (leaf.active, None if leaf.grad is None else leaf.grad._operand)
-            for leaf in map(weakref.ref.__call__, self.values())
-        ]
-
-
 def accumulate(leaf: Leaf, gradient: Tensor) -> None:
     """Add to `.grad`. The caller gives up `gradient`, which is an alias that nothing else holds."""
-    if recording.guards is not None:
-        leaves = recording.guards.setdefault("gradients", _Leaves())
-        assert isinstance(leaves, _Leaves)
-        leaves[leaf.sequence] = weakref.ref(leaf)
+    if recording.active is not None:
+        recording.active.note_gradient(leaf)
     if leaf.grad is None:
         layout = gradient._layout
         # Only a whole storage that no other tensor sees can be taken over. The two references

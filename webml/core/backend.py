@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable
+from itertools import count
 from typing import Any
 
 from numpy.typing import NDArray
@@ -35,6 +36,8 @@ class Backend(ABC):
     def __init__(self) -> None:
         # A finalizer can run between any two lines, so it only appends here.
         self.released: list[int] = []
+        self.new_id = count().__next__
+        """Return a number above that of every storage so far."""
 
     @abstractmethod
     def allocate(self, dtype: DType, count: int) -> int:

@@ -82,10 +82,10 @@ class Decoder:
             self._cache.positions = self._slots[:length]
             self._cache.mask = None
             self._append(self._model.features(prompt, self._cache))
+            self._cache.positions = self._position
 
     def _step(self) -> None:
         with webml.no_grad():
-            self._cache.positions = self._position
             self._cache.mask = (self._slots <= self._position).view(1, 1, 1, -1)
             features = self._model.features(self._token, self._cache)
             self._cache.mask = None

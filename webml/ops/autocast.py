@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from webml._device import backend_of
@@ -9,7 +11,6 @@ from webml.autograd.aliasing import edge_of
 from webml.autograd.engine import autocast_region
 from webml.autograd.grad_mode import Decorated, decorate
 from webml.autograd.graph import Leaf
-from webml.core import recording
 from webml.core.backend import Backend
 from webml.core.dtype import DType, float16, float32
 from webml.core.instructions import Operand
@@ -24,7 +25,7 @@ class _Region:
     def __init__(self, dtypes: dict[Backend, DType], casts: dict[Any, Any] | None) -> None:
         # What products give, on each device that is in mixed precision.
         self.dtypes = dtypes
-        self.casts: dict[tuple[bool, Operand, DType], tuple[int, object, Tensor]] | None = casts
+        self.casts: dict[tuple[bool, Operand, DType], tuple[int, Tensor]] | None = casts
 
 
 class autocast:
@@ -69,6 +70,18 @@ class autocast:
         return decorate(function, lambda: autocast(*self._arguments))
 
 
+@contextmanager
+def own_casts() -> Iterator[None]:
+    """Share no cast with the outside, so that a recorded call sees the weights of each replay."""
+    region = autocast_region.get()
+    if region is not None and region.casts is not None:
+        autocast_region.set(_Region(region.dtypes, {}))
+    try:
+        yield
+    finally:
+        autocast_region.set(region)
+
+
 def is_autocast_enabled(device_type: str = "webgpu") -> bool:
     """Tell whether an `autocast` region is open for a device."""
     region = autocast_region.get()
@@ -110,9 +123,8 @@ def half_weight(weight: Tensor, dtype: DType) -> Tensor:
     else:
         key, version = (weight.is_cpu, weight._operand, dtype), weight._storage.version
         known = casts.get(key)
-        # A captured step has to contain its own casts, to see the weights of each replay.
-        if known is None or known[0] != version or known[1] is not recording.guards:
-            known = casts[key] = (version, recording.guards, compute("copy", weight, dtype=dtype))
-        half = known[2].detach()
+        if known is None or known[0] != version:
+            known = casts[key] = (version, compute("copy", weight, dtype=dtype))
+        half = known[1].detach()
     half._edge = edge_of(weight)
     return half

@@ -12,7 +12,7 @@ from webml._device import device as Device
 from webml.backends.cpu import backend as cpu
 from webml.backends.cpu.memory import FinishedRead
 from webml.core import layout as layouts
-from webml.core import recording, views
+from webml.core import views
 from webml.core.backend import Array, Backend, PendingRead
 from webml.core.dtype import DType, from_name
 from webml.core.layout import Layout
@@ -106,26 +106,11 @@ def _values(input: Tensor) -> Array:
     return read(input).result()
 
 
-def _watch_values(input: Tensor) -> None:
-    """A captured step holds the values that were uploaded, so it must notice new ones."""
-    owner = input if input._base is None else input._base
-    values = cpu.view(input._operand)
-
-    def state() -> object:
-        # A write through NumPy leaves the version alone, so small tensors are compared whole.
-        content = values.tobytes() if values.nbytes <= 1 << 16 else None
-        return owner._storage.id, owner._storage.version, content
-
-    recording.watch(("values", input._operand), state)
-
-
 def _move_backward(needs: Needs, gradient: Tensor, place: Device, dtype: DType) -> Gradients:
     return (to(gradient, place, dtype),)
 
 
 def _moved(input: Tensor, backend: Backend, dtype: DType) -> Tensor:
-    if recording.guards is not None and input.is_cpu:
-        _watch_values(input)
     result = upload(backend, _values(input), dtype)
     record("to_copy", result, (input,), _move_backward, input.device, input.dtype)
     return result

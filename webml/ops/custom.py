@@ -77,7 +77,7 @@ def wgsl_op(
             raise TypeError(f"{name}({', '.join(parameters)}) takes a tensor or number for each")
         if any(each.is_cpu for each in tensors):
             raise NotImplementedError(f"{name}: WGSL runs on the GPU only; use .to('webgpu')")
-        if not is_tried and recording.guards is None and backend.device.executor.can_block():
+        if not is_tried and recording.active is None and backend.device.executor.can_block():
             _try_out([function, *derivatives.values()], tensors[0])
             is_tried = True
         result = _apply(function, values)

@@ -38,12 +38,12 @@ class Generator:
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = Device(device or "cpu")
+        recording.interrupt("makes a generator")
         self._seed = 0
         self._draws = 0
 
     def _restart(self, seed: int, draws: int) -> Generator:
-        if recording.guards is not None:
-            raise RuntimeError("a captured step cannot replay seeding; seed before you call it")
+        recording.interrupt("seeds a generator")
         self._seed, self._draws = seed & _MASK, draws
         return self
 
@@ -57,10 +57,12 @@ class Generator:
 
     def initial_seed(self) -> int:
         """Return the seed."""
+        recording.interrupt("reads a generator's seed")
         return self._seed
 
     def get_state(self) -> Tensor:
         """Return the position in the stream, as 16 bytes: the seed and the count of draws."""
+        recording.interrupt("reads a generator's state")
         return from_numpy(np.array([self._seed, self._draws], "<u8").view(np.uint8))
 
     def set_state(self, new_state: Tensor) -> Generator:
@@ -141,6 +143,8 @@ class KeyTape:
 
 def draw_key(like: Tensor, generator: Generator | None = None) -> Tensor:
     """Return the next key, int32 (2,), on the device of `like`."""
+    if recording.active is not None and like.is_cpu:
+        recording.interrupt("draws random numbers on the CPU. Draw them on the GPU")
     tapes = _tapes.get()
     if tapes and tapes[0][1] is not None:
         key = next(tapes[0][1], None)

@@ -115,15 +115,16 @@ class LiveOptimizer(Optimizer):
 
     def _step_if(self, proceed: Tensor | None) -> None:
         """Take a step, which changes nothing if the 0-d bool `proceed` is false."""
-        if recording.guards is not None:
-            recording.watch(("optimizer", id(self)), self._tensors_now)
-            recording.watch(("switches", id(self)), self._switches_now)
+        if recording.active is not None:
+            self._watch_tensors()
+            recording.watch("an optimizer's switch", self, self._switches_now)
+            recording.watch("a setting", self, lambda: self._table().tobytes(), is_live=True)
         with webml.no_grad():
             entries = self._entries(on_device=proceed is not None and not proceed.is_cpu)
             on_gpu = [entry for entry in entries if not entry.parameter.is_cpu]
             on_cpu = [entry for entry in entries if entry.parameter.is_cpu]
-            if on_cpu and recording.guards is not None and on_gpu:
-                raise RuntimeError("a captured step cannot update parameters on the CPU")
+            if on_cpu:
+                recording.interrupt("updates parameters on the CPU")
             if on_gpu:
                 # A step that raised halfway would leave some parameters ahead of the others.
                 on_gpu[0].parameter._storage.backend.refuse_spoiled(_storages_of(on_gpu))

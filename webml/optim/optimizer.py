@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -15,21 +14,6 @@ from webml.core import recording
 
 Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
-
-
-def _watched(step: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(step)
-    def watch_and_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        # A user's step bakes its settings into the recording, so a change must record again.
-        recording.watch(("settings", id(self)), self._settings_now)
-        recording.watch(("optimizer", id(self)), self._tensors_now)
-        return step(self, *args, **kwargs)
-
-    return watch_and_step
-
-
-def _plain(value: Any) -> Any:
-    return value._operand if isinstance(value, Tensor) else value
 
 
 class Optimizer:
@@ -51,30 +35,22 @@ class Optimizer:
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
-    def __init_subclass__(cls) -> None:
-        if "step" in vars(cls) and not cls.__module__.startswith("webml.optim."):
-            cls.step = _watched(cls.step)  # type: ignore[method-assign]
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
     def _all_parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
-    def _settings_now(self) -> object:
-        return [
-            [_plain(value) for name, value in group.items() if name != "params"]
-            for group in self.param_groups
-        ]
-
     def _tensors_now(self) -> object:
-        parameters = self._all_parameters()
-        gradients = [each._leaf and each._leaf.grad for each in parameters]
         state = chain.from_iterable(map(dict.values, self.state.values()))
-        return recording.operands(chain(parameters, gradients, state))
+        return recording.operands(chain(self._all_parameters(), state))
+
+    def _watch_tensors(self) -> None:
+        recording.watch("the optimizer's state", self, self._tensors_now)
 
     def add_param_group(self, param_group: Group) -> None:
         """Add parameters, with settings of their own."""
+        recording.interrupt("gives parameters to an optimizer")
         given = param_group["params"]
         if isinstance(given, set):
             raise TypeError("parameters need a fixed order for state_dict: use a list, not a set")
@@ -97,6 +73,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop every parameter's gradient, or fill it with zeros."""
+        self._watch_tensors()
         for parameter in self._all_parameters():
             if set_to_none:
                 parameter.grad = None
@@ -109,6 +86,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the settings and the state, by parameter number. The tensors are not copies."""
+        recording.interrupt("reads an optimizer's state")
         numbers = {parameter: number for number, parameter in enumerate(self._all_parameters())}
         return {
             "state": {numbers[p]: dict(self.state[p]) for p in numbers if self.state.get(p)},
@@ -120,6 +98,7 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore what `state_dict` returned, here or in PyTorch. Tensors are copied in place."""
+        recording.interrupt("loads an optimizer's state")
         groups = state_dict["param_groups"]
         found, wanted = ([len(g["params"]) for g in each] for each in (groups, self.param_groups))
         if found != wanted:

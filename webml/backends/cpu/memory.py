@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Generator
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from webml.backends.codecs import from_stored, to_stored
 from webml.backends.cpu.kernels import KERNELS
+from webml.core import recording
 from webml.core.backend import Array, Backend, PendingRead
 from webml.core.dtype import DType
 from webml.core.instructions import Instruction, Operand
@@ -37,7 +37,6 @@ class CPUBackend(Backend):
     def __init__(self) -> None:
         super().__init__()
         self.buffers: dict[int, Array] = {}
-        self._ids = itertools.count()
         # Until a dtype that NumPy lacks is used, no instruction pays for looking out for one.
         self._decodes = False
 
@@ -51,7 +50,7 @@ class CPUBackend(Backend):
             self.collect()
         if not dtype.is_in_numpy:
             self._decodes = True
-        storage = next(self._ids)
+        storage = self.new_id()
         self.buffers[storage] = np.empty(count, dtype.stored)
         return storage
 
@@ -71,6 +70,8 @@ class CPUBackend(Backend):
         kind, options, inputs, outputs = instruction
         if kind not in KERNELS:
             raise NotImplementedError(f"the {kind} kernel runs only on the device 'webgpu'")
+        if recording.active is not None:
+            recording.active.note_instruction(self, instruction)
         if self._decodes:
             self._run_decoded(instruction)
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
-from itertools import count
+from itertools import takewhile
 from typing import Any
 
 from webml.backends.webgpu import encoding
@@ -21,9 +21,10 @@ from webml.backends.webgpu.faults import Loss
 from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.planning import Origin, Plan, Slot, Work, plan
 from webml.backends.webgpu.protocol import Executor
-from webml.backends.webgpu.recording import Recording, user_line
+from webml.backends.webgpu.recording import Recording, first_line
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.timing import Timer
+from webml.core import recording as recorders
 from webml.core.backend import Array, Backend, Mark, PendingRead
 from webml.core.dtype import DType, bool_
 from webml.core.instructions import Instruction, Operand
@@ -40,6 +41,7 @@ _BATCH_BYTES = 256 << 20
 # Earlier work is flushed first, so that it does not fail along with such an allocation.
 _LARGE_BYTES = 64 << 20
 
+_WAITS = "waits for the GPU, which a replay cannot do. Return the tensor, and read it outside"
 _NOTHING = contiguous(bool_, (0,))
 _OLD_DEVICE = Loss(DeviceLostError, "this tensor was on a GPU device that has since been reset")
 
@@ -80,15 +82,13 @@ class WebGPUBackend(Backend):
         # For tests: every buffer is filled with NaN before it gets a new owner.
         self.poison_released = False
         self._device: Device | None = None
-        self._ids = count()
         # By storage id: its bytes, and its elements.
         self._sizes: dict[int, int] = {}
         self._counts: dict[int, int] = {}
         self._batch = Batch()
         self._largest = 0
         self._failed: dict[int, Loss] = {}
-        # The source line of each instruction, while a step is being recorded.
-        self._lines: list[str] | None = None
+        self._is_recording = False
 
     @property
     def is_open(self) -> bool:
@@ -149,7 +149,7 @@ class WebGPUBackend(Backend):
             )
         if size >= _LARGE_BYTES:
             self.flush()
-        storage = next(self._ids)
+        storage = self.new_id()
         self._sizes[storage] = size
         self._counts[storage] = count
         self._batch.bytes += size
@@ -165,9 +165,9 @@ class WebGPUBackend(Backend):
                 self._failed.pop(storage, None)
         else:
             batch.add(instruction)
-        if self._lines is not None:
-            self._lines.append(user_line())
-        elif len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES:
+        if recorders.active is not None:
+            recorders.active.note_instruction(self, instruction)
+        if len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES:
             self.flush()
 
     def upload(self, storage: int, dtype: DType, values: Array) -> None:
@@ -196,7 +196,7 @@ class WebGPUBackend(Backend):
 
     def read(self, operand: Operand) -> PendingRead:
         storage, layout = operand
-        self._refuse_while_recording()
+        recorders.interrupt(_WAITS)
         self._check([storage])
         device = self.device
         start = layout.offset * encoding.element_bytes(layout.dtype)
@@ -216,14 +216,14 @@ class WebGPUBackend(Backend):
 
     def fence(self) -> PendingRead:
         """Start a read of nothing, which ends when all earlier work has."""
-        self._refuse_while_recording()
+        recorders.interrupt(_WAITS)
         self._stage()
         with Uninterrupted():
             return _Read(self.device, self.device.request(), _NOTHING, 0)
 
     def flush(self) -> None:
         """Send what is queued. A step that is being recorded stays whole."""
-        if self._lines is None:
+        if not self._is_recording:
             self._stage()
             self._send()
 
@@ -235,22 +235,30 @@ class WebGPUBackend(Backend):
         """Tell whether a tensor refers to each of the storages."""
         return self._sizes.keys() >= storages and storages.isdisjoint(self.released)
 
+    def alive_since(self, first: int) -> set[int]:
+        """Return the storages from the id `first` on that a tensor refers to."""
+        newer = takewhile(first.__le__, reversed(self._sizes))
+        return set(newer).difference(self.released)
+
     def begin_recording(self) -> None:
         """Hold the coming instructions back, as one piece of work."""
         self.flush()
-        self._lines = []
+        self._is_recording = True
 
-    def end_recording(self) -> Recording:
+    def line_of(self, storage: int, lines: Sequence[str]) -> str | None:
+        """Return the line that first uses a storage, given that of each instruction held back."""
+        return first_line(self._batch.instructions, lines, self._batch.slots.get(storage))
+
+    def end_recording(self, lines: list[str]) -> Recording:
         """Run what was held back, and return it."""
-        assert self._lines is not None
-        batch, lines, self._lines = self._batch, self._lines, None
+        batch, self._is_recording = self._batch, False
         staged = self._stage()
         self._send()
         return Recording(staged, list(batch.slots), batch.uploads, lines)
 
     def abandon_recording(self) -> None:
         """Treat what was held back as ordinary work."""
-        self._lines = None
+        self._is_recording = False
 
     def replay(self, recording: Recording, storages: Sequence[int]) -> None:
         """Run a recording again, with these storage ids in its slots, in one bridge call."""
@@ -281,13 +289,6 @@ class WebGPUBackend(Backend):
         for storage in storages:
             if storage in self._failed:
                 raise self._failed[storage].error()
-
-    def _refuse_while_recording(self) -> None:
-        if self._lines is not None:
-            raise RuntimeError(
-                f"capture: {user_line()} waits for the GPU, which a replay cannot do; "
-                "return the tensor and read it outside the captured function"
-            )
 
     def _send(self) -> None:
         with Uninterrupted():

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import NamedTuple
 
 from webml.backends.webgpu.batch import Upload
 from webml.backends.webgpu.planning import Origin, Plan, slots_of
 from webml.core.instructions import MAP, Instruction
 
-_PACKAGE = str(Path(__file__).parents[2])
 
-
-def user_line() -> str:
-    """Return the file and line of the innermost caller outside webml."""
-    frame = inspect.currentframe()
-    assert frame is not None
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+def first_line(
+    instructions: Sequence[Instruction], lines: Sequence[str], slot: int | None
+) -> str | None:
+    """Return the source line of the first instruction that uses a slot."""
+    pairs = zip(instructions, lines, strict=False)
+    return next((line for instruction, line in pairs if slot in set(slots_of(instruction))), None)
 
 
 def _describe(instruction: Instruction | None) -> str:
@@ -47,8 +42,12 @@ class Recording(NamedTuple):
 
     def line_of(self, slot: int) -> str:
         """Return the source line that first uses a slot."""
-        pairs = zip(self.plan.work.instructions, self.lines, strict=True)
-        return next((line for used, line in pairs if slot in slots_of(used)), "an upload")
+        return first_line(self.plan.work.instructions, self.lines, slot) or "an upload"
+
+    def written(self) -> set[int]:
+        """Return the storages that the call writes to."""
+        instructions = self.plan.work.instructions
+        return {self.storages[slot] for each in instructions for slot, _ in each.outputs}
 
     def difference(self, earlier: Recording, arguments: Sequence[int | None]) -> str | None:
         """Say where the calls first differ, if they do. `arguments` are slots that may."""

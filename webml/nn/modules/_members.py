@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 from webml import Tensor
-from webml.nn.modules._guards import signature
 from webml.nn.modules._registry import Registry
 from webml.nn.parameter import Buffer, Parameter
 
@@ -21,9 +19,6 @@ class Members:
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
 
-    # What a captured step depends on. Any change to an attribute discards it.
-    _capture_signature = cached_property(signature)
-
     def __init__(self) -> None:
         for registry in _REGISTRIES:
             self.__dict__[registry] = Registry(self)
@@ -35,7 +30,6 @@ class Members:
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = self.__dict__
-        attributes.pop("_capture_signature", None)
         if isinstance(value, Parameter):
             self._release_name(name, "_parameters")
             self.register_parameter(name, value)
@@ -57,7 +51,6 @@ class Members:
             object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
-        self.__dict__.pop("_capture_signature", None)
         for registry in _REGISTRIES:
             if name in self.__dict__.get(registry, ()):
                 del self.__dict__[registry][name]
@@ -67,7 +60,6 @@ class Members:
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(self.__dict__)
-        state.pop("_capture_signature", None)
         for registry in _REGISTRIES:
             state[registry] = dict(state[registry])
         return state

@@ -23,11 +23,8 @@ class Registry(dict[str, Value]):
         self._owner = weakref.ref(owner)
 
     def _attributes(self) -> dict[str, Any]:
-        """Return the owner's attributes, for a change to them."""
         owner = self._owner()
-        attributes = {} if owner is None else owner.__dict__
-        attributes.pop("_capture_signature", None)
-        return attributes
+        return {} if owner is None else owner.__dict__
 
     def __setitem__(self, name: str, value: Value) -> None:
         super().__setitem__(name, value)

@@ -8,8 +8,6 @@ from typing import Any, Self, cast
 
 import webml
 from webml import Tensor
-from webml.core import recording
-from webml.nn.modules._guards import watch_module
 from webml.nn.modules._hooks import Hook, call_with_hooks
 from webml.nn.modules._state import State
 from webml.nn.parameter import Parameter
@@ -60,8 +58,6 @@ class Module(State):
         self._module_hooks: tuple[Hook, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if recording.guards is not None:
-            watch_module(self)
         if self._module_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
@@ -138,7 +134,7 @@ class Module(State):
         seen = set()
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
         for path, owner in owners:
-            for name, tensor in owner.__dict__[registry].items():
+            for name, tensor in getattr(owner, registry).items():
                 if tensor is not None and id(tensor) not in seen:
                     if remove_duplicate:
                         seen.add(id(tensor))

@@ -6,7 +6,6 @@ import bisect
 from collections.abc import Sequence
 from typing import Any
 
-from webml.core import recording
 from webml.optim.optimizer import Optimizer
 
 
@@ -17,15 +16,6 @@ def per_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
     if len(values) != count:
         raise ValueError(f"expected {count} values for {name}, one a group, got {len(values)}")
     return values
-
-
-def refuse_capture() -> None:
-    """Raise inside a captured step, whose replays would never advance the schedule."""
-    if recording.guards is not None:
-        raise RuntimeError(
-            "scheduler.step() would not run when the captured step is replayed; "
-            "call it after the step, outside the captured function"
-        )
 
 
 class LRScheduler:
@@ -76,7 +66,6 @@ class LRScheduler:
 
     def step(self, epoch: Any = None) -> None:
         """Advance by one step, or jump to `epoch`."""
-        refuse_capture()
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._set(self.get_lr() if epoch is None else self._rates_from_scratch())

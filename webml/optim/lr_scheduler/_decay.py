@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from webml.optim.lr_scheduler._base import LRScheduler, per_group, refuse_capture
+from webml.optim.lr_scheduler._base import LRScheduler, per_group
 from webml.optim.optimizer import Optimizer
 
 Factor = Callable[[int], float]
@@ -219,7 +219,6 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: Any) -> None:  # type: ignore[override]
         """Take the newest value of the metric."""
-        refuse_capture()
         value = float(metrics)
         self.last_epoch += 1
         self.num_bad_epochs += 1
