@@ -24,6 +24,7 @@ from webml.core.dtype import DType as dtype
 from webml.core.dtype import bool_ as bool
 from webml.core.dtype import float16, float32, float64, int32, int64, uint8
 from webml.ops import methods as _methods  # noqa: F401 (gives Tensor its methods)
+from webml.ops import rare as _rare
 from webml.ops.activations import relu, relu_, sigmoid, tanh
 from webml.ops.arithmetic import (
     add,
@@ -678,8 +679,12 @@ if TYPE_CHECKING:
     from webml.ops.custom import wgsl_op
     from webml.serialization import load, save
 else:
+    __all__.extend(_rare.FUNCTIONS)
 
     def __getattr__(name: str) -> Any:
+        if name in _rare.FUNCTIONS:
+            globals()[name] = _rare.load(_rare.FUNCTIONS[name], name)
+            return globals()[name]
         if name not in _LAZY:
             raise AttributeError(f"webml does not support {name!r}", name=name)
         module, attribute = _LAZY[name]

@@ -273,6 +273,6 @@ def cost_of_a_step(device, name):
 
 
 @pytest.mark.backends("wgpu")
-@pytest.mark.parametrize(("name", "dispatches"), [("AdamW", 12), ("SGD", 12)])
+@pytest.mark.parametrize(("name", "dispatches"), [("AdamW", 11), ("SGD", 11)])
 def test_a_good_step_pays_no_dispatch_and_no_bridge_call(run_gpu, name, dispatches):
     assert run_gpu(cost_of_a_step, name) == [dispatches, 1]

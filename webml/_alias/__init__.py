@@ -11,6 +11,7 @@ from types import ModuleType
 
 import webml
 from webml._device import ALIASES
+from webml.core import flavor
 
 # PyTorch's modules whose contents have another home here.
 _MOVED = {
@@ -73,5 +74,6 @@ def alias_torch() -> None:
         owner = extras.get(parent) or importlib.import_module(parent.replace("torch", "webml", 1))
         setattr(owner, child, module)
     ALIASES.update(dict.fromkeys(("cuda", "mps"), ALIASES.get("webgpu", "webgpu")))
+    flavor.is_pytorch = True
     sys.modules["torch"] = webml
     sys.meta_path.insert(0, _Finder(extras))

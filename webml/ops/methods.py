@@ -17,6 +17,7 @@ from webml.ops import (
     printing,
     protocols,
     random,
+    rare,
     rearranging,
     reductions,
     scans,
@@ -437,3 +438,5 @@ class Methods:
 for _name, _member in vars(Methods).items():
     if callable(_member):
         setattr(Tensor, _name, _member)
+for _name in rare.METHODS:
+    setattr(Tensor, _name, rare.LazyMethod(Tensor, _name))
