@@ -48,7 +48,7 @@ async function start(options) {
     import(new URL("pyodide.mjs", RUNTIME).href),
     import("./patches.js"),
   ]);
-  const wheel = download(manifest.wheel).then((response) => response.arrayBuffer());
+  const archive = download(manifest.archive).then((response) => response.arrayBuffer());
   /** @type {string[]} */
   const packages = [...manifest.packages, ...options.packages];
   pyodide = await loadPyodide({
@@ -67,11 +67,10 @@ async function start(options) {
   );
 
   progress("Installing webml", 0.6);
-  const path = `/tmp/${manifest.wheel}`;
-  pyodide.FS.writeFile(path, new Uint8Array(await wheel));
-  await pyodide.pyimport("micropip").install.callKwargs(`emfs:${path}`, { deps: false });
-  pyodide.FS.unlink(path);
   const [sitePackages] = pyodide.pyimport("site").getsitepackages();
+  const path = `${sitePackages}/${manifest.archive}`;
+  pyodide.FS.writeFile(path, new Uint8Array(await archive));
+  pyodide.pyimport("sys").path.append(path);
   for (const [name, url] of options.modules) {
     const source = await (await download(url)).text();
     pyodide.FS.writeFile(`${sitePackages}/${name}.py`, source);
@@ -92,7 +91,7 @@ async function start(options) {
 
   progress("Ready", 1);
   const environment = {
-    webml: manifest.wheel.split("-")[1],
+    webml: manifest.version,
     pyodide: pyodide.version,
     jspi: "Suspending" in WebAssembly,
     isolated: isSignalShared,

@@ -14,11 +14,10 @@ from types import SimpleNamespace
 
 import pytest
 from paths import ROOT
-from warm_wheel import with_bytecode
 
 import webml
 from webml.cli import browser as browsers
-from webml.cli import cache, site, wheel
+from webml.cli import cache, site
 from webml.cli.main import main
 from webml.cli.server import Server
 from webml.cli.tab import Tab
@@ -68,20 +67,6 @@ def pytest_collection_modifyitems(items):
         groups = [group for name, group in SHARED.items() if name in names]
         if groups:
             item.add_marker(pytest.mark.xdist_group(groups[0]))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def bytecode_in_the_wheel(pytestconfig):
-    """Commands that run in a process of their own still install the wheel as it is shipped."""
-    shipped, name = site.runtime_files, f"runtime/{wheel.NAME}"
-
-    def runtime_files():
-        files = shipped()
-        return files | {name: with_bytecode(files[name], pytestconfig.cache.mkdir("wheel"))}
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(site, "runtime_files", runtime_files)
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Finds the files that ship beside the Python code."""
 
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -8,4 +9,11 @@ _PACKAGE = Path(__file__).resolve().parent
 def folder(name: str) -> Path:
     """Return `shaders`, `js_bridge`, `site`, `docs` or `examples`, from a wheel or a checkout."""
     packaged = _PACKAGE / "_data"
-    return (packaged if packaged.is_dir() else _PACKAGE.parent) / name
+    is_checkout = _PACKAGE.is_dir() and not packaged.is_dir()
+    return (_PACKAGE.parent if is_checkout else packaged) / name
+
+
+def read_text(folder_name: str, name: str) -> str:
+    """Return a file of such a folder, which on the site lies in a zip archive."""
+    loader: Any = __spec__.loader
+    return str(loader.get_data(str(folder(folder_name) / name)), "utf-8").replace("\r\n", "\n")

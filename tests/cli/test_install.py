@@ -10,7 +10,7 @@ import zipfile
 import pytest
 from paths import ROOT
 
-from webml.cli import wheel
+from webml.cli import bytecode, wheel
 
 
 def build_wheel(folder):
@@ -32,14 +32,14 @@ def fetch_from_serve(command, directory, paths):
 
 def test_the_wheel_holds_all_that_the_site_is_made_of(tmp_path):
     zipfile.ZipFile(build_wheel(tmp_path)).extractall(tmp_path / "installed")
-    paths = ["", "examples/index.json", f"runtime/{wheel.NAME}"]
+    paths = ["", "examples/index.json", f"runtime/{bytecode.NAME}"]
     # `python -m` takes the package in the working directory before any other.
-    home, gallery, tab_wheel = fetch_from_serve(
+    home, gallery, archive = fetch_from_serve(
         [sys.executable, "-m", "webml"], tmp_path / "installed", paths
     )
     assert home == (ROOT / "site/index.html").read_bytes()
     assert b".py" in gallery
-    assert set(wheel.sources()) < set(zipfile.ZipFile(io.BytesIO(tab_wheel)).namelist())
+    assert set(wheel.sources()) < set(zipfile.ZipFile(io.BytesIO(archive)).namelist())
 
 
 @pytest.mark.slow

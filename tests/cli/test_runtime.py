@@ -1,7 +1,12 @@
 """The Python that a tab gets: its precompiled archives, and what webml patches in it."""
 
+import ast
 import asyncio
+import inspect
+import io
 import json
+import subprocess
+import sys
 import traceback
 import zipfile
 
@@ -25,6 +30,38 @@ def test_tracebacks_name_where_precompiled_files_are_installed(tab):
         "/lib/python314.zip/json/decoder.py",
         "/lib/python3.14/site-packages/numpy/_core/function_base.py",
     ]
+
+
+def fail_inside_webml():
+    import webml
+
+    with pytest.raises(IndexError) as error:
+        webml.ones(1).size(3)
+    frame = traceback.extract_tb(error.tb)[-1]
+    return frame.filename, frame.line, webml.nn.__file__, inspect.getsource(webml.Size)
+
+
+def test_the_site_imports_webml_as_bytecode_and_can_show_its_source(tab):
+    filename, line, imported, source = tab.call(fail_inside_webml)
+    assert filename == "/lib/python3.14/site-packages/webml.zip/webml/tensor.py"
+    assert imported == "/lib/python3.14/site-packages/webml.zip/webml/nn/__init__.pyc"
+    _, desktop_line, _, desktop_source = fail_inside_webml()
+    assert (line, source) == (desktop_line, desktop_source)
+
+
+def test_the_wheel_unpacks_to_the_same_code_on_the_same_lines(tmp_path):
+    from webml.cli import wheel
+
+    zipfile.ZipFile(io.BytesIO(wheel.build())).extractall(tmp_path)
+    program = "import webml; print(webml.__file__, webml.__doc__, hasattr(webml, '_unpack'))"
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert output == f"{tmp_path / 'webml/__init__.py'} {sys.modules['webml'].__doc__} False\n"
+    for name in ("webml/__init__.py", "webml/tensor.py"):
+        unpacked, original = (
+            ast.dump(ast.parse(path.read_bytes()), include_attributes=True)
+            for path in (tmp_path / name, wheel.sources()[name])
+        )
+        assert unpacked == original
 
 
 def test_the_runtime_has_only_bytecode_and_no_dates():

@@ -63,7 +63,7 @@ def runtime() -> Path:
         # The lock file lists Pyodide's own builds of packages, which the site does not hold.
         lock = target / "pyodide-lock.json"
         lock.write_text(json.dumps({**json.loads(lock.read_bytes()), "packages": {}}))
-        _precompile(target, [target / "python_stdlib.zip", *target.glob("*.whl")])
+        precompile(target, [target / "python_stdlib.zip", *target.glob("*.whl")])
 
     inputs = [*_compiler_inputs(), *_RUNTIME_WHEELS]
     return _entry("runtime", inputs, "Pyodide and NumPy", fill)
@@ -84,7 +84,7 @@ def wheels(pins: Mapping[str, str]) -> list[Path]:
 
     def fill(target: Path) -> None:
         _fetch_wheels(pins, target)
-        _precompile(runtime(), list(target.glob("*.whl")))
+        precompile(runtime(), list(target.glob("*.whl")))
 
     inputs = [*_compiler_inputs(), *pins]
     return sorted(_entry("wheels", inputs, ", ".join(pins), fill).glob("*.whl"))
@@ -160,12 +160,12 @@ def _fetch_wheels(pins: Mapping[str, str], target: Path) -> None:
 
 
 def _compiler_inputs() -> list[str]:
-    """Return all that decides which bytes ``_precompile`` makes of an archive."""
+    """Return all that decides which bytes ``precompile`` makes of an archive."""
     scripts = (_PRECOMPILE, _PRECOMPILE.with_suffix(".py"))
     return [PYODIDE, *_COMPILER_WHEELS, *(script.read_text("utf-8") for script in scripts)]
 
 
-def _precompile(pyodide: Path, archives: Sequence[Path]) -> None:
+def precompile(pyodide: Path, archives: Sequence[Path]) -> None:
     """Replace each archive by one of bytecode. The tag in a wheel's name changes."""
     fill = functools.partial(_fetch_wheels, _COMPILER_WHEELS)
     compiler = _entry("compiler", list(_COMPILER_WHEELS), "pyodide-build", fill)

@@ -14,7 +14,8 @@ import threading
 from pathlib import Path
 
 from webml._resources import folder
-from webml.cli import cache, wheel
+from webml._version import __version__
+from webml.cli import bytecode, cache, wheel
 from webml.cli.errors import CommandError
 
 Files = dict[str, Path | bytes]
@@ -34,12 +35,13 @@ def runtime_files() -> Files:
     runtime = _files_under(cache.runtime(), "runtime/")
     manifest = {
         "packages": [name.removeprefix("runtime/") for name in runtime if name.endswith(".whl")],
-        "wheel": wheel.NAME,
+        "archive": bytecode.NAME,
+        "version": __version__,
     }
     return {
         **runtime,
         **_files_under(folder("js_bridge"), "js_bridge/"),
-        f"runtime/{wheel.NAME}": wheel.build(),
+        f"runtime/{bytecode.NAME}": bytecode.build(),
         "runtime/manifest.json": json.dumps(manifest).encode(),
         # It is not in the manifest, since only a text of unknown encoding needs it.
         "runtime/chardet.whl": cache.wheels(cache.CHARDET)[0],
@@ -55,6 +57,7 @@ def page_files() -> Files:
     return {
         **{name: path for name, path in pages.items() if not name.startswith(_BUILD_INPUTS)},
         **runtime_files(),
+        f"runtime/{wheel.NAME}": wheel.build(),
         **_files_under(cache.bundles(), "vendor/"),
         **_gallery(),
         "train/form.js": form_module().encode(),

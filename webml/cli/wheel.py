@@ -1,13 +1,19 @@
-"""The wheel that the tab installs: the package without its desktop parts.
+"""The wheel for other people's Pyodide: the package without what only the site or a desktop uses.
 
-It is zipped from the files that are running now, so that a checkout and an installed package
-give the same wheel, in milliseconds and without a build tool.
+It is made from the files that are running now, so that a checkout and an installed package give
+the same wheel without a build tool. A zip file compresses each member by itself, which would take
+nearly twice the room, so the sources are one bzip2 stream, which ``unpack.py`` opens.
 """
 
 import base64
+import bz2
+import functools
 import hashlib
 import io
+import re
+import tokenize
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from webml._resources import folder
@@ -17,7 +23,9 @@ NAME = f"webml-{__version__}-py3-none-any.whl"
 
 _PACKAGE = Path(__file__).parent.parent
 _DESKTOP_ONLY = ("cli", "_data", "__main__.py")
-_METADATA = f"""\
+_NEEDLESS_IN_STOCK_PYODIDE = ("webml/_benchmark/", "webml/_host/", "webml/backends/webgpu/native.")
+_INFORMATION = f"webml-{__version__}.dist-info"
+_DESCRIPTION = f"""\
 Metadata-Version: 2.1
 Name: webml
 Version: {__version__}
@@ -26,37 +34,66 @@ Requires-Python: >=3.11
 Requires-Dist: numpy
 """
 _WHEEL = "Wheel-Version: 1.0\nGenerator: webml\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+METADATA = {
+    f"{_INFORMATION}/METADATA": _DESCRIPTION.encode(),
+    f"{_INFORMATION}/WHEEL": _WHEEL.encode(),
+}
 
 
 def sources() -> dict[str, Path]:
-    """Map each name in the wheel to the file that it is read from."""
+    """Map the name of each file that a tab can use to the file that it is read from."""
     files = {
         f"webml/{path.relative_to(_PACKAGE).as_posix()}": path
-        for path in _PACKAGE.rglob("*.py")
+        for path in sorted(_PACKAGE.rglob("*.py"))
         if path.relative_to(_PACKAGE).parts[0] not in _DESKTOP_ONLY
     }
     for name, pattern in (("shaders", "*.wgsl"), ("js_bridge", "executor*.js")):
-        for path in folder(name).rglob(pattern):
+        for path in sorted(folder(name).rglob(pattern)):
             files[f"webml/_data/{name}/{path.relative_to(folder(name)).as_posix()}"] = path
-    return dict(sorted(files.items()))
+    return files
 
 
 def build() -> bytes:
     """Return the wheel. The same sources always give the same bytes."""
-    information = f"webml-{__version__}.dist-info"
-    files = {name: path.read_bytes() for name, path in sources().items()}
-    files[f"{information}/METADATA"] = _METADATA.encode()
-    files[f"{information}/WHEEL"] = _WHEEL.encode()
+    parts = []
+    for name, path in sources().items():
+        if not name.startswith(_NEEDLESS_IN_STOCK_PYODIDE):
+            parts += [name, _without_comments(path.read_text("utf-8"), path.suffix)]
+    files = {
+        "webml/__init__.py": Path(__file__).with_name("unpack.py").read_bytes(),
+        "webml/sources.bz2": bz2.compress("\0".join(parts).encode()),
+        **METADATA,
+    }
     record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
-    files[f"{information}/RECORD"] = "".join([*record, f"{information}/RECORD,,\n"]).encode()
+    files[f"{_INFORMATION}/RECORD"] = "".join([*record, f"{_INFORMATION}/RECORD,,\n"]).encode()
+    return zipped(files)
 
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    """Return a zip archive that holds no dates."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in files.items():
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, data, zipfile.ZIP_DEFLATED, compresslevel=9)
+            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
+
+
+@functools.lru_cache(maxsize=2048)
+def _without_comments(source: str, suffix: str) -> str:
+    """Cut off each comment. Its line stays, so tracebacks give true numbers."""
+    if suffix != ".py":
+        # A comment at the end of a line stays, since the shaders' linker reads some of those.
+        return re.sub(r"(?m)^ *//.*", "", source)
+    if "#" not in source:
+        return source
+    lines = source.split("\n")
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        if token.type == tokenize.COMMENT:
+            line, column = token.start
+            lines[line - 1] = lines[line - 1][:column].rstrip()
+    return "\n".join(lines)
 
 
 def _digest(data: bytes) -> str:

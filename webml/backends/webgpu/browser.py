@@ -12,7 +12,7 @@ import js
 from pyodide.code import run_js
 from pyodide.ffi import can_run_sync, create_proxy, run_sync
 
-from webml._resources import folder
+from webml._resources import read_text
 from webml.backends.webgpu.adapter import TENSOR_CORES, Adapter, Limits
 from webml.backends.webgpu.builder import tensor_core_probe
 from webml.backends.webgpu.errors import UnavailableError
@@ -26,7 +26,7 @@ _found_no_adapter = False
 @cache
 def _module_url(name: str) -> str:
     """Serve a module of js_bridge/ from memory, so that a page needs no set-up of its own."""
-    source = (folder("js_bridge") / name).read_text(encoding="utf-8")
+    source = read_text("js_bridge", name)
     source = _RELATIVE_IMPORT.sub(lambda match: _module_url(match[1]), source)
     return str(run_js(_MODULE_URL)(source))
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 
-from webml._resources import folder
+from webml._resources import read_text
 
 _DECLARATION = re.compile(
     r"(?:^//.*\n)*^(?:fn|const|alias|struct|var<\w+>) (\w+)(?:.*[;}]$|(?s:.*?)^(?:}|\);)$)", re.M
@@ -25,7 +25,7 @@ _UNROLLED_LOOP = re.compile(
 @cache
 def declarations(file: str) -> dict[str, str]:
     """Return the top-level declarations of a shader file, by name."""
-    text = (folder("shaders") / f"{file}.wgsl").read_text(encoding="utf-8")
+    text = read_text("shaders", f"{file}.wgsl")
     return {match[1]: match[0] for match in _DECLARATION.finditer(text)}
 
 
