@@ -177,6 +177,29 @@ fn unpack_halves(words: vec2u) -> vec4f {
   return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
 }
 
+// A bfloat16 is the upper half of an f32, rounded to the nearest even.
+fn bfloat_bits(x: f32) -> u32 {
+  let word = bitcast<u32>(x);
+  return select((word + 0x7fffu + ((word >> 16) & 1)) >> 16, 0x7fc0u, is_nan(x));
+}
+
+fn round_to_bfloat(x: f32) -> f32 {
+  return bitcast<f32>(bfloat_bits(x) << 16);
+}
+
+fn unpack_bfloat(word: u32) -> vec2f {
+  return bitcast<vec2f>(vec2u(word << 16, word & 0xffff0000u));
+}
+
+fn pack_bfloats(x: vec4f) -> vec2u {
+  let low = vec2u(bfloat_bits(x.x), bfloat_bits(x.z));
+  return low | (vec2u(bfloat_bits(x.y), bfloat_bits(x.w)) << vec2u(16));
+}
+
+fn unpack_bfloats(words: vec2u) -> vec4f {
+  return vec4f(unpack_bfloat(words.x), unpack_bfloat(words.y));
+}
+
 // A thread's place in a grid that is COLUMN_THREADS wide. Each four threads form a square, since
 // GPUs serve a quad from workgroup memory in half the time when neighbours share it.
 fn thread_column(thread: u32) -> u32 {

@@ -20,9 +20,23 @@ from webml.autograd.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from webml.core.dtype import ABSENT as _ABSENT_DTYPES
 from webml.core.dtype import DType as dtype
+from webml.core.dtype import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 from webml.core.dtype import bool_ as bool
-from webml.core.dtype import float16, float32, float64, int32, int64, uint8
 from webml.ops import methods as _methods  # noqa: F401 (gives Tensor its methods)
 from webml.ops import rare as _rare
 from webml.ops.activations import relu, relu_, sigmoid, tanh
@@ -50,7 +64,7 @@ from webml.ops.arithmetic import (
     sub,
     xlogy,
 )
-from webml.ops.autocast import autocast, is_autocast_enabled
+from webml.ops.autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from webml.ops.conversion import (
     channels_last,
     clone,
@@ -145,7 +159,6 @@ from webml.ops.matmul import addmm, baddbmm, bmm, dot, inner, matmul, mm, mv, ou
 from webml.ops.parts import as_strided, diagonal, narrow, select
 from webml.ops.printing import set_printoptions
 from webml.ops.promotion import can_cast, promote_types, result_type
-from webml.ops.protocols import bfloat16_dtype as bfloat16
 from webml.ops.protocols import is_tensor
 from webml.ops.protocols import legacy_type as _legacy_type
 from webml.ops.random import (
@@ -299,6 +312,7 @@ concat = concatenate = cat
 half = float16
 float = float32
 double = float64
+short = int16
 int = int32
 long = int64
 numel = Tensor.numel
@@ -307,24 +321,31 @@ is_complex = Tensor.is_complex
 detach = Tensor.detach
 BoolTensor = _legacy_type(bool)
 ByteTensor = _legacy_type(uint8)
+CharTensor = _legacy_type(int8)
+ShortTensor = _legacy_type(int16)
 IntTensor = _legacy_type(int32)
 LongTensor = _legacy_type(int64)
+BFloat16Tensor = _legacy_type(bfloat16)
 HalfTensor = _legacy_type(float16)
 FloatTensor = _legacy_type(float32)
 DoubleTensor = _legacy_type(float64)
 newaxis = None
+globals().update(_ABSENT_DTYPES)
 
 __all__ = [
+    "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",
     "CaptureError",
     "CaptureWarning",
+    "CharTensor",
     "DoubleTensor",
     "FloatTensor",
     "Generator",
     "HalfTensor",
     "IntTensor",
     "LongTensor",
+    "ShortTensor",
     "Size",
     "Tensor",
     "__version__",
@@ -454,6 +475,7 @@ __all__ = [
     "full_like",
     "gather",
     "ge",
+    "get_autocast_dtype",
     "get_default_device",
     "get_default_dtype",
     "get_rng_state",
@@ -475,6 +497,8 @@ __all__ = [
     "initial_seed",
     "inner",
     "int",
+    "int8",
+    "int16",
     "int32",
     "int64",
     "is_autocast_enabled",
@@ -593,6 +617,7 @@ __all__ = [
     "set_printoptions",
     "set_rng_state",
     "sgn",
+    "short",
     "sigmoid",
     "sign",
     "sin",
@@ -630,6 +655,9 @@ __all__ = [
     "true_divide",
     "trunc",
     "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
     "unbind",
     "unflatten",
     "unique",

@@ -104,6 +104,6 @@ def get_default_dtype() -> DType:
 
 def set_default_dtype(dtype: DType, /) -> None:
     """Choose the dtype that Python floats become."""
-    if not (isinstance(dtype, DType) and dtype.is_floating_point):
-        raise TypeError(f"set_default_dtype: use float16, float32 or float64, not {dtype!r}")
+    if not (type(dtype) is DType and dtype.is_floating_point):
+        raise TypeError(f"set_default_dtype: use a float dtype such as float32, not {dtype!r}")
     defaults.dtype = dtype

@@ -43,8 +43,9 @@ async def save_file_async(
 def load_file(filename: str | os.PathLike[str], device: Any = "cpu") -> dict[str, Tensor]:
     """Read every tensor of a file onto `device`.
 
-    Types that webml lacks are widened without loss: BF16 to float32, and 8- and 16-bit integers to
-    int32. A damaged file raises `webml.serialization.FormatError` before anything is allocated.
+    What webml saved keeps its dtype, as everything does under `alias_torch`. Otherwise BF16 becomes
+    float32, and I8, I16 and U16 become int32, without loss. A damaged file raises
+    `webml.serialization.FormatError` before anything is allocated.
     """
     return block(load_file_async(filename, device), "await safetensors.load_file_async(...)")
 

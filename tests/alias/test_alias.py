@@ -74,7 +74,7 @@ def queries():
     assert issubclass(torch.nn.BatchNorm2d, _BatchNorm)
 
     assert torch.cuda.is_available() and torch.backends.mps.is_available()
-    assert (torch.cuda.device_count(), torch.cuda.is_bf16_supported()) == (1, False)
+    assert (torch.cuda.device_count(), torch.cuda.is_bf16_supported()) == (1, True)
     assert torch.cuda.get_device_name(0) == webml.webgpu.info()["name"]
     assert torch.accelerator.current_accelerator() == torch.device("mps") == "webgpu"
     assert not (torch.distributed.is_available() or torch.xpu.is_available() or torch.version.cuda)

@@ -99,8 +99,7 @@ def test_bad_members_are_refused():
         nn.Module()(1)
     with pytest.raises(TypeError, match="floating point"):
         layer.to(webml.int64)
-    with pytest.raises(TypeError, match="use webml.float16"):
-        layer.bfloat16()
+    assert layer.bfloat16().weight.dtype is webml.bfloat16
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])

@@ -256,5 +256,4 @@ ELSEWHERE = {
     "torch.wgsl_op": "test_autograd.py",
     "torch.set_printoptions": "test_tensor.py",
     "torch.is_autocast_enabled": "test_autocast.py",
-    "Tensor.bfloat16": "test_autocast.py",
 }

@@ -99,16 +99,22 @@ def test_a_region_is_for_one_device_and_leaves_float64_alone():
         assert (x.double() @ x.double()).dtype is webml.float64
 
 
-@pytest.mark.parametrize(
-    "ask",
-    [
-        lambda: webml.ones(1).bfloat16(),
-        lambda: webml.ones(1).to(webml.bfloat16),
-        lambda: webml.ones(1, dtype=webml.bfloat16),
-        lambda: webml.tensor([1.0], dtype=webml.bfloat16),
-        lambda: webml.autocast("webgpu", dtype=webml.bfloat16),
-    ],
-)
-def test_bfloat16_is_refused_with_the_name_of_float16(ask):
-    with pytest.raises(TypeError, match=r"use webml\.float16"):
-        ask()
+def dtypes_under_bfloat16(torch):
+    F = torch.nn.functional
+    x, weight = torch.ones(3, 8), torch.ones(8, 8)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        y = F.linear(x, weight)
+        results = [y, y @ weight, y.sum(), y.exp(), y**2, y.softmax(-1), y + x, x.softmax(-1)]
+        results += [F.layer_norm(each, (8,), weight[0], weight[0]) for each in (x, y)]
+        results += [F.cross_entropy(y, torch.zeros(3, dtype=torch.int64)), F.gelu(y)]
+        results += [F.mse_loss(y, y), F.l1_loss(y, y), F.nll_loss(y, torch.tensor([0, 1, 2]))]
+        results += [F.binary_cross_entropy_with_logits(y, y), F.kl_div(y, y, reduction="sum")]
+        results += [F.scaled_dot_product_attention(x[None], x[None], x[None])]
+        names = [each.dtype for each in results] + [torch.get_autocast_dtype("cpu")]
+    return [str(name).partition(".")[2] for name in names]
+
+
+def test_bfloat16_on_the_cpu_follows_pytorchs_rules_for_the_cpu():
+    import torch
+
+    assert dtypes_under_bfloat16(webml) == dtypes_under_bfloat16(torch)

@@ -102,11 +102,11 @@ def modules() -> dict[str, ModuleType]:
             "set_device": _set_device,
             "get_device_name": lambda device=None: webgpu.info()["name"],
             "get_device_properties": _device_properties,
-            # Programs compare this with (8, 0) to choose bfloat16 or TF32, which webml lacks.
+            # Programs compare this with (8, 0) to choose kernels that webml lacks, such as TF32.
             "get_device_capability": lambda device=None: (0, 0),
             "get_rng_state": lambda device=None: webml.get_rng_state(),
             "set_rng_state": lambda new_state, device=None: webml.set_rng_state(new_state),
-            "is_bf16_supported": lambda including_emulation=True: False,
+            "is_bf16_supported": lambda including_emulation=True: True,
             "memory_allocated": _counter("live_bytes"),
             "memory_reserved": _counter("reserved_bytes"),
             "max_memory_allocated": _counter("peak_bytes"),

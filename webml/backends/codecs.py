@@ -52,7 +52,28 @@ class Codec(NamedTuple):
 
 class _Codecs(dict[DType, Codec]):
     def __missing__(self, dtype: DType) -> Codec:
-        raise TypeError(f"WebGPU has no {dtype.name}; convert the tensor with .float() first")
+        method = "float" if dtype.is_floating_point else "long"
+        raise TypeError(f"WebGPU has no {dtype.name}; convert the tensor with .{method}() first")
+
+
+def _bfloat_bits(values: Array) -> Array:
+    """Round float32 to the nearest even upper half."""
+    words = np.atleast_1d(values).view(np.uint32)
+    nearest = words >> 16
+    nearest &= 1
+    nearest += 0x7FFF
+    nearest += words
+    nearest >>= 16
+    bits: Array = nearest.astype(np.uint16)
+    # Rounding could carry a NaN into an infinity or a zero.
+    np.copyto(bits, 0x7FC0, where=np.isnan(values))
+    return bits.reshape(values.shape)
+
+
+def _bfloat_values(bits: Array) -> Array:
+    words = bits.astype(np.uint32)
+    words <<= 16
+    return words.view(np.float32)
 
 
 _WORD = np.dtype(np.int32)
@@ -62,6 +83,9 @@ CODECS = _Codecs()
 
 CODECS[dtypes.bool_] = Codec(_WORD)
 CODECS[dtypes.uint8] = Codec(_WORD, narrow="(({}) & 255)")
+CODECS[dtypes.uint16] = Codec(_WORD, narrow="(({}) & 65535)")
+CODECS[dtypes.int8] = Codec(_WORD, narrow="((({}) << 24) >> 24)")
+CODECS[dtypes.int16] = Codec(_WORD, narrow="((({}) << 16) >> 16)")
 CODECS[dtypes.int32] = Codec(_WORD)
 CODECS[dtypes.int64] = Codec(_WORD, is_checked=True)
 CODECS[dtypes.float32] = Codec(np.dtype(np.float32))
@@ -70,6 +94,12 @@ CODECS[dtypes.float16] = Codec(
     narrow="round_to_half({})",
     feeds_tensor_cores=True,
     pairs=Pairs("half_bits({})", "unpack2x16float({})", "pack_halves({})", "unpack_halves({})"),
+)
+CODECS[dtypes.bfloat16] = Codec(
+    np.dtype(np.uint16),
+    narrow="round_to_bfloat({})",
+    pairs=Pairs("bfloat_bits({})", "unpack_bfloat({})", "pack_bfloats({})", "unpack_bfloats({})"),
+    bits=Bits(_bfloat_bits, _bfloat_values),
 )
 
 

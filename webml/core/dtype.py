@@ -31,14 +31,20 @@ class _Row(NamedTuple):
 
 # fmt: off
 _TABLE = {
-    #               bits digits host    computes_in label     code    tolerance
-    "bool":    _Row(8,   1,  "bool",    "bool",    "Bool",   "BOOL"),
-    "uint8":   _Row(8,   8,  "uint8",   "uint8",   "Byte",   "U8"),
-    "int32":   _Row(32,  31, "int32",   "int32",   "Int",    "I32"),
-    "int64":   _Row(64,  63, "int64",   "int64",   "Long",   "I64"),
-    "float16": _Row(16,  11, "float16", "float32", "Half",   "F16",  (1e-3, 1e-5)),
-    "float32": _Row(32,  24, "float32", "float32", "Float",  "F32",  (1.3e-6, 1e-5)),
-    "float64": _Row(64,  53, "float64", "float64", "Double", "F64",  (1e-7, 1e-7)),
+    #                 bits digits host       computes_in label     code    tolerance
+    "bool":     _Row(8,   1,  "bool",    "bool",    "Bool",     "BOOL"),
+    "uint8":    _Row(8,   8,  "uint8",   "uint8",   "Byte",     "U8"),
+    "uint16":   _Row(16,  16, "uint16",  "uint16",  "UInt16",   "U16"),
+    "uint32":   _Row(32,  32, "uint32",  "uint32",  "UInt32",   "U32"),
+    "uint64":   _Row(64,  64, "uint64",  "uint64",  "UInt64",   "U64"),
+    "int8":     _Row(8,   7,  "int8",    "int8",    "Char",     "I8"),
+    "int16":    _Row(16,  15, "int16",   "int16",   "Short",    "I16"),
+    "int32":    _Row(32,  31, "int32",   "int32",   "Int",      "I32"),
+    "int64":    _Row(64,  63, "int64",   "int64",   "Long",     "I64"),
+    "bfloat16": _Row(16,  8,  "float32", "float32", "BFloat16", "BF16", (1.6e-2, 1e-5)),
+    "float16":  _Row(16,  11, "float16", "float32", "Half",     "F16",  (1e-3, 1e-5)),
+    "float32":  _Row(32,  24, "float32", "float32", "Float",    "F32",  (1.3e-6, 1e-5)),
+    "float64":  _Row(64,  53, "float64", "float64", "Double",   "F64",  (1e-7, 1e-7)),
 }
 # fmt: on
 
@@ -102,6 +108,23 @@ class DType:
         return from_name, (self.name,)
 
 
+class AbsentDType(DType):
+    """A dtype of PyTorch's that programs name in tables and comparisons. No tensor can have it."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str, bits: int) -> None:
+        self.name = name
+        self.bits = bits
+        self.itemsize = bits // 8
+        self.is_floating_point = name.startswith("float")
+
+    def __reduce__(self) -> Any:
+        return self.name
+
+    __module__ = "webml"
+
+
 def _finite_range(row: _Row, kind: str) -> tuple[float, float]:
     if kind != "f":
         count = 1 << row.digits
@@ -119,11 +142,28 @@ for _dtype in ALL:
 
 bool_ = BY_NAME["bool"]
 uint8 = BY_NAME["uint8"]
+uint16 = BY_NAME["uint16"]
+uint32 = BY_NAME["uint32"]
+uint64 = BY_NAME["uint64"]
+int8 = BY_NAME["int8"]
+int16 = BY_NAME["int16"]
 int32 = BY_NAME["int32"]
 int64 = BY_NAME["int64"]
+bfloat16 = BY_NAME["bfloat16"]
 float16 = BY_NAME["float16"]
 float32 = BY_NAME["float32"]
 float64 = BY_NAME["float64"]
+
+
+ABSENT = {
+    name: AbsentDType(name, bits)
+    for bits, names in (
+        (8, "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"),
+        (8, "float4_e2m1fn_x2 qint8 quint8 quint4x2 quint2x4"),
+        (32, "qint32 complex32"),
+    )
+    for name in names.split()
+}
 
 
 def from_name(name: str) -> DType:
@@ -145,5 +185,7 @@ def _promotes_to(lower: DType, upper: DType) -> bool:
 def join(first: DType, second: DType) -> DType:
     """Return the least dtype that both promote to, which may be neither of them."""
     bounds = [each for each in ALL if _promotes_to(first, each) and _promotes_to(second, each)]
-    (least,) = (each for each in bounds if all(_promotes_to(each, other) for other in bounds))
-    return least
+    for each in bounds:
+        if all(_promotes_to(each, other) for other in bounds):
+            return each
+    raise RuntimeError(f"no dtype holds both {first.name} and {second.name}; convert one of them")

@@ -4,7 +4,7 @@ Unless a comment says otherwise, each has the meaning of PyTorch's function of t
 infinity included. Everything else is composed from these, and the GPU backend fuses the chain.
 
 On the GPU an int64 result that needs more than 32 bits raises OverflowError, and an integer
-division by zero raises ZeroDivisionError, at the next read. int32 and uint8 wrap.
+division by zero raises ZeroDivisionError, at the next read. The narrower integers wrap.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from typing import Any
 
 from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Backward
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_widens
 from webml.ops.base import Gradients, Needs, Value, needs_grad, record
 from webml.ops.maps import compute, try_compute, unified
 from webml.ops.promotion import result_type
@@ -137,7 +137,7 @@ def _pow_backward(needs: Needs, gradient: Tensor, base: Any, exponent: Any) -> G
 
 def pow(input: Value, exponent: Value) -> Tensor:
     """Return `input ** exponent`."""
-    if isinstance(input, Tensor) and is_autocast(input):
+    if isinstance(input, Tensor) and autocast_widens(input):
         input = input.float()  # Powers easily leave the range of float16.
     if isinstance(input, Tensor) and type(exponent) in (int, float):
         # Products and roots are exact where a GPU's power function is not.

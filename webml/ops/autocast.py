@@ -1,4 +1,4 @@
-"""Mixed precision: regions in which matrix products give float16."""
+"""Mixed precision: regions in which matrix products give a float of 16 bits."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from webml.autograd.aliasing import edge_of
 from webml.autograd.engine import autocast_region
 from webml.autograd.grad_mode import Decorated, decorate
 from webml.autograd.graph import Leaf
+from webml.backends.cpu import backend as cpu
+from webml.core import flavor
 from webml.core.backend import Backend
-from webml.core.dtype import DType, float16, float32
+from webml.core.dtype import DType, bfloat16, float16, float32
 from webml.core.instructions import Operand
 from webml.ops.base import checked_dtype
 from webml.ops.maps import compute
@@ -28,12 +30,17 @@ class _Region:
         self.casts: dict[tuple[bool, Operand, DType], tuple[int, Tensor]] | None = casts
 
 
+def _default_dtype(device_type: str) -> DType:
+    return bfloat16 if flavor.is_pytorch and device_type == "cpu" else float16
+
+
 class autocast:
     """A context or decorator for mixed precision on one device.
 
-    Within it matmul, linear, convolution and attention give float16, while norms, softmax, losses
-    and sums give float32. Weights stay float32, as do their gradients: each is cast once a region.
-    Run the backward pass outside, and scale the loss with `webml.amp.GradScaler`.
+    Within it matmul, linear, convolution and attention give `dtype`, which is float16 or bfloat16,
+    while norms, softmax, losses and sums give float32. For bfloat16 on the CPU only losses do.
+    Weights stay float32, as do their gradients: each is cast once a region. Run the backward pass
+    outside. With float16, scale the loss with `webml.amp.GradScaler`.
     """
 
     def __init__(
@@ -45,9 +52,9 @@ class autocast:
     ) -> None:
         self._backend = backend_of(device_type)
         self._arguments = (device_type, dtype, enabled, cache_enabled)
-        self._dtype = checked_dtype(dtype or float16) if enabled else float32
+        self._dtype = checked_dtype(dtype or _default_dtype(device_type)) if enabled else float32
         if self._dtype.computes_in is not float32:
-            raise TypeError(f"autocast: the dtype must be webml.float16, not {dtype}")
+            raise TypeError(f"autocast: the dtype must be float16 or bfloat16, not {dtype}")
         self._caches = cache_enabled is not False
         self._outer: list[_Region | None] = []
 
@@ -88,6 +95,13 @@ def is_autocast_enabled(device_type: str = "webgpu") -> bool:
     return region is not None and backend_of(device_type) in region.dtypes
 
 
+def get_autocast_dtype(device_type: str) -> DType:
+    """Return the dtype of the open `autocast` region for a device, or else the default of one."""
+    region = autocast_region.get()
+    dtype: DType | None = region and region.dtypes.get(backend_of(device_type))
+    return dtype or _default_dtype(device_type)
+
+
 def is_autocast(tensor: Tensor) -> bool:
     """Tell whether ops on `tensor` run in mixed precision. float64 and integers never do."""
     region = autocast_region.get()
@@ -95,6 +109,15 @@ def is_autocast(tensor: Tensor) -> bool:
         region is not None
         and tensor._storage.backend in region.dtypes
         and tensor._layout.dtype.computes_in is float32
+    )
+
+
+def autocast_widens(tensor: Tensor) -> bool:
+    """Tell whether sums, norms and the like give float32. On the CPU bfloat16 stays as it is."""
+    return (
+        autocast_region.get() is not None
+        and is_autocast(tensor)
+        and not (tensor._storage.backend is cpu and autocast_dtype(tensor) is bfloat16)
     )
 
 

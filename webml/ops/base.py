@@ -49,13 +49,13 @@ Op = TypeVar("Op", bound=Callable[..., Any])
 
 def checked_dtype(dtype: object) -> DType:
     """Return `dtype`, or explain why it is none."""
-    if isinstance(dtype, DType):
+    if type(dtype) is DType:
         return dtype
+    if isinstance(dtype, DType):
+        raise TypeError(f"the dtype {dtype.name} is not supported; it exists only as a name")
     if dtype in (bool, int, float):
         names = {bool: "bool", int: "int64", float: "float64"}
         return from_name(names[dtype])
-    if "bfloat16" in str(dtype):
-        raise TypeError("WebGPU has no bfloat16; use webml.float16")
     raise TypeError(f"dtype must be one of webml's, such as webml.float32, not {dtype!r}")
 
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from webml._device import defaults
-from webml.backends.codecs import CODECS
-from webml.core.dtype import DType, bool_, float32, int64
+from webml.core.dtype import DType, bool_, float32, float64, int64, uint32, uint64
 from webml.core.instructions import MAP, Input, Instruction
 from webml.core.layout import Layout, contiguous
 from webml.core.storage import Storage
@@ -34,6 +33,8 @@ _REFUSE_BOOL = frozenset({
 _TAKE_TWO_NUMBERS = frozenset({"add", "sub", "mul", "div", "floor_divide", "trunc_divide"})
 # fmt: on
 _NUMBERS = frozenset({float, int, bool})
+# What a 0-d CPU tensor becomes beside GPU tensors, if the GPU lacks its dtype.
+_GPU_DTYPES = {float64: float32, uint32: int64, uint64: int64}
 _pack = tuple.__new__
 
 
@@ -112,7 +113,7 @@ def unified(op: str, inputs: Sequence[Any]) -> list[Value]:
         if isinstance(each, Tensor) and each.is_cpu:
             if each.ndim:
                 raise mixed_devices(op)
-            values[position] = each.to("webgpu", None if each.dtype in CODECS else float32)
+            values[position] = each.to("webgpu", _GPU_DTYPES.get(each.dtype))
     return values
 
 

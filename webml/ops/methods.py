@@ -351,12 +351,14 @@ class Methods:
 
     bool = converter(dtypes.bool_)
     byte = converter(dtypes.uint8)
+    char = converter(dtypes.int8)
+    short = converter(dtypes.int16)
     int = converter(dtypes.int32)
     long = converter(dtypes.int64)
     half = converter(dtypes.float16)
     float = converter(dtypes.float32)
     double = converter(dtypes.float64)
-    bfloat16 = protocols.bfloat16
+    bfloat16 = converter(dtypes.bfloat16)
     cpu = converter("cpu")
     cuda = converter("cuda")
     type = protocols.type_

@@ -9,7 +9,7 @@ from webml.autograd.grad_mode import no_grad
 from webml.core import instructions
 from webml.core.dtype import float32
 from webml.core.layout import Shape
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_widens
 from webml.ops.base import Gradients, Needs, emit, new, record_once
 from webml.ops.optimizer import commit_
 from webml.ops.rows import require_float, row_shape, seen_as, widened
@@ -50,7 +50,7 @@ def layer_norm(
         raise RuntimeError(f"layer_norm: the input's shape {shape} does not end in {trailing}")
     _check_shapes("layer_norm", trailing, weight=weight, bias=bias)
     dtype = input._layout.dtype
-    if dtype.is_widened and is_autocast(input):
+    if dtype.is_widened and autocast_widens(input):
         dtype = float32
     if input.is_cpu or 0 in shape:
         return composed_layer_norm(input, len(trailing), weight, bias, eps).to(dtype).contiguous()

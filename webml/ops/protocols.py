@@ -193,18 +193,3 @@ def reduce(self: Tensor) -> tuple[Any, ...]:
 def is_tensor(obj: object) -> bool:
     """Tell whether `obj` is a tensor."""
     return isinstance(obj, Tensor)
-
-
-class _Bfloat16:
-    """Programs name bfloat16 in tables and comparisons, so it exists; using it raises."""
-
-    def __repr__(self) -> str:
-        return "webml.bfloat16"
-
-
-bfloat16_dtype: Any = _Bfloat16()
-
-
-def bfloat16(self: Tensor) -> Tensor:
-    """Raise: WebGPU has no bfloat16. Use `half()`."""
-    return to(self, dtype=bfloat16_dtype)

@@ -11,7 +11,7 @@ from webml.core import views
 from webml.core.dtype import DType, bool_, float32, int64, join, uint8
 from webml.core.instructions import REDUCE
 from webml.core.layout import Layout, Shape, contiguous
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_widens
 from webml.ops.base import (
     Dims,
     Gradients,
@@ -65,7 +65,7 @@ def restored(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
 def accumulated(input: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
     """Return the input of a sum or a product, and the dtype of the result."""
     if dtype is None:
-        own = float32 if is_autocast(input) else input._layout.dtype
+        own = float32 if autocast_widens(input) else input._layout.dtype
         return input, own if own.is_floating_point else int64
     dtype = checked_dtype(dtype)
     widens = input.is_floating_point() and join(dtype, input.dtype) is dtype

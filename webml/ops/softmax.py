@@ -5,7 +5,7 @@ from __future__ import annotations
 from webml.autograd.grad_mode import enabled
 from webml.core.dtype import DType, float32
 from webml.core.instructions import SOFTMAX, SOFTMAX_BACKWARD
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_widens
 from webml.ops.base import Gradients, Needs, emit, new, record, wrap_dim
 from webml.ops.rows import require_float, row_shape, seen_as, widened
 from webml.tensor import Tensor
@@ -26,7 +26,7 @@ def _softmax(op: str, x: Tensor, dim: int, dtype: DType | None, log: bool) -> Te
         x = x.to(dtype)
     require_float(op, x)
     dim = wrap_dim(dim, x.ndim)
-    dtype = dtype or (float32 if is_autocast(x) else x.dtype)
+    dtype = dtype or (float32 if autocast_widens(x) else x.dtype)
     if 0 in x._layout.shape:
         return x.to(dtype).clone()
     if x.is_cpu or not x.ndim:

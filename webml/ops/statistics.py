@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from webml.core.dtype import DType, float32, join
 from webml.ops.arithmetic import where
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_widens
 from webml.ops.base import Dims, numpy_names, wrap_dims
 from webml.ops.maps import required
 from webml.ops.rows import widened
@@ -26,7 +26,7 @@ def _widened(op: str, input: Tensor) -> tuple[Tensor, DType]:
     """Return the input in at least float32, and the dtype of the result."""
     if not input.is_floating_point():
         raise RuntimeError(f"{op}: needs floating point numbers, not {input.dtype}; use .float()")
-    dtype = float32 if is_autocast(input) else input.dtype
+    dtype = float32 if autocast_widens(input) else input.dtype
     return widened(input), dtype
 
 

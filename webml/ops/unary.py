@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from webml.core.dtype import float32
-from webml.ops.autocast import is_autocast
+from webml.ops.autocast import autocast_widens
 from webml.ops.base import Gradients, Needs, record
 from webml.ops.maps import compute
 from webml.ops.promotion import result_type
@@ -27,7 +27,7 @@ _WIDE = frozenset({"exp", "expm1", "log", "log1p", "rsqrt", "tan", "asin", "acos
 
 
 def _mapped(function: str, input: Tensor) -> Tensor:
-    widens = function in _WIDE and isinstance(input, Tensor) and is_autocast(input)
+    widens = function in _WIDE and isinstance(input, Tensor) and autocast_widens(input)
     return compute(function, input, dtype=float32 if widens else None)
 
 
@@ -170,7 +170,7 @@ def square(input: Tensor) -> Tensor:
 
 def reciprocal(input: Tensor) -> Tensor:
     """Return `1 / input`."""
-    result = compute("div", 1, input, dtype=float32 if is_autocast(input) else None)
+    result = compute("div", 1, input, dtype=float32 if autocast_widens(input) else None)
     record("reciprocal", result, (input,), lambda _, g, y: (-g * y * y,), result)
     return result
 

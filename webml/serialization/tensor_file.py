@@ -15,34 +15,29 @@ from numpy.typing import NDArray
 import webml
 from webml._files.errors import FormatError, TruncatedError, is_count, parse_json, refuse_impostor
 from webml._files.folders import PIECE_BYTES, SMALL_FILE_BYTES, Progress, Source, Write
-from webml.backends.codecs import to_stored
+from webml.backends.codecs import from_stored, to_stored
+from webml.core import flavor
 from webml.core.dtype import ALL, DType, from_name
 from webml.tensor import Tensor
 
 Array = NDArray[Any]
 
-# How each type is stored, and the dtype that holds it without loss: a wider one if webml lacks it.
-_TYPES = {
-    "I8": ("i1", "int32"),
-    "U16": ("<u2", "int32"),
-    "I16": ("<i2", "int32"),
-    "U32": ("<u4", "int64"),
-    "BF16": ("<u2", "float32"),
-    **{dtype.code: (dtype.stored.newbyteorder("<").str, dtype.name) for dtype in ALL},
-    # Any byte but 0 is true.
-    "BOOL": ("u1", "bool"),
-}
-_CODES = {np.dtype(stored).name: code for code, (stored, _) in _TYPES.items() if code != "BF16"}
-_CODES.update({dtype.name: dtype.code for dtype in ALL})
+_TYPES = {dtype.code: dtype for dtype in ALL}
+_CODES = {dtype.name: dtype.code for dtype in ALL}
+# Released programs count on getting these from other libraries' files in a wider dtype.
+_WIDER = {"I8": "int32", "U16": "int32", "I16": "int32", "U32": "int64", "BF16": "float32"}
+# A key of a tensor's description, which other readers pass over: webml saved it in this dtype.
+_EXACT = "webml_exact"
 _MAX_DIMENSIONS = 32
 
 
 def item_size(code: str) -> int:
-    return np.dtype(_TYPES[code][0]).itemsize
+    return _TYPES[code].itemsize
 
 
 def dtype_of(code: str) -> DType:
-    return from_name(_TYPES[code][1])
+    """Return the dtype in which another library's tensor is loaded."""
+    return from_name(_WIDER[code]) if code in _WIDER and not flavor.is_pytorch else _TYPES[code]
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,7 @@ class Entry:
     code: str
     shape: tuple[int, ...]
     start: int
+    is_exact: bool = False
 
     @property
     def size(self) -> int:
@@ -60,12 +56,11 @@ class Entry:
         return math.prod(self.shape) * item_size(self.code)
 
     async def _values(self, first: int, count: int) -> Array:
-        stored = np.dtype(_TYPES[self.code][0])
-        data = await self.source.read(self.start + first * stored.itemsize, count * stored.itemsize)
-        values = np.frombuffer(data, stored)
-        if self.code == "BF16":
-            return (values.astype(np.uint32) << 16).view(np.float32)
-        return values != 0 if self.code == "BOOL" else values
+        dtype = _TYPES[self.code]
+        data = await self.source.read(self.start + first * dtype.itemsize, count * dtype.itemsize)
+        if self.code == "BOOL":
+            return np.frombuffer(data, np.uint8) != 0  # Any byte but 0 is true.
+        return from_stored(np.frombuffer(data, dtype.stored.newbyteorder("<")), dtype)
 
     async def array(self) -> Array:
         """Return the values as they are stored; the array may be read-only."""
@@ -84,7 +79,8 @@ class Entry:
         return True
 
     async def tensor(self, device: Any) -> Tensor:
-        target = webml.empty(self.shape, dtype=dtype_of(self.code), device=device)
+        dtype = _TYPES[self.code] if self.is_exact else dtype_of(self.code)
+        target = webml.empty(self.shape, dtype=dtype, device=device)
         await self.read_into(target)
         return target
 
@@ -157,7 +153,7 @@ def _entry(source: Source, key: str, field: Any, data_start: int) -> Entry:
         ) <= _MAX_DIMENSIONS and all(map(is_count, [*shape, begin, end])):
             if code not in _TYPES:
                 raise FormatError(f"{source.name}: tensor {key!r} has the unsupported type {code}")
-            entry = Entry(source, code, tuple(shape), data_start + begin)
+            entry = Entry(source, code, tuple(shape), data_start + begin, _EXACT in field)
             # An empty tensor takes no bytes, so nothing else bounds its other sizes.
             if entry.size == end - begin and (entry.size or math.prod(filter(None, shape)) < 2**28):
                 return entry
@@ -193,6 +189,8 @@ async def write_tensors(
         code, shape = described[key]
         size = math.prod(shape) * item_size(code)
         fields[key] = {"dtype": code, "shape": shape, "data_offsets": [total, total + size]}
+        if code in _WIDER and not isinstance(tensors[key], np.ndarray):
+            fields[key][_EXACT] = True
         total += size
     header = json.dumps(fields, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
@@ -210,9 +208,7 @@ async def write_tensors(
     async def write_oldest() -> None:
         nonlocal written
         code, oldest = pending.popleft()
-        values = (
-            oldest if isinstance(oldest, np.ndarray) else to_stored(await oldest, dtype_of(code))
-        )
+        values = oldest if isinstance(oldest, np.ndarray) else to_stored(await oldest, _TYPES[code])
         values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
         await write(values.reshape(-1).view(np.uint8).data)
         written += values.nbytes

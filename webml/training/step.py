@@ -16,7 +16,7 @@ def trainable(model: LanguageModel) -> dict[str, nn.Parameter]:
 
 
 def compute_loss(model: LanguageModel, settings: Settings, ids: Tensor, targets: Tensor) -> Tensor:
-    with webml.autocast(model.device.type, enabled=settings.precision == "float16"):
+    with webml.autocast(model.device.type, webml.float16, settings.precision == "float16"):
         return model.loss(ids, targets)
 
 

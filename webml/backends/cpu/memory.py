@@ -12,7 +12,7 @@ from webml.backends.cpu.kernels import KERNELS
 from webml.core import recording
 from webml.core.backend import Array, Backend, PendingRead
 from webml.core.dtype import DType
-from webml.core.instructions import Instruction, Operand
+from webml.core.instructions import GATHER, MAP, MATMUL, REDUCE, Instruction, Operand
 
 
 class FinishedRead(PendingRead):
@@ -66,6 +66,10 @@ class CPUBackend(Backend):
     def _decoded(self, operand: Operand) -> Array:
         return from_stored(self.view(operand), operand[1].dtype)
 
+    def _blank(self, output: Operand) -> Array:
+        stored, dtype = self.view(output), output[1].dtype
+        return stored if dtype.is_in_numpy else np.empty_like(stored, dtype.numpy)
+
     def submit(self, instruction: Instruction) -> None:
         kind, options, inputs, outputs = instruction
         if kind not in KERNELS:
@@ -83,12 +87,14 @@ class CPUBackend(Backend):
     def _run_decoded(self, instruction: Instruction) -> None:
         """Give the kernel a copy in `dtype.numpy` of each operand whose dtype NumPy lacks."""
         kind, options, inputs, outputs = instruction
-        values = [self._decoded(each) if isinstance(each, tuple) else each for each in inputs]
-        results = list(map(self._decoded, outputs))
+        # A gather only moves bits, and decoding a whole embedding would take far longer.
+        fetch = self.view if kind == GATHER else self._decoded
+        values = [fetch(each) if isinstance(each, tuple) else each for each in inputs]
+        results = list(map(self._blank if kind in (MAP, MATMUL, REDUCE) else fetch, outputs))
         with np.errstate(all="ignore"):
             KERNELS[kind](*options, *values, *results)
         for output, result in zip(outputs, results, strict=True):
-            if not output[1].dtype.is_in_numpy:
+            if result.dtype != output[1].dtype.stored:
                 self.view(output)[...] = to_stored(result, output[1].dtype)
 
     def upload(self, storage: int, dtype: DType, values: Array) -> None:

@@ -11,6 +11,7 @@ from webml import Tensor
 from webml.autograd import Function
 from webml.nn.functional._activations import logsigmoid
 from webml.nn.functional._distances import cosine_similarity, pairwise_distance
+from webml.ops.autocast import is_autocast
 from webml.ops.maps import required
 from webml.ops.unary import real
 
@@ -28,6 +29,8 @@ def choose_reduction(size_average: bool | None, reduce: bool | None, reduction: 
 
 def _reduce(losses: Tensor, size_average: bool | None, reduce: bool | None, name: str) -> Tensor:
     name = choose_reduction(size_average, reduce, name)
+    if is_autocast(losses):
+        losses = losses.float()
     if name == "none":
         return losses
     return losses.mean() if name == "mean" else losses.sum()

@@ -249,7 +249,7 @@ class Module(State):
         return self.to(webml.float64)
 
     def bfloat16(self) -> Self:
-        """Raise: WebGPU has no bfloat16. Use `half()`."""
+        """Convert the floats to bfloat16."""
         return self.to(webml.bfloat16)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
