@@ -6,7 +6,7 @@ import json
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class Entry:
     code: str
     shape: tuple[int, ...]
     start: int
-    is_exact: bool = False
+    is_exact: bool = field(default=False, kw_only=True)
 
     @property
     def size(self) -> int:
@@ -153,7 +153,7 @@ def _entry(source: Source, key: str, field: Any, data_start: int) -> Entry:
         ) <= _MAX_DIMENSIONS and all(map(is_count, [*shape, begin, end])):
             if code not in _TYPES:
                 raise FormatError(f"{source.name}: tensor {key!r} has the unsupported type {code}")
-            entry = Entry(source, code, tuple(shape), data_start + begin, _EXACT in field)
+            entry = Entry(source, code, tuple(shape), data_start + begin, is_exact=_EXACT in field)
             # An empty tensor takes no bytes, so nothing else bounds its other sizes.
             if entry.size == end - begin and (entry.size or math.prod(filter(None, shape)) < 2**28):
                 return entry
