@@ -65,6 +65,7 @@ from webml.ops.arithmetic import (
     xlogy,
 )
 from webml.ops.autocast import autocast, get_autocast_dtype, is_autocast_enabled
+from webml.ops.choices import bernoulli, multinomial
 from webml.ops.conversion import (
     channels_last,
     clone,
@@ -162,8 +163,6 @@ from webml.ops.promotion import can_cast, promote_types, result_type
 from webml.ops.protocols import is_tensor
 from webml.ops.protocols import legacy_type as _legacy_type
 from webml.ops.random import (
-    bernoulli,
-    multinomial,
     normal,
     rand,
     rand_like,

@@ -11,9 +11,8 @@ from typing import Any
 
 import webml
 from webml import amp, webgpu
+from webml._alias import seeds
 from webml._device import ALIASES
-
-_RANDOM = ("manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state")
 
 
 class _Module(ModuleType):
@@ -90,22 +89,19 @@ def modules() -> dict[str, ModuleType]:
         "device_count": lambda: int(_is_available()),
         "synchronize": _synchronize,
         "empty_cache": lambda: webgpu.empty_cache() if _is_available() else None,
-        "manual_seed": webml.manual_seed,
+        **seeds.GPU,
     }
     contents: dict[str, dict[str, Any]] = {
         "torch.accelerator": {**gpu, "current_accelerator": _accelerator},
         "torch.mps": {**gpu, "current_allocated_memory": _counter("live_bytes")},
         "torch.cuda": {
             **gpu,
-            "manual_seed_all": webml.manual_seed,
             "current_device": lambda: 0,
             "set_device": _set_device,
             "get_device_name": lambda device=None: webgpu.info()["name"],
             "get_device_properties": _device_properties,
             # Programs compare this with (8, 0) to choose kernels that webml lacks, such as TF32.
             "get_device_capability": lambda device=None: (0, 0),
-            "get_rng_state": lambda device=None: webml.get_rng_state(),
-            "set_rng_state": lambda new_state, device=None: webml.set_rng_state(new_state),
             "is_bf16_supported": lambda including_emulation=True: True,
             "memory_allocated": _counter("live_bytes"),
             "memory_reserved": _counter("reserved_bytes"),
@@ -140,7 +136,7 @@ def modules() -> dict[str, ModuleType]:
                 "SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION"
             ),
         },
-        "torch.random": {name: getattr(webml, name) for name in _RANDOM},
+        "torch.random": seeds.RANDOM,
         "torch.version": {"cuda": None, "hip": None},
         "torch.xpu": {"is_available": lambda: False},
         "torch.distributed": {"is_available": lambda: False, "is_initialized": lambda: False},

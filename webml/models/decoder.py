@@ -11,6 +11,7 @@ import webml
 from webml import Tensor
 from webml.models.attention import KeyValueCache
 from webml.models.base import ModelBase
+from webml.models.seeding import seed_portably
 
 # Dividing float32 logits by less than this overflows, and the choice is the greedy one anyway.
 _GREEDY_TEMPERATURE = 1e-20
@@ -71,7 +72,7 @@ class Decoder:
         self._cache.clear()
         self._temperature.fill_(sampling.temperature)
         self._top_p.fill_(sampling.top_p or 1)
-        self._generator.manual_seed(seed)
+        seed_portably(seed, self._generator)
 
     def prefill(self, prompt: Tensor) -> None:
         """Start the window with `prompt`, and add the token that follows it."""

@@ -9,6 +9,7 @@ import numpy as np
 
 import webml
 from webml import Generator, Tensor
+from webml.ops.generator import follows_pytorch
 
 __all__ = [
     "calculate_gain",
@@ -74,6 +75,28 @@ def normal_(
         return tensor.normal_(mean, std, generator=generator)
 
 
+def _redraw_until_inside(
+    tensor: Tensor, mean: float, std: float, a: float, b: float, generator: Generator | None
+) -> Tensor:
+    """Fill by rejection, as PyTorch does. Each round draws for every element."""
+    width = std * math.sqrt(2)
+    is_likely = math.erf((b - mean) / width) - math.erf((a - mean) / width) > 2 * 0.3
+    peak = (min(max(mean, a), b) - mean) / std
+    drawn = tensor.clone()
+    is_open = webml.ones_like(tensor, dtype=webml.bool)
+    while is_open.any():
+        if is_likely:
+            drawn.normal_(mean, std, generator=generator)
+            is_rejected = (drawn < a) | (drawn > b)
+        else:
+            drawn.uniform_(a, b, generator=generator)
+            log_density = ((drawn - mean) / std).square() * -0.5 + 0.5 * peak**2
+            is_rejected = drawn.clone().uniform_(generator=generator).log() > log_density
+        tensor.copy_(drawn.where(is_open, tensor))
+        is_open &= is_rejected
+    return tensor
+
+
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -85,6 +108,9 @@ def trunc_normal_(
     """Draw from the part of a normal distribution that lies in [a, b]."""
     if not a - 2 * std <= mean <= b + 2 * std:
         warnings.warn("trunc_normal_: the mean is over 2 deviations from [a, b]", stacklevel=2)
+    if follows_pytorch(tensor, generator):
+        with webml.no_grad():
+            return _redraw_until_inside(tensor, mean, std, a, b, generator)
     width = std * math.sqrt(2)
     # erfinv is infinite at ±1, which would put an outlier at a distant bound.
     limit = 1 - 2.0**-24
@@ -192,8 +218,13 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_: expected 2 or more dimensions, got {tuple(tensor.shape)}")
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    tall = (max(rows, columns), min(rows, columns))
-    basis, triangle = np.linalg.qr(webml.randn(tall, generator=generator, device="cpu").numpy())
+    if follows_pytorch(tensor, generator):
+        drawn = tensor.new_empty(rows, columns).normal_(generator=generator)
+        tall = (drawn.T if rows < columns else drawn).to(tensor.dtype.computes_in)
+    else:
+        shape = (max(rows, columns), min(rows, columns))
+        tall = webml.randn(shape, generator=generator, device="cpu")
+    basis, triangle = np.linalg.qr(tall.numpy())
     # QR's choice of signs would bias the distribution.
     basis = basis * np.sign(np.diag(triangle)) * gain
     values = np.ascontiguousarray(basis.T if rows < columns else basis)
@@ -208,6 +239,12 @@ def sparse_(
     if tensor.ndim != 2:
         raise ValueError(f"sparse_: expected a matrix, got shape {tuple(tensor.shape)}")
     normal_(tensor, 0.0, std, generator)
-    order = webml.rand(tensor.shape, device=tensor.device, generator=generator).argsort(0)
+    if follows_pytorch(tensor, generator):
+        # PyTorch shuffles with the default generator, even if it is given another.
+        order = webml.empty_like(tensor, dtype=webml.int64)
+        for column in order.T:
+            column.copy_(webml.randperm(len(tensor), device="cpu").argsort())
+    else:
+        order = webml.rand(tensor.shape, device=tensor.device, generator=generator).argsort(0)
     with webml.no_grad():
         return tensor.masked_fill_(order < math.ceil(sparsity * tensor.shape[0]), 0)

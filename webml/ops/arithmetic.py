@@ -9,6 +9,7 @@ from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Backward
 from webml.ops.autocast import autocast_widens
 from webml.ops.base import Gradients, Needs, Value, needs_grad, record
+from webml.ops.generator import follows_pytorch
 from webml.ops.maps import compute, try_compute, unified
 from webml.ops.promotion import result_type
 from webml.ops.rows import widened
@@ -220,7 +221,9 @@ def masked_fill(input: Tensor, mask: Tensor, value: Value) -> Tensor:
     number = checked_number("masked_fill", value, input)
     if not input.is_floating_point():
         number = bool(number) if input.dtype.name == "bool" else int(number)
-    return where(mask, number, input)
+    result = where(mask, number, input)
+    # A dropout of the result draws in the order of memory, which in PyTorch is row-major here.
+    return result.contiguous() if follows_pytorch(result) else result
 
 
 def _clamp_backward(needs: Needs, gradient: Tensor, x: Tensor, low: Any, high: Any) -> Gradients:

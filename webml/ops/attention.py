@@ -11,9 +11,9 @@ from webml.core.layout import Layout, Shape, contiguous
 from webml.core.views import broadcast_shapes, permuted
 from webml.ops.autocast import autocast_dtype
 from webml.ops.base import Gradients, Needs, allocate, emit, needs_grad, new, record_once
+from webml.ops.choices import dropout
 from webml.ops.generator import draw_key
 from webml.ops.matmul import product
-from webml.ops.random import dropout
 from webml.ops.rows import require_float, widened
 from webml.ops.softmax import softmax
 from webml.tensor import Tensor

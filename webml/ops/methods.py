@@ -6,6 +6,7 @@ from webml.core import dtype as dtypes
 from webml.ops import (
     activations,
     arithmetic,
+    choices,
     conversion,
     counting,
     creation,
@@ -261,13 +262,13 @@ class Methods:
     tolist = conversion.tolist
     item = conversion.item
 
-    bernoulli = random.bernoulli
-    multinomial = random.multinomial
+    bernoulli = choices.bernoulli
+    multinomial = choices.multinomial
     uniform_ = random.uniform_
     normal_ = random.normal_
     exponential_ = random.exponential_
     random_ = random.random_
-    bernoulli_ = random.bernoulli_
+    bernoulli_ = choices.bernoulli_
 
     copy_ = writes.copy_
     fill_ = writes.fill_

@@ -11,6 +11,7 @@ from webml.core.dtype import float32
 from webml.core.layout import Shape
 from webml.ops.autocast import autocast_widens
 from webml.ops.base import Gradients, Needs, emit, new, record_once
+from webml.ops.conversion import channels_last, contiguous_format
 from webml.ops.optimizer import commit_
 from webml.ops.rows import require_float, row_shape, seen_as, widened
 from webml.tensor import Tensor
@@ -153,7 +154,8 @@ def composed_batch_norm(
     if weight is not None:
         scale = scale * weight.reshape(channel)
     y = _affine(centered, scale, None if bias is None else bias.reshape(channel))
-    return y.to(x.dtype), mean.flatten(), variance.flatten()
+    order = channels_last if x.is_contiguous(channels_last) else contiguous_format
+    return y.to(x.dtype).contiguous(order), mean.flatten(), variance.flatten()
 
 
 def _fused_batch_norm(

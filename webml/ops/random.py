@@ -1,26 +1,24 @@
-"""Random tensors. The distributions are PyTorch's; the numbers for a seed are webml's own."""
+"""Random tensors. Each op draws from a twister where it gets one, and otherwise from keys."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
 from webml._device import defaults
+from webml.backends.codecs import rounded
 from webml.core import views
+from webml.core.backend import Array
 from webml.core.dtype import DType, float32, int32, int64
 from webml.core.instructions import MAP
-from webml.ops.base import Gradients, Needs, Value, emit, new, record, shape_of, sizes
+from webml.ops.base import Gradients, Needs, Value, allocate, emit, new, record, shape_of, sizes
+from webml.ops.conversion import formatted, from_numpy, preserve_format
 from webml.ops.creation import Options, Sizes, blank, finished, given_shape, like
-from webml.ops.generator import Generator, KeyTape, draw_key
+from webml.ops.generator import Generator, draw_key, draw_twister, follows_pytorch
 from webml.ops.maps import compute, compute_into, required
-from webml.ops.rows import widened
-from webml.ops.sorting import searchsorted
 from webml.ops.views import broadcast_shapes
 from webml.ops.writes import checked_number
 from webml.tensor import Tensor, wrap
-
-__all__ = ["KeyTape", "draw_key", "dropout", "noise"]
 
 
 def noise(function: str, key: Tensor, model: Tensor, dtype: DType = float32) -> Tensor:
@@ -31,29 +29,77 @@ def noise(function: str, key: Tensor, model: Tensor, dtype: DType = float32) -> 
     return result
 
 
-def _floats(op: str, function: str, model: Tensor, generator: Generator | None) -> Tensor:
+def laid_out(values: Array, model: Tensor) -> Tensor:
+    """Return a twister's numbers in the shape of `model`. They fill it in the order of memory."""
+    drawn = from_numpy(values)
+    return wrap(drawn._storage, views.dense_like(model._layout, drawn.dtype))
+
+
+def require_floats(op: str, model: Tensor) -> None:
+    """Raise unless `model` holds floating point numbers."""
     if not model.is_floating_point():
         raise RuntimeError(f"{op}: needs a floating point dtype, not {model.dtype}")
+
+
+def keyed(op: str, function: str, model: Tensor, generator: Generator | None) -> Tensor:
+    """Return the random map `function` of the next key, in the dtype that `model` computes in."""
+    require_floats(op, model)
     return noise(function, draw_key(model, generator), model, model.dtype.computes_in)
 
 
-def _unit(op: str, model: Tensor, generator: Generator | None) -> Tensor:
-    values = _floats(op, "uniform", model, generator)
-    if not model.dtype.is_widened:
+def _uniform(
+    op: str, model: Tensor, low: float, high: float, generator: Generator | None
+) -> Tensor:
+    require_floats(op, model)
+    dtype = model.dtype
+    if twister := draw_twister(model, generator):
+        values = laid_out(twister.uniform(model.numel(), dtype.computes_in, low, high), model)
+        if dtype.is_widened:
+            values = values.to(dtype)
+            values.masked_fill_(values == rounded(high, dtype), low)
         return values
-    # Rounding to the narrower dtype must not reach 1.
-    steps = 1 << model.dtype.digits
-    return (values * steps).floor() / steps
+    values = keyed(op, "uniform", model, generator)
+    if dtype.is_widened:
+        # Rounding to the narrower dtype must not reach 1.
+        steps = 1 << dtype.digits
+        values = (values * steps).floor() / steps
+    return values if (low, high) == (0, 1) else values * (high - low) + low
+
+
+def _normal(op: str, model: Tensor, mean: float, std: float, generator: Generator | None) -> Tensor:
+    require_floats(op, model)
+    if not std >= 0:
+        raise RuntimeError(f"{op}: std must not be negative, but is {std}")
+    if twister := draw_twister(model, generator):
+        moments = float(mean), float(std)
+        drawn = twister.normal(model.numel(), model.dtype, *moments, model.is_contiguous())
+        return laid_out(drawn, model)
+    values = keyed(op, "normal", model, generator)
+    return values if (mean, std) == (0, 1) else values * std + mean
 
 
 def _bits(model: Tensor, generator: Generator | None) -> Tensor:
     return noise("random_bits", draw_key(model, generator), model, int64)
 
 
+def _inward(end: int, direction: int, dtype: DType) -> int:
+    """Move the end of a range, if the integer beside it would be rounded out of the range."""
+    inner = end + direction
+    nearest = int(rounded(inner, dtype)) if dtype.is_floating_point else inner
+    if (nearest - end) * direction >= (direction < 0):
+        return end
+    return nearest + (direction << max(abs(inner).bit_length() - dtype.digits, 0))
+
+
 def _integers(op: str, model: Tensor, low: int, high: int, generator: Generator | None) -> Tensor:
     span = high - low
     if span <= 0:
         raise RuntimeError(f"{op}: the range from {low} to {high} is empty")
+    checked_number(op, low, model)
+    checked_number(op, high - 1, model)
+    if twister := draw_twister(model, generator):
+        bounds = _inward(low, 1, model.dtype), _inward(high, -1, model.dtype)
+        return laid_out(twister.integers(model.numel(), *bounds), model)
     bits = _bits(model, generator)
     if span > 2**31:
         if not model.is_cpu:
@@ -84,7 +130,7 @@ def rand(
 ) -> Tensor:
     """Return numbers that are uniform on [0, 1)."""
     model = blank("rand", given_shape("rand", shape, size), defaults.dtype, options)
-    return _created(_unit("rand", model, generator), model, options)
+    return _created(_uniform("rand", model, 0, 1, generator), model, options)
 
 
 def randn(
@@ -95,7 +141,7 @@ def randn(
 ) -> Tensor:
     """Return standard normal numbers."""
     model = blank("randn", given_shape("randn", shape, size), defaults.dtype, options)
-    return _created(_floats("randn", "normal", model, generator), model, options)
+    return _created(_normal("randn", model, 0, 1, generator), model, options)
 
 
 def _bounds(op: str, bounds: tuple[Any, ...], low: int | None, high: int | None) -> tuple[int, int]:
@@ -121,28 +167,40 @@ def randint(
         arguments, size = arguments[:-1], arguments[-1]
     model = blank("randint", shape_of("randint", (size,)), int64, options)
     bounds = _bounds("randint", arguments, low, high)
-    checked_number("randint", bounds[1] - 1, model)
     return _created(_integers("randint", model, *bounds, generator), model, options)
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """Return the numbers below `n` in a random order."""
     model = blank("randperm", shape_of("randperm", (n,)), int64, options)
+    if twister := draw_twister(model, generator):
+        return _created(laid_out(twister.permutation(len(model)), model), model, options)
     return _created(_bits(model, generator).argsort(), model, options)
+
+
+def _blank_like(op: str, input: Tensor, generator: Generator | None, options: Options) -> Tensor:
+    model = blank(op, input._layout.shape, input.dtype, like(input, options))
+    if not follows_pytorch(model, generator):
+        return model
+    # Which element gets which of PyTorch's numbers depends on the order in memory.
+    order = options.get("memory_format", preserve_format)
+    return allocate(model._storage.backend, formatted(input._layout, model.dtype, order))
 
 
 def rand_like(
     input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Return `rand` with the shape, and by default the dtype and device, of `input`."""
-    return rand(input.shape, generator=generator, **like(input, options))
+    model = _blank_like("rand_like", input, generator, options)
+    return _created(_uniform("rand_like", model, 0, 1, generator), model, options)
 
 
 def randn_like(
     input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Return `randn` with the shape, and by default the dtype and device, of `input`."""
-    return randn(input.shape, generator=generator, **like(input, options))
+    model = _blank_like("randn_like", input, generator, options)
+    return _created(_normal("randn_like", model, 0, 1, generator), model, options)
 
 
 def randint_like(
@@ -155,7 +213,8 @@ def randint_like(
 ) -> Tensor:
     """Return `randint` with the shape, and by default the dtype and device, of `input`."""
     low, high = _bounds("randint_like", bounds, low, high)
-    return randint(low, high, input.shape, generator=generator, **like(input, options))
+    model = _blank_like("randint_like", input, generator, options)
+    return _created(_integers("randint_like", model, low, high, generator), model, options)
 
 
 def uniform_(
@@ -164,16 +223,24 @@ def uniform_(
     """Fill with numbers that are uniform on [a, b)."""
     if not a <= b:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is empty")
-    return input.copy_(_unit("uniform_", input, generator) * (b - a) + a)
+    return input.copy_(_uniform("uniform_", input, a, b, generator))
 
 
 def normal_(
     input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with normal numbers."""
-    if not std >= 0:
-        raise RuntimeError(f"normal_: std must not be negative, but is {std}")
-    return input.copy_(_floats("normal_", "normal", input, generator) * std + mean)
+    return input.copy_(_normal("normal_", input, mean, std, generator))
+
+
+def _zero_backward(needs: Needs, gradient: Tensor) -> Gradients:
+    return [gradient.new_zeros(gradient.shape) if need else None for need in needs]
+
+
+def with_zero_gradient(op: str, draws: Tensor, *parameters: Value) -> Tensor:
+    """Return `draws`, which as in PyTorch count as depending on `parameters` with a slope of 0."""
+    record(op, draws, parameters, _zero_backward)
+    return draws
 
 
 def normal(
@@ -184,7 +251,7 @@ def normal(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Return normal numbers. `mean` and `std` may be tensors, which get no gradient."""
+    """Return normal numbers. `mean` and `std` may be tensors, whose gradient is zero."""
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     if bool(tensors) == (size is not None):
         raise TypeError("normal: takes either tensors for mean or std, or two numbers and a size")
@@ -193,13 +260,24 @@ def normal(
     shape = broadcast_shapes(*(each.shape for each in tensors)) if size is None else size
     options = like(tensors[0], options) if tensors else options
     model = blank("normal", shape_of("normal", (shape,)), defaults.dtype, options)
-    spread = compute("mul", _floats("normal", "normal", model, generator), std)
-    return _created(compute("add", spread, mean), model, options)
+    if not tensors:
+        values = _normal("normal", model, float(mean), float(std), generator)
+        return _created(values, model, options)
+    spread = std
+    if isinstance(std, Tensor):
+        spread = required(std, std >= 0, RuntimeError("normal: std must not be negative"))
+    values = compute("mul", _normal("normal", model, 0, 1, generator), spread)
+    values = _created(compute("add", values, mean), model, options)
+    return with_zero_gradient("normal", values, mean, std)
 
 
-def _waiting_times(op: str, model: Tensor, generator: Generator | None) -> Tensor:
+def waiting_times(op: str, model: Tensor, generator: Generator | None) -> Tensor:
+    """Return exponential numbers of rate 1, in float64 if they are PyTorch's."""
+    require_floats(op, model)
+    if twister := draw_twister(model, generator):
+        return laid_out(twister.exponential(model.numel()), model)
     # Half a step keeps the time above zero, and log1p is accurate where the short times lie.
-    return -(-_floats(op, "uniform", model, generator).clamp(min=2.0**-25)).log1p()
+    return -(-keyed(op, "uniform", model, generator).clamp(min=2.0**-25)).log1p()
 
 
 def exponential_(
@@ -208,89 +286,20 @@ def exponential_(
     """Fill with exponential numbers of rate `lambd`."""
     if not lambd > 0:
         raise RuntimeError(f"exponential_: lambd must be positive, but is {lambd}")
-    return input.copy_(_waiting_times("exponential_", input, generator) / lambd)
+    return input.copy_(waiting_times("exponential_", input, generator) / lambd)
 
 
 def random_(
-    input: Tensor, *bounds: int, to: int | None = None, generator: Generator | None = None
+    input: Tensor, *bounds: int | None, to: int | None = None, generator: Generator | None = None
 ) -> Tensor:
     """Fill with integers on [from, to), by default all that the dtype and device hold exactly."""
-    if not bounds and to is None:
-        digits = input.dtype.digits
-        to = 2 ** (digits if input.is_cpu else min(digits, int32.digits))
+    dtype = input.dtype
+    if not bounds and to is None and (twister := draw_twister(input, generator)):
+        end = 2**dtype.digits + dtype.is_floating_point
+        drawn = twister.integers(input.numel(), 0, end, is_wide=dtype.bits > 32)
+        return input.copy_(laid_out(drawn, input))
+    if to is None and (not bounds or bounds[1:] == (None,)):
+        to = 2 ** (dtype.digits if input.is_cpu else min(dtype.digits, int32.digits))
+        to += dtype.is_floating_point and follows_pytorch(input, generator)
     low, high = _bounds("random_", bounds, None, to)
-    checked_number("random_", high - 1, input)
     return input.copy_(_integers("random_", input, low, high, generator))
-
-
-def _probabilities(op: str, values: Tensor, valid: Tensor, message: str) -> Tensor:
-    return required(values, valid, RuntimeError(f"{op}: {message}"), "require_probability")
-
-
-def bernoulli_(input: Tensor, p: Value = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Fill with ones at probability `p`, and zeros otherwise."""
-    if isinstance(p, Tensor):
-        p = _probabilities("bernoulli", p, (p >= 0) & (p <= 1), "probabilities must lie in [0, 1]")
-    elif not 0 <= p <= 1:
-        raise RuntimeError(f"bernoulli: the probability must lie in [0, 1], but is {p}")
-    return input.copy_(noise("uniform", draw_key(input, generator), input) < p)
-
-
-def bernoulli(
-    input: Tensor, p: float | None = None, *, generator: Generator | None = None
-) -> Tensor:
-    """Return ones at the probabilities in `input`, or at `p`, and zeros otherwise."""
-    return bernoulli_(new(input), input if p is None else p, generator=generator)
-
-
-def multinomial(
-    input: Tensor,
-    num_samples: int,
-    replacement: bool = False,
-    *,
-    generator: Generator | None = None,
-) -> Tensor:
-    """Draw indices from each row of weights, which need not add up to 1.
-
-    Weights that are negative, not finite or all zero raise, on the GPU at the next read.
-    """
-    if input.ndim not in (1, 2) or not input.is_floating_point():
-        raise RuntimeError("multinomial: the weights must be a vector or a matrix of floats")
-    if num_samples <= 0 or (not replacement and num_samples > input.size(-1)):
-        raise RuntimeError(f"multinomial: cannot draw {num_samples} of {input.size(-1)} categories")
-    weights = widened(input.detach())
-    largest = weights.amax(-1, keepdim=True)
-    valid = (weights.amin(-1, keepdim=True) >= 0) & (largest > 0) & (largest < math.inf)
-    message = "the probability tensor contains inf, nan, element < 0 or only zeros"
-    largest = _probabilities("multinomial", largest, valid, message)
-    if replacement and num_samples > 1:
-        totals = (weights / largest).cumsum(-1)
-        targets = rand((*weights.shape[:-1], num_samples), generator=generator, **like(totals, {}))
-        # A target in (0, total] never lands on a weight of zero.
-        return searchsorted(totals, (1 - targets) * totals[..., -1:])
-    # Each category waits for an exponential time at its rate, and the first to arrive are drawn.
-    race = weights / largest / _waiting_times("multinomial", weights, generator)
-    return race.argmax(-1, keepdim=True) if num_samples == 1 else race.topk(num_samples).indices
-
-
-def _dropout_backward(needs: Needs, gradient: Tensor, key: Tensor, p: float) -> Gradients:
-    return (_drop(gradient, key, p),)
-
-
-def _drop(input: Tensor, key: Tensor, p: float) -> Tensor:
-    kept = compute("ge", noise("uniform", key, input), p)
-    result = compute("mul", compute("mul", input, kept), 1 / (1 - p) if p < 1 else 0.0)
-    # The mask is made again from its key, which costs less than storing and reading it.
-    record("dropout", result, (input,), _dropout_backward, key, p)
-    return result
-
-
-def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    """Zero each element at probability `p`, and scale the others by `1 / (1 - p)`."""
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
-    if not training or p == 0:
-        return input
-    if not input.is_floating_point():
-        raise RuntimeError(f"dropout: needs floating point numbers, not {input.dtype}")
-    return _drop(input, draw_key(input), float(p))

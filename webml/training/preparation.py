@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import webml
 from webml._files.archive import Location
 from webml._files.folders import Progress
 from webml.models import (
@@ -18,6 +17,7 @@ from webml.models import (
 )
 from webml.models.families import build_model, read_config
 from webml.models.hub import open_model
+from webml.models.seeding import seed_portably
 from webml.models.tokenizer import name_characters
 from webml.models.tokenizer_files import read_tokenizer
 from webml.training.data import TextData, tokenize
@@ -69,7 +69,7 @@ async def prepare(
         notices.append(f"The tokenizer lacks {unknown}; left out of the text.")
     data = TextData(tokens, settings.context, settings.seed)
 
-    webml.manual_seed(settings.seed)
+    seed_portably(settings.seed)
     if origin is None:
         config = settings.model_config(tokenizer.vocab_size)
         model = build_model(config.replace(eos_token_id=tokenizer.eos_token_id), device)
@@ -82,7 +82,7 @@ async def prepare(
             progress=progress,
         )
     if settings.lora_rank:
-        webml.manual_seed(settings.seed)
+        seed_portably(settings.seed)
         add_lora(model, settings.lora_rank)
     if settings.sample_prompt:
         notices += stream_text(model, tokenizer, settings.sample_prompt, seed=0).notices

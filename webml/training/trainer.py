@@ -17,6 +17,7 @@ from webml._files.archive import Location
 from webml._files.folders import Progress
 from webml._files.progress import resolve_progress
 from webml.models import LanguageModel, Tokenizer
+from webml.models.seeding import seed_portably
 from webml.training.checkpoint import History
 from webml.training.data import TextData
 from webml.training.dataset import Dataset
@@ -263,7 +264,7 @@ class Trainer:
     def _queue(self, step: int) -> None:
         if not self.model.training:
             self.model.train()
-        webml.manual_seed(self.settings.seed_at(step))
+        seed_portably(self.settings.seed_at(step))
         ids, targets = self.data.batch(step, self.settings.batch_size, self.device)
         loss = self._optimization.step(ids, targets, self.settings.learning_rate_at(step))
         self._pending.append(loss.read())

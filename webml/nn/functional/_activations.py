@@ -9,6 +9,7 @@ from typing import Any
 import webml
 from webml import Tensor
 from webml.ops import activations
+from webml.ops.generator import follows_pytorch
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -189,8 +190,11 @@ def softmin(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tens
 
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
     """Draw a soft one-hot sample. With `hard` it is one-hot, with the soft sample's gradient."""
-    draws = webml.rand_like(logits, dtype=webml.float32).clamp(min=2.0**-25)
-    soft = ((logits - (-draws.log()).log().to(logits.dtype)) / tau).softmax(dim)
+    if follows_pytorch(logits):
+        times = logits.new_empty(logits.shape).exponential_()
+    else:
+        times = -webml.rand_like(logits, dtype=webml.float32).clamp(min=2.0**-25).log()
+    soft = ((logits - times.log().to(logits.dtype)) / tau).softmax(dim)
     if not hard:
         return soft
     chosen = webml.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import webml
 from webml import Tensor
 from webml.nn.functional._activations import SELU_ALPHA, SELU_SCALE, apply
-from webml.ops import random
+from webml.ops import choices
+from webml.ops.generator import follows_pytorch
 
 
 def _is_active(p: float, training: bool) -> bool:
@@ -18,7 +19,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     """Zero each element with probability `p`, and divide the rest by `1 - p`."""
     if not _is_active(p, training):
         return input
-    return apply(lambda x: random.dropout(x, p, True), input, inplace)
+    return apply(lambda x: choices.dropout(x, p, True), input, inplace)
 
 
 def _drop_channels(input: Tensor, kept: int, p: float, training: bool, inplace: bool) -> Tensor:
@@ -54,5 +55,8 @@ def alpha_dropout(
         return input
     floor = -SELU_ALPHA * SELU_SCALE
     gain = ((1 - p) * (1 + p * floor**2)) ** -0.5 if p < 1 else 0.0
-    dropped = webml.rand_like(input, dtype=webml.float32) < p
+    if follows_pytorch(input):
+        dropped = dropout(input.detach().clone().fill_(1), p) == 0
+    else:
+        dropped = webml.rand_like(input, dtype=webml.float32) < p
     return apply(lambda x: (x.masked_fill(dropped, floor) - floor * p) * gain, input, inplace)

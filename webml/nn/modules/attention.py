@@ -12,6 +12,7 @@ from webml.nn import init
 from webml.nn.modules.linear import Linear
 from webml.nn.modules.module import Module
 from webml.nn.parameter import empty_parameter
+from webml.ops.generator import follows_pytorch
 
 
 def _additive(mask: Tensor, dtype: Any) -> Tensor:
@@ -163,4 +164,8 @@ class MultiheadAttention(Module):
             merged, weights = merged[0], None if weights is None else weights[0]
         elif not self.batch_first:
             merged = merged.transpose(0, 1)
+        elif self.training and follows_pytorch(merged):
+            # PyTorch's result has time first in memory, and a dropout after it draws in that order.
+            result = F.linear(merged.transpose(0, 1), self.out_proj.weight, self.out_proj.bias)
+            return result.transpose(0, 1), weights
         return F.linear(merged, self.out_proj.weight, self.out_proj.bias), weights

@@ -12,8 +12,15 @@ import numpy as np
 
 import webml
 from webml import Generator, Tensor
+from webml.ops.generator import follows_pytorch
 from webml.utils.data.dataset import IterableDataset, Sample, Subset, TensorDataset
-from webml.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batched
+from webml.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    SequentialSampler,
+    batched,
+    draw_seed,
+)
 from webml.utils.data.workers import Worker
 
 
@@ -54,6 +61,18 @@ def default_convert(data: Any) -> Any:
     if isinstance(data, tuple | list):
         return _rebuild(data, [default_convert(part) for part in data])
     return data
+
+
+def _read_ahead(items: Iterator[Any], count: int) -> Iterator[Any]:
+    """Take each item `count` turns early, so that a sampler draws when it would in PyTorch."""
+    taken = deque(itertools.islice(items, count))
+
+    def give() -> Iterator[Any]:
+        while taken:
+            taken.extend(itertools.islice(items, 1))
+            yield taken.popleft()
+
+    return give()
 
 
 class DataLoader(Generic[Sample]):
@@ -114,6 +133,7 @@ class DataLoader(Generic[Sample]):
         self.worker_init_fn = worker_init_fn
         self.persistent_workers = persistent_workers
         self._kept_workers: list[Worker] = []
+        self.prefetch_factor = prefetch_factor
         self.pin_memory = pin_memory
         default = default_convert if batch_sampler is None else default_collate
         self.collate_fn: Callable[[Any], Any] = collate_fn or default
@@ -124,24 +144,35 @@ class DataLoader(Generic[Sample]):
     def __iter__(self) -> Iterator[Any]:
         is_stream = isinstance(self.dataset, IterableDataset)
         order = self.sampler if self.batch_sampler is None else self.batch_sampler
+        indices = iter(() if is_stream else order)
+        is_pytorchs = follows_pytorch(generator=self.generator)
         if not self.num_workers:
+            if is_pytorchs:
+                draw_seed(self.generator)  # PyTorch draws the workers' seed even without workers.
             if is_stream:
                 return self._stream(self.dataset, self.collate_fn)
-            return map(partial(self._load, self.dataset, self.collate_fn), order)
+            return map(partial(self._load, self.dataset, self.collate_fn), indices)
         workers = self._kept_workers or self._start_workers()
         if self.persistent_workers:
             self._kept_workers = workers
         if is_stream:
             return self._interleave(workers)
-        return map(self._load_in, itertools.cycle(workers), order)
+        if is_pytorchs:
+            indices = _read_ahead(indices, self.num_workers * (self.prefetch_factor or 2))
+        return map(self._load_in, itertools.cycle(workers), indices)
 
-    def _start_workers(self) -> list[Worker]:
+    def _base_seed(self) -> int:
         generator = self.generator or webml.default_generator
+        if follows_pytorch(generator=generator):
+            return draw_seed(generator)
         sampler = self.sampler
         if type(sampler) is RandomSampler and sampler.generator is self.generator:
             # Shuffling moves the generator on, and its order must not depend on the workers.
-            generator = Generator().set_state(generator.get_state())
-        seed = int(webml.randint(2**62, (), generator=generator, device="cpu"))
+            generator = generator.clone_state()
+        return int(webml.randint(2**62, (), generator=generator, device="cpu"))
+
+    def _start_workers(self) -> list[Worker]:
+        seed = self._base_seed()
         shared = (self.num_workers, seed, self.dataset, self.collate_fn, self.worker_init_fn)
         return [Worker(id, *shared) for id in range(self.num_workers)]
 

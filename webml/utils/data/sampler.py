@@ -8,11 +8,13 @@ from typing import Any, Generic, TypeVar
 
 import webml
 from webml import Generator, Tensor
+from webml.ops.generator import follows_pytorch
 
 Index = TypeVar("Index", covariant=True)
 
 # Programs ask for billions of samples to mean "for ever".
 _DRAWS_AT_ONCE = 1 << 20
+_PYTORCH_DRAWS_AT_ONCE = 32
 
 
 class Sampler(Generic[Index]):
@@ -39,6 +41,11 @@ def _shuffled(count: int, generator: Generator | None) -> Any:
     return webml.randperm(count, generator=generator, device="cpu").tolist()
 
 
+def draw_seed(generator: Generator | None) -> int:
+    """Return a seed for another generator."""
+    return int(webml.empty((), dtype=webml.int64, device="cpu").random_(generator=generator))
+
+
 class RandomSampler(Sampler[int]):
     """Indices in a new random order on each pass."""
 
@@ -63,14 +70,18 @@ class RandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         count, wanted = len(self.data_source), self.num_samples
+        generator, at_once, end = self.generator, _DRAWS_AT_ONCE, wanted
+        if follows_pytorch(generator=generator):
+            generator = generator or Generator().manual_seed(draw_seed(None))
+            # PyTorch shuffles once more for the rest of a pass, even if there is none.
+            at_once, end = _PYTORCH_DRAWS_AT_ONCE, wanted + 1
         if self.replacement:
-            for done in range(0, wanted, _DRAWS_AT_ONCE):
-                shape = (min(_DRAWS_AT_ONCE, wanted - done),)
-                drawn = webml.randint(count, shape, generator=self.generator, device="cpu")
-                yield from drawn.tolist()
+            for done in range(0, wanted, at_once):
+                shape = (min(at_once, wanted - done),)
+                yield from webml.randint(count, shape, generator=generator, device="cpu").tolist()
         else:
-            for done in range(0, wanted, count):
-                yield from _shuffled(count, self.generator)[: wanted - done]
+            for done in range(0, end, count):
+                yield from _shuffled(count, generator)[: wanted - done]
 
     def __len__(self) -> int:
         return self.num_samples
@@ -84,7 +95,8 @@ class SubsetRandomSampler(Sampler[int]):
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
-        return (self.indices[place] for place in _shuffled(len(self), self.generator))
+        for place in _shuffled(len(self), self.generator):
+            yield self.indices[place]
 
     def __len__(self) -> int:
         return len(self.indices)

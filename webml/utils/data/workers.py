@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import webml
+from webml.ops.generator import follows_pytorch
 from webml.utils.data.worker_copy import Copier
 
 _ABSENT = object()
@@ -49,14 +50,25 @@ def get_worker_info() -> WorkerInfo | None:
     return _current.get()
 
 
-def _random_states() -> tuple[Any, ...]:
-    return random.getstate(), np.random.get_state(legacy=False), webml.get_rng_state()
+class _RandomStates:
+    """One worker's states of Python's, NumPy's and webml's global generators."""
 
+    def __init__(self, id: int, base_seed: int) -> None:
+        self._python = random.Random(base_seed + id).getstate()
+        self._generator = webml.Generator().manual_seed(base_seed + id)
+        seed: Any = np.random.MT19937([id, base_seed])
+        if follows_pytorch():
+            high, low = divmod(base_seed, 2**32)
+            seed = np.random.SeedSequence([id, low, high, 0]).generate_state(4)
+        self._numpy = np.random.RandomState(seed).get_state(legacy=False)
 
-def _set_random_states(states: tuple[Any, ...]) -> None:
-    webml.set_rng_state(states[2])
-    np.random.set_state(states[1])
-    random.setstate(states[0])
+    def swap(self) -> None:
+        """Exchange them with the states that are in use."""
+        self._generator._swap(webml.default_generator)
+        outer = random.getstate(), np.random.get_state(legacy=False)
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        self._python, self._numpy = outer
 
 
 class _Bindings:
@@ -91,11 +103,7 @@ class Worker:
     ) -> None:
         seed = base_seed + id
         self._info = WorkerInfo(id, count, seed, functools.partial(self._own, dataset))
-        self._states: tuple[Any, ...] = (
-            random.Random(seed).getstate(),
-            np.random.RandomState(np.random.MT19937([id, base_seed])).get_state(legacy=False),
-            webml.Generator().manual_seed(seed).get_state(),
-        )
+        self._states = _RandomStates(id, base_seed)
         self._bindings: list[_Bindings] = []
         self._copier: Copier | None = None
         self._versions: list[int] = []
@@ -140,8 +148,7 @@ class Worker:
         if self._copier is not None:  # The program itself may write between turns.
             watched = self._copier.shared_tensors[:_WATCHED_TENSORS]
             self._versions[: len(watched)] = [tensor._version for tensor in watched]
-        outer = _random_states()
-        _set_random_states(self._states)
+        self._states.swap()
         token = _current.set(self._info)
         for bindings in self._bindings:
             bindings.swap()
@@ -156,5 +163,4 @@ class Worker:
             for bindings in self._bindings:
                 bindings.swap()
             _current.reset(token)
-            self._states = _random_states()
-            _set_random_states(outer)
+            self._states.swap()
