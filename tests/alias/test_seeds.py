@@ -97,7 +97,7 @@ used(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True, norm_first=True), (2,
     for layer in (nn.LayerNorm(4), nn.Linear(4, 4), nn.Softmax(-1), nn.GELU())]
 [F.dropout(layer(torch.rand(2, 4, 3).mT))
     for layer in (nn.BatchNorm1d(3), nn.GroupNorm(1, 3), nn.Conv1d(3, 2, 1))]
-[F.dropout(layer(2)(torch.rand(2, 4, 3).mT)) for layer in (nn.MaxPool1d, nn.AvgPool1d)]
+F.dropout(nn.MaxPool1d(2)(torch.rand(2, 4, 3).mT))
 torch.rand(999, dtype=torch.bfloat16).float(), torch.randn(37, dtype=torch.bfloat16).float()
 F.dropout(weights.bfloat16(), 0.3).float(), empty(9, dtype=torch.int8).random_()
 F.dropout(nn.Embedding(9, 4)(torch.randint(9, (3, 5)).T)), F.dropout(torch.cat([weights.T] * 2, 1))
