@@ -162,6 +162,7 @@ from webml.ops.printing import set_printoptions
 from webml.ops.promotion import can_cast, promote_types, result_type
 from webml.ops.protocols import is_tensor
 from webml.ops.protocols import legacy_type as _legacy_type
+from webml.ops.public import publish as _publish
 from webml.ops.random import (
     normal,
     rand,
@@ -682,6 +683,7 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "models": ("webml.models", None),
     "nn": ("webml.nn", None),
     "optim": ("webml.optim", None),
+    "overrides": ("webml.overrides", None),
     "safetensors": ("webml.safetensors", None),
     "serialization": ("webml.serialization", None),
     "testing": ("webml.testing", None),
@@ -718,3 +720,6 @@ else:
         value = _import_module(module)
         globals()[name] = value if attribute is None else getattr(value, attribute)
         return globals()[name]
+
+
+_publish(globals())

@@ -9,6 +9,7 @@ from webml.core.dtype import DType
 from webml.ops import einsum
 from webml.ops.base import Dims, sizes, wrap_dims
 from webml.ops.matmul import matmul
+from webml.ops.public import publish
 from webml.ops.statistics import vector_norm
 from webml.tensor import Tensor
 
@@ -56,3 +57,6 @@ def norm(
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """Return the cross product along `dim`."""
     return einsum.cross(input, other, dim)
+
+
+publish(globals())

@@ -6,7 +6,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 from webml._device import CPU, WEBGPU, DeviceLike
 from webml._device import device as Device
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 else:
     # The ops need this class first, so they attach themselves once they are defined.
     Methods = object
+
+
+Subclass = TypeVar("Subclass", bound="Tensor")
 
 
 class Size(tuple[int, ...]):
@@ -65,6 +68,18 @@ def wrap_dim(dim: int, rank: int) -> int:
     return dim % rank
 
 
+def _is_builtin(kind: type) -> bool:
+    return kind.__module__.startswith("webml.") and issubclass(kind, Tensor)
+
+
+def disabled_torch_function(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """As a subclass's `__torch_function__`, this makes ops take it for a plain tensor."""
+    from webml.autograd.dispatch import DisableTorchFunctionSubclass
+
+    with DisableTorchFunctionSubclass():
+        return func(*args, **(kwargs or {}))
+
+
 class Tensor(Methods):
     """A strided view of numbers on a device, with the history that gives their gradient.
 
@@ -95,8 +110,61 @@ class Tensor(Methods):
     # Makes NumPy leave `array * tensor` to the tensor.
     __array_priority__ = 1000
 
+    def __new__(cls, *data: Any, device: DeviceLike = None, **others: Any) -> Self:
+        self = _blank(cls)
+        # PyTorch builds a tensor here, so a program's subclass need not call `__init__`.
+        builder: Any = next(each for each in cls.__mro__ if _is_builtin(each))
+        if cls.__init__ is not builder.__init__:
+            options = others if device is None else {**others, "device": device}
+            try:
+                builder.__init__(self, *data, **options)
+            except TypeError:
+                if cls.__new__ is not builder.__new__:
+                    raise
+                # These are the arguments of the subclass's `__init__`, which passes on others.
+        return self
+
     def __init__(self, *data: Any, device: DeviceLike = None) -> None:
-        self._share(self._from_legacy(data, None, device))
+        if data or not hasattr(self, "_storage"):
+            source = self._from_legacy(data, None, device)
+            self._become(source._as_view() if data and source is data[0] else source)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not _is_builtin(cls):
+            from webml.autograd.dispatch import adopt
+
+            adopt(cls)
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Iterable[type], args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """Call `func`, and give its results this class. A subclass may override it."""
+        from webml.autograd.dispatch import propagate
+
+        return propagate(cls, func, types, args, kwargs)
+
+    def as_subclass(self, cls: type[Subclass]) -> Subclass:
+        """Return a tensor of another class, with the same memory and the same history."""
+        if not (isinstance(cls, type) and issubclass(cls, Tensor)):
+            raise TypeError(f"as_subclass: expected a subclass of Tensor, not {cls!r}")
+        result = _blank(cls)
+        result._become(self._as_view())
+        return result
+
+    @staticmethod
+    def _make_subclass(cls: type[Subclass], data: Tensor, require_grad: bool = False) -> Subclass:
+        """Return a leaf of another class with the same memory. PyTorch's subclasses use this."""
+        result = _blank(cls)
+        result._share(data)
+        result.requires_grad = require_grad
+        return result
+
+    def _become(self, other: Tensor) -> None:
+        """Initialise this tensor to take the place of `other`, history and all."""
+        self._share(other)
+        self._edge, self._base, self._base_edge = other._edge, other._base, other._base_edge
 
     def _share(self, other: Tensor) -> None:
         """Initialise this tensor as an alias of `other`, without history."""

@@ -73,6 +73,7 @@ def public_ops():
         module = importlib.import_module("webml" + suffix)
         for name in module.__all__:
             op = getattr(module, name)
+            op = vars(op).get("op", op) if inspect.isfunction(op) else op
             is_layer = prefix == "nn" and inspect.isclass(op) and issubclass(op, module.Module)
             is_op = inspect.isfunction(op) and (suffix or op.__module__.startswith("webml.ops."))
             if is_layer or is_op:

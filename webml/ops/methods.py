@@ -431,6 +431,7 @@ class Methods:
 
     # What the layers below the ops need of them.
     _contiguous_copy = writes.contiguous_copy
+    _as_view = views.alias
     _spread = parts.spread
     _stretches_from = reductions.stretches_from
     _sum_to = reductions.sum_to

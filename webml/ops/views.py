@@ -45,6 +45,11 @@ def make_view(
     return result
 
 
+def alias(input: Tensor) -> Tensor:
+    """Return a plain tensor that is a view of all of `input`."""
+    return make_view("alias", input, input._layout, identity_backward)
+
+
 @lru_cache(maxsize=4096)
 def _reshaped(layout: Layout, wanted: Shape) -> tuple[Shape, Layout | None]:
     count = layout.size

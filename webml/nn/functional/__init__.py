@@ -75,6 +75,7 @@ from webml.ops.gather import one_hot
 from webml.ops.matmul import linear
 from webml.ops.normalization import batch_norm, layer_norm
 from webml.ops.padding import pad
+from webml.ops.public import publish as _publish
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -158,3 +159,5 @@ __all__ = [
     "triplet_margin_loss",
     "unfold",
 ]
+
+_publish(globals(), takes_out=False)

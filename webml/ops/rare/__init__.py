@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from webml.ops.public import overridable
 from webml.ops.writes import in_place
 
 # Names of `webml` and methods of `Tensor`, by file.
@@ -45,5 +46,5 @@ class LazyMethod:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         method = load(METHODS[self._name], self._name)
-        setattr(self._owner, self._name, method)
+        setattr(self._owner, self._name, overridable(method))
         return method.__get__(instance, owner)
