@@ -40,9 +40,10 @@ export function mount(pyodide, url) {
 
   /** @param {any} node @param {string} [name] */
   function pathOf(node, name) {
-    const parts = name === undefined ? [] : [name];
-    for (; node.parent !== node; node = node.parent) parts.unshift(node.name);
-    return `/${parts.join("/")}`;
+    // A shared folder is also mounted under its own name.
+    const start = node.mount.mountpoint === MOUNT_POINT ? MOUNT_POINT.length : 0;
+    const path = FS.getPath(node).slice(start);
+    return name === undefined ? path || "/" : `${path}/${name}`;
   }
 
   /** @param {any} parent @param {string} name @param {number} mode */
@@ -54,22 +55,28 @@ export function mount(pyodide, url) {
   /** @type {Record<string, (...values: any[]) => any>} */
   const nodeOperations = {
     getattr(node) {
-      const { mode, size, modified } = ask("stat", pathOf(node));
+      const { mode, size, modified, links } = ask("stat", pathOf(node));
       const time = new Date(modified);
       const times = { atime: time, mtime: time, ctime: time };
       // Python sizes its buffers by the block size, and each refill is a request.
       const blocks = { blksize: 1 << 18, blocks: Math.ceil(size / 512) };
-      const identity = { dev: 2, ino: node.id, nlink: 1, uid: 0, gid: 0, rdev: 0 };
+      const identity = { dev: 2, ino: node.id, nlink: links, uid: 0, gid: 0, rdev: 0 };
       return { mode, size, ...times, ...blocks, ...identity };
     },
-    setattr(node, { size }) {
+    setattr(node, { size, mode }) {
       if (size !== undefined) request("truncate", { path: pathOf(node), length: size });
+      if (mode === undefined) return;
+      // `open` sets the mode of a file that it has created, and knows nothing of the umask.
+      node.mode = mode & (node.allowedMode ?? mode);
+      if (node.mode !== node.allowedMode) request("chmod", { path: pathOf(node), mode: node.mode });
+      node.allowedMode = undefined;
     },
     lookup: (parent, name) => createNode(parent, name, ask("stat", pathOf(parent, name)).mode),
     mknod(parent, name, mode) {
-      ask(FS.isDir(mode) ? "mkdir" : "create", pathOf(parent, name));
-      return createNode(parent, name, mode);
+      const allowedMode = ask(FS.isDir(mode) ? "mkdir" : "create", pathOf(parent, name));
+      return Object.assign(createNode(parent, name, mode), { allowedMode });
     },
+    readlink: (node) => ask("readlink", pathOf(node)),
     rename(node, parent, name) {
       request("rename", { path: pathOf(node), target: pathOf(parent, name) });
       forgetFile(parent, name);
@@ -114,6 +121,7 @@ export function mount(pyodide, url) {
     },
   };
 
+  FS.filesystems.DESKTOP = { mount: () => createNode(null, "/", 0o040755) };
   FS.mkdir(MOUNT_POINT);
-  FS.mount({ mount: () => createNode(null, "/", 0o040755) }, {}, MOUNT_POINT);
+  FS.mount(FS.filesystems.DESKTOP, {}, MOUNT_POINT);
 }

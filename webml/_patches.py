@@ -49,6 +49,18 @@ def keep_exits_inside_python(loop: Any) -> None:
         setattr(loop, name, lambda *status: None)
 
 
+def replace_mmap(replacement: type) -> None:
+    """Make ``mmap.mmap`` another class.
+
+    Emscripten's loses what is written once the file is closed, as ``np.memmap`` does at once, and
+    cannot map the desktop's files. This can go when it keeps its own descriptor, and needs only
+    reads and writes of a file system (``test_memory_maps_read_and_write_as_on_the_desktop``).
+    """
+    import mmap
+
+    vars(mmap)["mmap"] = replacement
+
+
 def give_quota_errors_a_stack() -> None:
     """Make a full disk raise in Python.
 

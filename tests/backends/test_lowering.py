@@ -122,3 +122,12 @@ def test_wgpu_accepts_every_shader():
         create(code="fn broken(")
     for source in every_source():
         create(code=source)
+
+
+def test_a_deep_product_is_split_to_fit_lavapipes_loops():
+    lavapipe = dataclasses.replace(TARGETS["software"].adapter, name="llvmpipe")
+    with lowered_for(Target.of(lavapipe)) as launches:
+        for rows, depth, columns in ((32, 9216, 128), (64, 18432, 288), (512, 7500, 512)):
+            left = webml.ones(rows, depth, device="webgpu")
+            (left @ left.new_ones(depth, columns)).sum().item()
+    assert sum("matmul" in launch.name for launch in launches) >= 3

@@ -107,7 +107,9 @@ def test_only_shared_paths_can_be_seen(server, tmp_path):
         assert operate(server, "read", tmp_path / name) == b"EACCES"
 
 
-@pytest.mark.parametrize("operation", ["write", "create", "truncate", "unlink", "mkdir", "rename"])
+@pytest.mark.parametrize(
+    "operation", ["write", "create", "truncate", "unlink", "mkdir", "rename", "chmod"]
+)
 def test_only_writable_folders_can_be_changed(server, tmp_path, operation):
     for name in ("private.txt", "input/data.txt", "work/link.txt", "work/up/private.txt"):
         path = tmp_path / name

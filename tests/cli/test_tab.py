@@ -4,7 +4,10 @@ import errno
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import webml
 
 
 def count_to(limit, report):
@@ -45,8 +48,6 @@ class Mirror:
 
 
 def recurse_endlessly():
-    import webml
-
     class Loop(webml.nn.Module):
         def forward(self, x):
             return self(x)
@@ -81,3 +82,75 @@ def test_shared_folders_behave_like_a_disk(tab, tmp_path):
 
 def test_endless_recursion_raises_as_on_the_desktop(tab):
     assert tab.call(recurse_endlessly) == 800
+
+
+def map_files(folder):
+    folder.mkdir()
+    path = folder / "tokens.bin"
+    count = 300_000  # More than one block.
+    written = np.memmap(path, np.uint16, "w+", shape=(count,))
+    written[:] = np.arange(count) % 1000
+    written.flush()
+    reader = np.memmap(path, np.uint16, "r", offset=4)
+    seen = [reader[[0, -1]].tolist(), reader.flags.writeable]
+    written[-1] = 7
+    seen.append(np.fromfile(path, np.uint16)[-1].item())
+    seen.append(reader[-1].item())
+    private = np.memmap(path, np.uint16, "c")
+    private[0] = 9
+    written[1] = 8
+    del private, written
+    np.save(folder / "saved.npy", np.arange(3.0))
+    seen.append(np.load(folder / "saved.npy", mmap_mode="r").tolist())
+    (folder / "empty").touch()
+    with pytest.raises(ValueError):
+        np.memmap(folder / "empty", mode="r")
+    return [*seen, np.fromfile(path, np.uint16)[:3].tolist()]
+
+
+def map_files_in_memory():
+    return map_files(Path("/home/pyodide/mapped"))
+
+
+def test_memory_maps_read_and_write_as_on_the_desktop(tab, tmp_path):
+    expected = map_files(tmp_path / "desktop")
+    assert tab.call(map_files, tmp_path / "tab") == expected
+    assert tab.call(map_files_in_memory) == expected
+    files = [(tmp_path / place / "tokens.bin").read_bytes() for place in ("tab", "desktop")]
+    assert files[0] == files[1]
+
+
+def use_default_integers():
+    labels = webml.from_numpy(np.array([2, 0, 1]))
+    scores = webml.arange(9.0).view(3, 3)
+    functional = webml.nn.functional
+    ids = webml.zeros(3, dtype=webml.int64)
+    ids[labels] = labels
+    loader = webml.utils.data.DataLoader(list(np.arange(3)), batch_size=3)
+    return [
+        round(functional.cross_entropy(scores, labels).item(), 4),
+        functional.nll_loss(scores, next(iter(loader))).item(),
+        functional.one_hot(labels).tolist(),
+        functional.embedding(labels, scores).tolist(),
+        scores.gather(1, labels[:, None]).tolist(),
+        ids.scatter(0, labels, labels).tolist(),
+    ]
+
+
+def test_numpys_default_integers_are_labels_and_indices(tab):
+    assert tab.call(use_default_integers) == use_default_integers()
+
+
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+def test_saving_keeps_links_and_modes(tab, tmp_path, link):
+    real, other = tmp_path / "real", tmp_path / "other"
+    real.write_bytes(bytes(2000))
+    usual = real.stat().st_mode
+    real.chmod(0o640)
+    getattr(other, link)(real)
+    tab.call(webml.save, [1], other)
+    tab.call(webml.save, [2], tmp_path / "new")
+    assert other.samefile(real)
+    assert webml.load(real) == [1]
+    assert (real.stat().st_mode & 0o777, (tmp_path / "new").stat().st_mode) == (0o640, usual)
+    assert sorted(os.listdir(tmp_path)) == ["new", "other", "real"]

@@ -83,7 +83,7 @@ async def run(source: str, name: str, show: Callable[[Any], None]) -> dict[str, 
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
             return None
-        return {"traceback": user_traceback(error, name), "line": _line(error, name)}
+        return {"traceback": user_traceback(error), "line": _line(error, name)}
     return None
 
 

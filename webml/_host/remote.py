@@ -50,19 +50,41 @@ def prepare(roots: list[str], working_directory: str, package: str) -> None:
     """Make the shared paths, absolute or relative, mean what they mean on the desktop."""
     # Bytecode for the tab's Python would litter the user's folders.
     sys.dont_write_bytecode = True
-    for root in sorted(roots):
-        if os.path.realpath(root).startswith(_MOUNT + "/"):
-            continue
-        os.makedirs(os.path.dirname(root), exist_ok=True)
-        # A folder that the tab needs for itself stays; the share is still under the mount.
-        with contextlib.suppress(OSError):
-            if os.path.isdir(root):
-                os.rmdir(root)
-            os.symlink(_MOUNT + root, root)
-    os.chdir(_MOUNT + working_directory)
+    shared: list[Path] = []
+    made: set[Path] = set()
+    for root in sorted(map(Path, roots)):
+        if not any(root.is_relative_to(outer) for outer in shared):
+            made.update(parent for parent in root.parents if not parent.exists())
+            root.parent.mkdir(parents=True, exist_ok=True)
+            # A folder that the tab needs for itself stays; the share is still under the mount.
+            with contextlib.suppress(OSError):
+                _share(root)
+                shared.append(root)
+    # What is written beside a share would be lost with the tab.
+    for folder in made:
+        folder.chmod(0o555)
+    change_directory(working_directory)
     sys.path[:] = filter(None, sys.path)
     # The wheel leaves the commands out, and some of them run their own functions here.
     sys.modules["webml"].__path__.append(_MOUNT + package)
+
+
+def change_directory(path: str) -> None:
+    """Enter a folder of the desktop, under its own name if it is shared."""
+    is_shared = os.path.isdir(path) and os.stat(path).st_dev == os.stat(_MOUNT).st_dev
+    os.chdir(path if is_shared else _MOUNT + path)
+
+
+def _share(root: Path) -> None:
+    from pyodide_js import FS
+
+    if root.is_dir():
+        root.rmdir()
+    if os.path.isdir(f"{_MOUNT}{root}"):
+        root.mkdir()
+        FS.mount(FS.filesystems.DESKTOP, None, str(root))
+    else:  # Only a folder can be mounted, and only one that exists.
+        root.symlink_to(f"{_MOUNT}{root}")
 
 
 async def call(search_path: list[str], request: str) -> str:

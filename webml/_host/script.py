@@ -1,58 +1,80 @@
-"""Runs a file as ``python FILE`` would, except that it may ``await`` at its top level."""
+"""Runs a program as ``python`` or Jupyter would, except that it may ``await`` at its top level."""
 
 import ast
+import importlib.util
 import inspect
 import os
 import sys
 import traceback
 import types
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 INTERRUPTED = 130
 
 
-def run_on_desktop(path: Path, arguments: Sequence[str], torch: bool) -> int:
-    """Run the script and return its exit status."""
+class Program(NamedTuple):
+    """What `webml run` was asked to run."""
+
+    # The path of a script or a notebook, or the name of a module.
+    target: str
+    arguments: Sequence[str]
+    is_module: bool
+    torch: bool
+
+    @property
+    def is_notebook(self) -> bool:
+        return not self.is_module and self.target.lower().endswith(".ipynb")
+
+
+def run_on_desktop(program: Program) -> int:
+    """Run the program and return its exit status."""
+    runner = None
     try:
-        if (coroutine := _start(path, arguments, torch)) is not None:
+        for coroutine in _run(program):
             import asyncio
 
-            asyncio.run(coroutine)
+            runner = runner or asyncio.Runner()
+            runner.run(coroutine)
     except BaseException as error:
-        return _report(error, path)
+        return _report(error)
+    finally:
+        if runner is not None:
+            runner.close()
     return 0
 
 
-async def run_in_tab(path: Path, arguments: Sequence[str], torch: bool) -> int:
-    """Run the script in its own folder and return its exit status."""
+async def run_in_tab(program: Program, directory: Path) -> int:
+    """Run the program in a working directory, and return its exit status."""
     import asyncio
     import gc
 
     from webml import _patches
+    from webml._host import mapping, remote
 
-    os.chdir(path.parent)
+    remote.change_directory(str(directory))
     status = 0
     try:
-        if (coroutine := _start(path, arguments, torch)) is not None:
+        for coroutine in _run(program):
             await coroutine
     except asyncio.CancelledError:
         status = INTERRUPTED
     except BaseException as error:
-        status = _report(error, path)
+        status = _report(error)
     # The tab is closed, not shut down: do the part of that which flushes files left open.
     _patches.run_exit_functions()
+    mapping.write_back_all()
     for item in gc.get_objects():
         if type(item).__module__ == "_io" and hasattr(item, "flush"):
             _flush(item)
     return status
 
 
-def user_traceback(error: BaseException, filename: str) -> str:
-    """Format an error, leaving out the frames before the first one in ``filename``."""
+def user_traceback(error: BaseException) -> str:
+    """Format an error, leaving out the frames that led to the program's top level."""
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename != filename:
+    while frames is not None and frames.tb_frame.f_code.co_name != "<module>":
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
 
@@ -64,28 +86,66 @@ def _flush(file: Any) -> None:
         return
 
 
-def _start(path: Path, arguments: Sequence[str], torch: bool) -> Coroutine[Any, Any, Any] | None:
-    """Run the script, or return its coroutine if it awaits."""
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    code = compile(path.read_bytes(), str(path), "exec", flags, dont_inherit=True)
-    if torch:
+def _run(program: Program) -> Iterator[Coroutine[Any, Any, Any]]:
+    """Run the program's parts in turn. One that awaits is yielded, for the caller to finish."""
+    if program.torch:
         import webml
 
         webml.alias_torch()
-    module = types.ModuleType("__main__")
-    module.__file__ = str(path)
-    sys.modules["__main__"] = module
-    sys.argv = [str(path), *arguments]
-    sys.path.insert(0, str(path.absolute().parent))
-    result = eval(code, vars(module))
-    return result if inspect.iscoroutine(result) else None
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    sys.argv = [program.target, *program.arguments]
+    parts = _module if program.is_module else _notebook if program.is_notebook else _script
+    for code in parts(program.target, main):
+        if inspect.iscoroutine(result := eval(code, vars(main))):
+            yield result
 
 
-def _report(error: BaseException, path: Path) -> int:
+def _script(target: str, main: types.ModuleType) -> Iterator[types.CodeType]:
+    main.__file__ = os.path.abspath(target)
+    sys.path.insert(0, os.path.dirname(os.path.realpath(target)))
+    yield _compile(main.__file__)
+
+
+def _notebook(target: str, main: types.ModuleType) -> Iterator[types.CodeType]:
+    from webml._host import notebook
+
+    path = Path(os.path.abspath(target))
+    os.chdir(path.parent)
+    sys.path.insert(0, str(path.parent))
+    # A window that waits to be closed would hold up the cells after it.
+    os.environ.setdefault("MPLBACKEND", "agg")
+    vars(main).update(notebook.NAMES)
+    yield from notebook.compile_cells(path)
+
+
+def _module(name: str, main: types.ModuleType) -> Iterator[types.CodeType]:
+    sys.path.insert(0, os.getcwd())
+    spec = importlib.util.find_spec(name)
+    if spec is not None and spec.submodule_search_locations is not None:
+        name += ".__main__"
+        spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:
+        raise SystemExit(f"webml: there is no module named {name}")
+    main.__spec__, main.__package__ = spec, spec.parent
+    main.__file__ = sys.argv[0] = spec.origin
+    loader: Any = spec.loader
+    is_source = spec.origin.endswith(".py") and os.path.isfile(spec.origin)
+    if (code := _compile(spec.origin) if is_source else loader.get_code(name)) is None:
+        raise SystemExit(f"webml: the module {name} has no Python code to run")
+    yield code
+
+
+def _compile(path: str) -> types.CodeType:
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    code: types.CodeType = compile(Path(path).read_bytes(), path, "exec", flags, dont_inherit=True)
+    return code
+
+
+def _report(error: BaseException) -> int:
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
             return error.code or 0
         print(error.code, file=sys.stderr)
         return 1
-    print(user_traceback(error, str(path)), end="", file=sys.stderr)
+    print(user_traceback(error), end="", file=sys.stderr)
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1

@@ -18,6 +18,7 @@ import numpy as np
 from pyodide.ffi import create_proxy
 
 from webml import _patches
+from webml._host.mapping import Mapping
 
 _TAG = "$webml"
 # What runs tasks and converts values for JavaScript must not be cut off halfway.
@@ -33,6 +34,7 @@ def start() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     _patches.keep_exits_inside_python(asyncio.get_event_loop())
     _patches.limit_stack_before_each_step(javascript.limitStack)
+    _patches.replace_mmap(Mapping)
 
 
 def emit(name: str, value: Any = None) -> None:

@@ -1,38 +1,98 @@
-"""Run a Python script on the desktop or in a headless browser.
+"""Run a Python script, a module or a notebook on the desktop or in a headless browser.
 
-The script may use `await` at its top level. Its output is streamed and its exit status is
-returned. In the browser, the script's folder is the working directory: what lies there can be
-imported and read, and what the script writes there is written to your disk.
+The program may use `await` at its top level. Its output is streamed and its exit status is
+returned. In the browser it has this working directory, its own folder, its repository and the
+folders of PYTHONPATH: what lies there can be imported and read, and what it writes there is written
+to your disk.
 """
 
 import argparse
+import os
+import re
+import sys
 from pathlib import Path
 
-from webml._host import script
+from webml._host import notebook, script
 from webml.cli.errors import CommandError
+from webml.cli.shares import to_tab
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--browser", action="store_true", help="run in headless Chromium")
     parser.add_argument("--torch", action="store_true", help="make `import torch` give webml")
-    parser.add_argument("script", metavar="SCRIPT", type=Path, help="a Python file")
+    parser.add_argument(
+        "-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`"
+    )
+    parser.add_argument("script", metavar="SCRIPT", type=Path, help="a .py or an .ipynb file")
     parser.add_argument(
         "arguments", metavar="ARGS", nargs=argparse.REMAINDER, help="passed to the script"
     )
 
 
 def main(arguments: argparse.Namespace) -> int:
-    path: Path = arguments.script
-    if not path.is_file():
+    target = str(arguments.script)
+    program = script.Program(target, arguments.arguments, arguments.is_module, arguments.torch)
+    _check(program)
+    return _run_in_browser(program) if arguments.browser else script.run_on_desktop(program)
+
+
+def _check(program: script.Program) -> None:
+    path = Path(program.target)
+    if program.is_module:
+        if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", program.target):
+            raise CommandError(f"{path} is no name of a module: give one such as package.train")
+    elif not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise CommandError(f"{path} {problem}: give the path of a Python file")
-    if not arguments.browser:
-        return script.run_on_desktop(path, arguments.arguments, arguments.torch)
+    elif program.is_notebook:
+        try:
+            notebook.read_cells(path)
+        except notebook.NotebookError as error:
+            raise CommandError(str(error)) from None
 
+
+def _run_in_browser(program: script.Program) -> int:
     from webml.cli.tab import run_in_browser
 
-    path = path.resolve()
+    directory = Path.cwd()
+    folders = [directory]
+    if not program.is_module:
+        path = Path(program.target)
+        folders += [path.absolute().parent, path.resolve().parent]
+        if not program.is_notebook and _counts_on_its_own_folder(program):
+            directory = path.resolve().parent
+            print(f"webml: running in {directory}, where the script's files are", file=sys.stderr)
+            path = path.resolve()
+        program = program._replace(target=to_tab(path))
+    # Programs reach their repository's other folders through `..`.
+    folders += [_repository(folder) for folder in folders]
+    search_path = [
+        Path(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each
+    ]
     status: int = run_in_browser(
-        script.run_in_tab, path, arguments.arguments, arguments.torch, write=[path.parent]
+        script.run_in_tab, program, directory, read=search_path, write=folders
     )
     return status
+
+
+def _repository(folder: Path) -> Path:
+    """Return the root of the Git repository that holds a folder, or else the folder."""
+    folder = Path(os.path.abspath(folder))
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+
+
+def _counts_on_its_own_folder(program: script.Program) -> bool:
+    """Whether a script names files that lie beside it, and none in the working directory.
+
+    Version 0.1 ran every script in its own folder, and those written for that must keep working.
+    """
+    path = Path(program.target).resolve()
+    source = path.read_text("utf-8", "replace")
+    quoted = re.findall(r"""["']([^"'\n]+)["']""", source)
+    names = [*quoted, *(argument.rpartition("=")[2] for argument in program.arguments)]
+    places = {
+        (os.path.exists(name), os.path.exists(path.parent / name))
+        for name in names
+        if name not in (path.name, program.target)
+    }
+    return "__file__" not in source and (False, True) in places and (True, False) not in places

@@ -37,6 +37,11 @@ class Shares:
                     file.write(body)
             case "create":
                 self._writable(path).open("ab").close()
+                return path.stat().st_mode
+            case "chmod":
+                self._writable(path).chmod(int(query["mode"]) & 0o777)
+            case "readlink":
+                return self._link_target(self._readable(path))
             case "truncate":
                 os.truncate(self._writable(path), int(query["length"]))
             case "sync":
@@ -56,13 +61,30 @@ class Shares:
 
     def _stat(self, path: Path) -> dict[str, Any]:
         if not _under(path, self.roots) and self._leads_to_a_share(path):
-            return {"mode": stat.S_IFDIR | 0o755, "size": 0, "modified": 0}
-        status = self._readable(path).stat()
-        if stat.S_ISDIR(status.st_mode):
+            return {"mode": stat.S_IFDIR | 0o755, "size": 0, "modified": 0, "links": 1}
+        is_link = self._link_target(self._readable(path)) is not None
+        status = path.lstat() if is_link else path.stat()
+        if is_link:
+            mode = stat.S_IFLNK | 0o777
+        elif stat.S_ISDIR(status.st_mode):
             mode = stat.S_IFDIR | 0o755
         else:
-            mode = stat.S_IFREG | (0o644 if _under(path, self.writable) else 0o444)
-        return {"mode": mode, "size": status.st_size, "modified": status.st_mtime * 1000}
+            mode = stat.S_IFREG | status.st_mode & (0o777 if _under(path, self.writable) else 0o555)
+        modified = status.st_mtime * 1000
+        return {
+            "mode": mode,
+            "size": status.st_size,
+            "modified": modified,
+            "links": status.st_nlink,
+        }
+
+    def _link_target(self, path: Path) -> str | None:
+        """Return where a link leads, if the tab can follow it. Others pass for what they lead to."""
+        if path in self.roots or not path.is_symlink():
+            return None
+        target = _absolute(path.parent / os.path.relpath(path.resolve(), path.parent.resolve()))
+        is_same = _under(target, self.roots) and target.resolve() == path.resolve()
+        return Path(os.path.relpath(target, path.parent)).as_posix() if is_same else None
 
     def _list(self, path: Path) -> list[str]:
         if _under(path, self.roots):

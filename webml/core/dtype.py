@@ -154,6 +154,9 @@ float16 = BY_NAME["float16"]
 float32 = BY_NAME["float32"]
 float64 = BY_NAME["float64"]
 
+NUMPY_INTEGER = BY_NAME[np.dtype(int).name]
+"""What NumPy makes of Python's integers: int32 in a tab. It serves wherever int64 is required."""
+
 
 ABSENT = {
     name: AbsentDType(name, bits)

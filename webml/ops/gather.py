@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from webml.core.dtype import bool_, int32, int64
+from webml.core.dtype import NUMPY_INTEGER, bool_, int32, int64
 from webml.core.instructions import GATHER, SCATTER
 from webml.core.layout import Layout, Shape
 from webml.ops.base import Gradients, Needs, Value, emit, factor_for, new, record, wrap_dim, written
@@ -70,6 +70,11 @@ def put_along(
     _check_not_empty(target._layout.shape, dim, index)
     if not isinstance(source, Tensor):
         source = target.new_full((), source)
+    elif source.dtype is not target.dtype and (source.dtype, target.dtype) == (
+        NUMPY_INTEGER,
+        int64,
+    ):
+        source = source.long()
     elif source.dtype is not target.dtype:
         raise RuntimeError(f"scatter: the source is {source.dtype}, the target {target.dtype}")
     elif source._storage is target._storage:

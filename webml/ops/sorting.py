@@ -7,7 +7,7 @@ from typing import overload
 
 import numpy as np
 
-from webml.core.dtype import int32, int64
+from webml.core.dtype import NUMPY_INTEGER, int32, int64
 from webml.core.instructions import SORT
 from webml.ops.arithmetic import lerp, where
 from webml.ops.base import Gradients, Needs, Value, emit, new, numpy_names, record, wrap_dim
@@ -139,7 +139,7 @@ def searchsorted(
     A sequence that is not in order needs a `sorter`: the indices that sort it.
     """
     if sorter is not None:
-        if sorter.shape != sorted_sequence.shape or sorter.dtype is not int64:
+        if sorter.shape != sorted_sequence.shape or sorter.dtype not in (int64, NUMPY_INTEGER):
             wanted = f"int64 of shape {tuple(sorted_sequence.shape)}"
             found = f"{sorter.dtype} of shape {tuple(sorter.shape)}"
             raise RuntimeError(f"searchsorted: the sorter must be {wanted}, not {found}")

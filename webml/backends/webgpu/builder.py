@@ -94,6 +94,11 @@ def tensor_core_probe(adapter: Adapter) -> str:
     return kernel.launch(1, 0)[0].shader.source
 
 
+def most_iterations(target: Target) -> int:
+    """Return how often a thread may loop in all."""
+    return _LAVAPIPE_ITERATIONS if "llvmpipe" in target.adapter.name else 1 << 62
+
+
 class Kernel:
     """Collects what `fn entry(group: u32, thread: u32)`, from one of `files`, is launched with."""
 
@@ -186,7 +191,7 @@ class Kernel:
 
     def check_iterations(self, count: int) -> None:
         """Refuse a kernel whose threads loop `count` times, where the driver would cut it short."""
-        if count > _LAVAPIPE_ITERATIONS and "llvmpipe" in self.target.adapter.name:
+        if count > most_iterations(self.target):
             raise GPUError(f"{self.name}: too large for the lavapipe software driver; use the CPU")
 
     def launch_each(self, count: int, cost: int = 1) -> list[Launch]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import webml
 from webml import Tensor
+from webml.core.dtype import NUMPY_INTEGER
 from webml.nn.functional._losses import choose_reduction
 from webml.ops import cross_entropy as fused
 from webml.ops.autocast import is_autocast
@@ -27,7 +28,7 @@ def _rows(op: str, input: Tensor) -> tuple[Tensor, tuple[int, ...]]:
 
 
 def _classes(op: str, target: Tensor, samples: tuple[int, ...]) -> Tensor:
-    if target.dtype not in (webml.int64, webml.uint8):
+    if target.dtype not in (webml.int64, webml.uint8, NUMPY_INTEGER):
         raise RuntimeError(f"{op}: class indices must be int64, not {target.dtype}; use .long()")
     if target.shape != samples and not (samples == () and target.shape == (1,)):
         error = ValueError if target.shape[:1] != samples[:1] else RuntimeError

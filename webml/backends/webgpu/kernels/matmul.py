@@ -12,6 +12,7 @@ from webml.backends.webgpu.builder import (
     Kernel,
     Launch,
     ceil_divide,
+    most_iterations,
     power_of_two,
     scratch,
 )
@@ -28,6 +29,8 @@ _THIN = 4
 _SHORTEST_PART = 64
 # Bounds both a thread's loop and the rounding error of its sum.
 _LONGEST_PART = 16384
+# At most this many iterations of a thread's loops go into one element of the depth.
+_LOOPS_PER_DEPTH = 8
 _PART_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 14, 16, 22, 28, 32, 44, 64, 96, 128, 256)
 # For the estimate: one more dispatch, and what starting and ending a tile costs in steps.
 _DISPATCH_SECONDS = 8e-6
@@ -121,7 +124,9 @@ def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
         if tile.workgroup_bytes <= adapter.workgroup_bytes
     }
     most = max(1, min(product.depth // _SHORTEST_PART, adapter.binding_bytes // (4 * product.size)))
-    fewest = min(ceil_divide(product.depth, _LONGEST_PART), most)
+    # A part is rounded up to whole tiles.
+    allowed = most_iterations(target) // _LOOPS_PER_DEPTH - max(tile.depth for tile in speeds)
+    fewest = min(ceil_divide(product.depth, min(_LONGEST_PART, allowed)), most)
     counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
     return min(
         ((tile, parts) for tile in speeds for parts in counts),
@@ -177,7 +182,7 @@ def _tiled(
         IS_RAGGED=product.depth % tile.depth != 0,
     )
     part_depth = ceil_divide(product.depth, parts * tile.depth) * tile.depth
-    kernel.check_iterations(part_depth * 8)
+    kernel.check_iterations(part_depth * _LOOPS_PER_DEPTH)
     kernel.parameters(
         batches=product.batches,
         rows=product.rows,

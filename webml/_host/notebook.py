@@ -1,0 +1,118 @@
+"""Compiles a Jupyter notebook's cells, with plain Python in the place of IPython's additions."""
+
+import ast
+import json
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+_MAGIC = re.compile(r"(?P<indent>\s*)(?P<name>!|%\w+|\?|[\w.]+\?+$)\s*(?P<rest>.*)")
+_CELL_MAGIC = re.compile(r"\s*(?P<name>%%\w+) *(?P<rest>.*)")
+# What these do is only how a notebook looks, or how it is worked on.
+_NEEDLESS = ("%matplotlib", "%config", "%load_ext", "%reload_ext", "%autoreload")
+_TIMERS = ("time", "timeit")
+_QUOTES = "'\""
+
+
+class NotebookError(ValueError):
+    """A file is no notebook that can be run."""
+
+
+def display(*values: Any) -> None:
+    """Print each value, as a notebook would show it."""
+    for value in values:
+        if not hasattr(value, "_ipython_display_"):
+            print(repr(value))
+
+
+def _show_result(value: Any) -> None:
+    if value is not None:
+        display(value)
+
+
+NAMES = {"display": display, "__show_result__": _show_result}
+"""The variables that a notebook starts with."""
+
+
+def read_cells(path: Path) -> list[tuple[int, str]]:
+    """Return the source of each code cell, with its number among them."""
+    try:
+        notebook = json.loads(path.read_bytes())
+        cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+        language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
+        sources = ["".join(cell["source"]) for cell in cells]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise NotebookError(f"{path} is not a notebook in Jupyter's format 4") from None
+    if not language.lower().startswith("python"):
+        raise NotebookError(f"{path} is a notebook in {language}, not in Python")
+    return list(enumerate(sources, 1))
+
+
+def compile_cells(path: Path) -> Iterator[CodeType]:
+    """Yield each cell's code, which prints a last expression. Ask for one when its turn comes."""
+    for number, source in read_cells(path):
+        name = f"{path}, cell {number}"
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        tree = _parse(_without_cell_magic(source, name), name)
+        last = tree.body[-1] if tree.body else None
+        if isinstance(last, ast.Expr) and not source.rstrip().endswith(";"):
+            call = ast.Call(ast.Name("__show_result__", ast.Load()), [last.value], [])
+            last.value = ast.copy_location(call, last.value)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        yield compile(ast.fix_missing_locations(tree), name, "exec", flags, dont_inherit=True)
+
+
+def _without_cell_magic(source: str, name: str) -> str:
+    if not (magic := _CELL_MAGIC.match(source)):
+        return source
+    body = source[magic.end() :]
+    if magic["name"][2:] in (*_TIMERS, "capture"):
+        _note(name, f"runs once, without {magic['name']}")
+        return "\n" * magic[0].count("\n") + body
+    if magic["name"] == "%%writefile" and (words := magic["rest"].split()):
+        mode = "a" if words[0] in ("-a", "--append") else "w"
+        text = body[1:].removesuffix("\n") + "\n"
+        return f"with open({words[-1]!r}, {mode!r}, encoding='utf-8') as _: _.write({text!r})"
+    _note(name, f"skipped, since only Jupyter runs {magic['name']}")
+    return ""
+
+
+def _parse(source: str, name: str) -> ast.Module:
+    # A line that starts with % or ! may lie inside an expression or a string. So a line is taken
+    # for a magic only where Python refuses it.
+    lines = source.split("\n")
+    while True:
+        try:
+            return ast.parse("\n".join(lines), name)
+        except SyntaxError as error:
+            index = min(error.lineno or 1, len(lines)) - 1
+            if not (magic := _MAGIC.match(lines[index])):
+                raise
+        following = index
+        while lines[following].endswith("\\") and following + 1 < len(lines):
+            lines[following] = ""
+            following += 1
+        lines[following] = ""
+        lines[index] = magic["indent"] + _statement_for(magic, name)
+
+
+def _statement_for(magic: re.Match[str], name: str) -> str:
+    kind, rest = magic["name"], magic["rest"].strip()
+    if kind[1:] in _TIMERS and kind[0] == "%":
+        _note(name, f"runs once, without {kind}")
+        return re.sub(r"^(-[nr] *\d+ +|-[oq] +)*", "", rest) or "pass"
+    if kind == "%cd" and rest:
+        return f"__import__('os').chdir({rest.strip(_QUOTES)!r})"
+    if kind == "%env" and (setting := re.fullmatch(r"(\w+) *[= ] *(.*)", rest)):
+        return f"__import__('os').environ[{setting[1]!r}] = {setting[2]!r}"
+    if kind not in _NEEDLESS:
+        _note(name, f"skipped `{magic[0].strip()}`, which only Jupyter runs")
+    return "pass"
+
+
+def _note(name: str, text: str) -> None:
+    print(f"webml: {name}: {text}", file=sys.stderr)
