@@ -66,9 +66,7 @@ def _run_in_browser(program: script.Program) -> int:
         program = program._replace(target=to_tab(path))
     # Programs reach their repository's other folders through `..`.
     folders += [_repository(folder) for folder in folders]
-    search_path = [
-        Path(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each
-    ]
+    search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     status: int = run_in_browser(
         script.run_in_tab, program, directory, read=search_path, write=folders
     )

@@ -79,7 +79,7 @@ class Shares:
         }
 
     def _link_target(self, path: Path) -> str | None:
-        """Return where a link leads, if the tab can follow it. Others pass for what they lead to."""
+        """Return where a link leads, if the tab can follow it. Others pass for their targets."""
         if path in self.roots or not path.is_symlink():
             return None
         target = _absolute(path.parent / os.path.relpath(path.resolve(), path.parent.resolve()))
