@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
@@ -330,7 +329,7 @@ class Tensor(Methods):
 
     def _own_leaf(self) -> Leaf:
         if self._leaf is None:
-            self._leaf = Leaf()
+            self._leaf = Leaf(self)
         return self._leaf
 
     @property
@@ -366,12 +365,17 @@ class Tensor(Methods):
     def grad_fn(self) -> Node | None:
         """The node of the op that made this tensor, or None for a leaf."""
         edge = edge_of(self)
-        return None if edge is None or isinstance(edge[0], Leaf) else edge[0]
+        if edge is None or isinstance(edge[0], Leaf):
+            return None
+        from webml.autograd.names import presented
+
+        return presented(edge)
 
     @property
     def is_leaf(self) -> bool:
         """Whether no recorded op made this tensor."""
-        return self.grad_fn is None
+        edge = edge_of(self)
+        return edge is None or isinstance(edge[0], Leaf)
 
     @property
     def grad(self) -> Tensor | None:
@@ -428,7 +432,7 @@ class Tensor(Methods):
             raise RuntimeError(
                 "post accumulate grad hooks cannot be registered on non-leaf tensors"
             )
-        reference = weakref.ref(self)
+        reference = node.tensor
 
         @functools.wraps(hook, updated=())
         def call() -> None:

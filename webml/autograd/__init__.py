@@ -9,6 +9,7 @@ from webml.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_g
 
 if TYPE_CHECKING:
     from webml.autograd import functional
+    from webml.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
     from webml.autograd.checking import GradcheckError, gradcheck, gradgradcheck
     from webml.autograd.function import Function, Variable
 
@@ -17,6 +18,7 @@ __all__ = [
     "GradcheckError",
     "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "functional",
     "grad",
@@ -25,6 +27,7 @@ __all__ = [
     "graph",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 
@@ -33,14 +36,16 @@ _LAZY = {
     "Function": "function",
     "GradcheckError": "checking",
     "Variable": "function",
+    "detect_anomaly": "anomaly_mode",
     "gradcheck": "checking",
     "gradgradcheck": "checking",
+    "set_detect_anomaly": "anomaly_mode",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-    if name in ("function", "functional"):
+    if name in ("anomaly_mode", "function", "functional"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

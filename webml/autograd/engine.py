@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import heapq
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from webml.autograd.aliasing import edge_of
 from webml.autograd.grad_mode import enabled
-from webml.autograd.graph import Edge, Leaf, Node
+from webml.autograd.graph import Edge, Gradients, Leaf, Needs, Node
 from webml.core import recording
 from webml.core.layout import Layout, contiguous
 
@@ -24,6 +25,9 @@ Slot = tuple[Node, int]
 
 autocast_region: ContextVar[Any] = ContextVar("autocast_region", default=None)
 """The current `webml.autocast` region. Backward functions choose their own dtypes, outside it."""
+
+observers: list[Callable[[Node, str, Callable[[], Gradients]], Gradients]] = []
+"""Each is called with a node, its name, and the function that it must call to differentiate it."""
 
 
 def _fitted(gradient: Tensor, layout: Layout, op: str) -> Tensor:
@@ -132,7 +136,10 @@ class _Pass:
             self.arrived.append((node, gradients[0]._alias()))
             return
         incoming = gradients[0] if node.outputs is None else gradients
-        results = node.backward(edges, incoming, *_unpacked(node))
+        if observers:
+            results = _observed(node, edges, incoming)
+        else:
+            results = node.backward(edges, incoming, *_unpacked(node))
         if node.checks and not self.retain:
             node.saved = None
             node.checks = ()
@@ -148,6 +155,21 @@ class _Pass:
             if not self.queue:
                 return
             self.visit(heapq.heappop(self.queue)[1])
+
+
+def _observed(node: Node, needs: Needs, incoming: Any) -> Gradients:
+    from webml.autograd.names import presented
+
+    def differentiate() -> Gradients:
+        assert node.backward is not None
+        return node.backward(needs, incoming, *_unpacked(node))
+
+    some = incoming if node.outputs is None else next(x for x in incoming if x is not None)
+    name = presented((node, 0, some._layout)).name()
+    call: Callable[[], Gradients] = differentiate
+    for observer in observers:
+        call = partial(observer, node, name, call)
+    return call()
 
 
 def _deliver(leaf: Leaf, gradient: Tensor) -> None:

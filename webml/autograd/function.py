@@ -10,7 +10,7 @@ from typing import Any
 from webml.autograd.aliasing import UNTRACKED, edge_of, rewrite
 from webml.autograd.grad_mode import enabled, no_grad
 from webml.autograd.graph import Gradients, Leaf, Needs
-from webml.autograd.record import needs_grad, record
+from webml.autograd.record import named, needs_grad, record
 from webml.tensor import Tensor
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
@@ -145,6 +145,8 @@ def _connect(
     tensors = tuple(each for each in results if isinstance(each, Tensor))
     backward = _Backward(function, context, results, len(inputs))
     record(function.__name__, tensors, inputs, backward, *saved)
+    for each in tensors:
+        named(each, f"{function.__name__}Backward", *(x for x in inputs if isinstance(x, Tensor)))
     for position, output in enumerate(outputs):
         if _among(output, context._constant):
             results[position]._edge = None

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from webml.core import flavor
 from webml.core.layout import Layout
 from webml.core.storage import Storage
 
 if TYPE_CHECKING:
     from webml.tensor import Tensor
 
-__all__ = ["Node", "saved_tensors_hooks"]
+__all__ = ["Node", "save_on_cpu", "saved_tensors_hooks"]
 
 Edge = tuple["Node", int, Layout]
 """Where a tensor's gradient goes: a node, which of its outputs, and the shape and dtype."""
@@ -31,6 +33,11 @@ Hooks = dict[int, Callable[..., Any]]
 Check = tuple[int, Storage | None, int, Layout, "Edge | int | None"]
 """Of a saved tensor: its place in `Node.saved`, its storage and version unless it is packed,
 its layout, and its edge. An output of the node itself has its number instead, to avoid a cycle."""
+
+Shown = tuple[str, Sequence["Edge | None"]]
+"""The name and the inputs that a program sees of a node."""
+
+on_new_node: Callable[[Node], None] | None = None
 
 _sequence = itertools.count(1)
 _orphans: list[object] = []
@@ -50,6 +57,7 @@ class Node:
         "outputs",
         "saved",
         "sequence",
+        "shown",
         "unpack",
     )
 
@@ -64,16 +72,21 @@ class Node:
         self.checks: Sequence[Check] = ()
         self.unpack: Callable[[Any], Tensor] | None = None
         self.hooks: dict[int, Hooks] | None = None
+        self.shown: Shown | None = None
+        if on_new_node is not None:
+            on_new_node(self)
 
     def name(self) -> str:
-        """Return a name such as "MulBackward"."""
-        words = (word[:1].upper() + word[1:] for word in self.op.split("_"))
-        return "".join(words) + "Backward"
+        """Return PyTorch's name for the node, such as "MulBackward0"."""
+        return type(self).__name__
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         """For each input, the node that takes its gradient and which output of that node it is."""
-        return tuple(edge[:2] if edge else (None, 0) for edge in self.edges)
+        from webml.autograd.names import presented
+
+        edges = self.edges if self.shown is None else self.shown[1]
+        return tuple((presented(edge), edge[1]) if edge else (None, 0) for edge in edges)
 
     def hooks_of(self, output: int) -> Hooks:
         """Return the functions that see, and may replace, an output's gradient."""
@@ -82,18 +95,20 @@ class Node:
         return self.hooks.setdefault(output, {})
 
     def __repr__(self) -> str:
-        return f"<{self.name()}>"
+        return f"<{type(self).__name__} object at {id(self):#x}>"
 
     def __del__(self) -> None:
         # Freeing a long chain by recursion overflows the stack of a browser, which is fatal.
         # So the outermost finalizer frees all the others, one at a time.
         global _unlinking
         try:
-            _orphans.append((self.edges, self.checks, self.saved, self.backward, self.hooks))
+            _orphans.append(
+                (self.edges, self.checks, self.saved, self.backward, self.hooks, self.shown)
+            )
         except AttributeError:  # Ctrl-C came before the node was whole.
             return
         self.edges = self.checks = ()
-        self.saved = self.backward = self.hooks = None
+        self.saved = self.backward = self.hooks = self.shown = None
         if not _unlinking:
             try:
                 _unlinking = True
@@ -106,17 +121,23 @@ class Node:
 class Leaf(Node):
     """Holds a tensor's `.grad`, so that the graph needs no reference to the tensor."""
 
-    __slots__ = ("accumulated", "active", "grad")
+    __slots__ = ("accumulated", "active", "grad", "tensor")
 
-    def __init__(self) -> None:
+    def __init__(self, tensor: Tensor) -> None:
         super().__init__("accumulate", (), None)
         self.sequence = -self.sequence
         self.grad: Tensor | None = None
         self.active = False
+        self.tensor = weakref.ref(tensor)
         self.accumulated: Hooks = {}
 
+    @property
+    def variable(self) -> Tensor | None:
+        """The tensor whose gradient this collects, or None once nothing else refers to that."""
+        return self.tensor()
+
     def name(self) -> str:
-        return "AccumulateGrad"
+        return "torch::autograd::AccumulateGrad" if flavor.is_pytorch else "AccumulateGrad"
 
 
 class RemovableHandle:
@@ -155,3 +176,15 @@ def saved_tensors_hooks(
         yield
     finally:
         packing.reset(token)
+
+
+def save_on_cpu(
+    pin_memory: bool = False, device_type: str = "cuda"
+) -> AbstractContextManager[None]:
+    """Keep the tensors that ops save for their gradients on the CPU. Each such move is a read.
+
+    Both arguments are about pinned memory, which no transfer needs.
+    """
+    return saved_tensors_hooks(
+        lambda tensor: (tensor.cpu(), tensor.device), lambda packed: packed[0].to(packed[1])
+    )

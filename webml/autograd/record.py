@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from webml.autograd.aliasing import edge_of
+from webml.autograd.engine import grad
 from webml.autograd.grad_mode import enabled
-from webml.autograd.graph import Backward, Check, Edge, Gradients, Node, packing
+from webml.autograd.graph import Backward, Check, Edge, Gradients, Needs, Node, packing
 from webml.tensor import Tensor, wrap
 
 Outputs = Tensor | tuple[Tensor, ...]
@@ -55,6 +56,33 @@ def record(
         result._edge = (node, 0, result._layout)
     if saved:
         save(node, saved)
+
+
+def named(result: Tensor, name: str, *inputs: object) -> Tensor:
+    """Return the result of a composed op, whose `grad_fn` now passes for one node of `inputs`.
+
+    Several names, with spaces between, stand for a chain of nodes that begins at the result.
+    """
+    edge = result._edge
+    if edge is not None:
+        edges = [each._edge if isinstance(each, Tensor) else None for each in inputs]
+        if edge not in edges:
+            edge[0].shown = (name, edges)
+    return result
+
+
+def recomposed(
+    needs: Needs, gradient: Tensor, composition: Callable[..., Tensor], *inputs: Tensor | None
+) -> Gradients:
+    """Differentiate `composition(*inputs)`, for a fused backward under `create_graph`.
+
+    A backward kernel has no derivative of its own, but the plain ops that define it do.
+    """
+    # Views keep the inputs apart, of which one may be another, or be computed from it.
+    views = [None if each is None else each._as_view() for each in inputs]
+    wanted = [view for view, need in zip(views, needs, strict=False) if need and view is not None]
+    found = iter(grad(composition(*views), wanted, gradient, create_graph=True) if wanted else ())
+    return [next(found) if need else None for need in needs[: len(views)]]
 
 
 def save(node: Node, values: Sequence[Any]) -> None:

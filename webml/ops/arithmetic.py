@@ -8,7 +8,7 @@ from typing import Any
 from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Backward
 from webml.ops.autocast import autocast_widens
-from webml.ops.base import Gradients, Needs, Value, needs_grad, record
+from webml.ops.base import Gradients, Needs, Value, named, needs_grad, record
 from webml.ops.generator import follows_pytorch
 from webml.ops.maps import compute, try_compute, unified
 from webml.ops.promotion import result_type
@@ -52,7 +52,8 @@ def sub(input: Value, other: Value, *, alpha: float = 1) -> Tensor:
 
 def rsub(input: Tensor, other: Value, *, alpha: float = 1) -> Tensor:
     """Return `other - alpha * input`."""
-    return sub(other, input, alpha=alpha)
+    result = _apply("sub", _sub_backward, False, other, _scaled(input, alpha))
+    return named(result, "RsubBackward1", input)
 
 
 def _mul_backward(needs: Needs, gradient: Tensor, a: Value, b: Value) -> Gradients:
@@ -92,6 +93,11 @@ def div(input: Value, other: Value, *, rounding_mode: str | None = None) -> Tens
         return div(*unified("div", inputs))
     record("div", result, inputs, _div_backward, input if needs_grad(other) else None, other)
     return result
+
+
+def divided_into(input: Tensor, other: Value) -> Tensor:
+    """Return `other / input`, which PyTorch computes as a product."""
+    return named(div(other, input), "MulBackward0", input, None)
 
 
 def floor_divide(input: Value, other: Value) -> Tensor:
@@ -151,10 +157,15 @@ def pow(input: Value, exponent: Value) -> Tensor:
             record("pow", result, (input, exponent), _pow_backward, input, exponent)
             return result
         elif exponent in (0.5, -0.5):
-            return input.sqrt() if exponent > 0 else input.rsqrt()
+            return named(input.sqrt() if exponent > 0 else input.rsqrt(), "PowBackward0", input)
         elif exponent == -1:
-            return input.reciprocal()
-    return _apply("pow", _pow_backward, True, input, exponent)
+            return named(input.reciprocal(), "PowBackward0", input)
+    result = _apply("pow", _pow_backward, True, input, exponent)
+    if not isinstance(input, Tensor):
+        return named(result, "PowBackward2", exponent)
+    return (
+        named(result, "PowBackward1", input, exponent) if isinstance(exponent, Tensor) else result
+    )
 
 
 def _atan2_backward(needs: Needs, gradient: Tensor, y: Tensor, x: Tensor) -> Gradients:
@@ -223,7 +234,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Value) -> Tensor:
         number = bool(number) if input.dtype.name == "bool" else int(number)
     result = where(mask, number, input)
     # A dropout of the result draws in the order of memory, which in PyTorch is row-major here.
-    return result.contiguous() if follows_pytorch(result) else result
+    result = result.contiguous() if follows_pytorch(result) else result
+    return named(result, "MaskedFillBackward0", input)
 
 
 def _clamp_backward(needs: Needs, gradient: Tensor, x: Tensor, low: Any, high: Any) -> Gradients:
@@ -246,6 +258,8 @@ def clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> 
     result = input if low is None else compute("maximum", input, low)
     result = result if high is None else compute("minimum", result, high)
     record("clamp", result, (input, low, high), _clamp_backward, input, low, high)
+    if isinstance(low, Tensor) or isinstance(high, Tensor):
+        return named(result, "ClampBackward0", input, low, high)
     return result
 
 

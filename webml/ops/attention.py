@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
+from webml.autograd.grad_mode import enabled
 from webml.core.dtype import DType, bool_, float32
 from webml.core.instructions import ATTENTION, ATTENTION_BACKWARD, MAX_HEAD_SIZE
 from webml.core.layout import Layout, Shape, contiguous
 from webml.core.views import broadcast_shapes, permuted
 from webml.ops.autocast import autocast_dtype
-from webml.ops.base import Gradients, Needs, allocate, emit, needs_grad, new, record_once
+from webml.ops.base import Gradients, Needs, allocate, emit, needs_grad, new, recomposed, record
 from webml.ops.choices import dropout
-from webml.ops.generator import draw_key
+from webml.ops.generator import KeyTape, draw_key
 from webml.ops.matmul import product
 from webml.ops.rows import require_float, widened
 from webml.ops.softmax import softmax
@@ -126,13 +128,20 @@ def _fused(
     inputs = (q, k, v, mask, draw_key(q) if p else None, scale, float(p))
     y, log_sum_exp = _new_heads(q), new(q, q._layout.shape[:3], float32)
     emit(ATTENTION, (bool(causal),), inputs, (y, log_sum_exp))
-    record_once(_NAME, y, (q, k, v), _backward, bool(causal), *inputs, y, log_sum_exp)
+    record(_NAME, y, (q, k, v), _backward, bool(causal), *inputs, y, log_sum_exp)
     return y
 
 
 def _backward(
-    needs: Needs, dy: Tensor, causal: bool, q: Tensor, k: Tensor, v: Tensor, *rest: Tensor | float
+    needs: Needs, dy: Tensor, causal: bool, q: Tensor, k: Tensor, v: Tensor, *rest: Any
 ) -> Gradients:
+    if enabled.get():
+        mask, key, scale, p = rest[:4]
+        attend = partial(composed_attention, mask=mask, p=p, causal=causal, scale=scale)
+        tape = KeyTape()
+        tape.keys.append(key)
+        with tape.replay():
+            return recomposed(needs, dy, attend, q, k, v)
     gradients = (_new_heads(q), _new_heads(k), _new_heads(v))
     emit(ATTENTION_BACKWARD, (causal,), (q, k, v, *rest, dy), gradients)
     return gradients

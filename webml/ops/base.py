@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from webml.autograd.graph import Gradients, Needs
-from webml.autograd.record import needs_grad, record, record_once
+from webml.autograd.record import named, needs_grad, recomposed, record, record_once
 from webml.core.backend import Array, Backend, Mark
 from webml.core.dtype import DType, from_name
 from webml.core.instructions import Input, Instruction
@@ -29,9 +29,11 @@ __all__ = [
     "factor_for",
     "feed",
     "mixed_devices",
+    "named",
     "needs_grad",
     "new",
     "numpy_names",
+    "recomposed",
     "record",
     "record_once",
     "shape_of",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from webml.core.dtype import float32, float64
-from webml.ops.base import Gradients, Needs, Value, new, record
+from webml.ops.base import Gradients, Needs, Value, named, new, record
 from webml.ops.conversion import from_numpy
 from webml.ops.creation import like
 from webml.ops.generator import Generator, draw_key, draw_twister, follows_pytorch
@@ -105,4 +105,5 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
             return input * 0
         kept = laid_out(twister.coins(input.numel(), 1 - p), input)
         return input * (kept.to(input.dtype) / (1 - p))
-    return _drop(input, draw_key(input), float(p))
+    result = _drop(input, draw_key(input), float(p))
+    return named(result, "MulBackward0", input, None) if input.is_cpu else result

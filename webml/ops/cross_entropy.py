@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from webml.autograd.grad_mode import no_grad
+from webml.autograd.grad_mode import enabled, no_grad
 from webml.core.dtype import float32
 from webml.core.instructions import CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, MATMUL
 from webml.core.layout import contiguous
 from webml.ops.autocast import autocast_dtype, half_weight
-from webml.ops.base import Gradients, Needs, emit, needs_grad, new, record_once
+from webml.ops.base import Gradients, Needs, emit, needs_grad, new, recomposed, record, record_once
 from webml.ops.maps import compute
 from webml.ops.rows import new_aligned
 from webml.ops.softmax import composed_softmax
@@ -57,7 +57,7 @@ def cross_entropy(logits: Tensor, targets: Tensor, ignore_index: int, reduction:
     count = _count(targets, ignore_index, reduction)
     loss = _reduced(losses, count, reduction)
     saved = (logits, targets, log_sum_exp, count, ignore_index)
-    record_once("cross_entropy", loss, (logits,), _cross_entropy_backward, *saved)
+    record("cross_entropy", loss, (logits,), _cross_entropy_backward, *saved)
     return loss
 
 
@@ -75,6 +75,12 @@ def _cross_entropy_backward(
     count: Tensor | None,
     ignore_index: int,
 ) -> Gradients:
+    if enabled.get():
+
+        def losses(logits: Tensor) -> Tensor:
+            return composed_cross_entropy(logits, targets, ignore_index, "none")
+
+        return recomposed(needs, _share(gradient, count).expand(targets.shape), losses, logits)
     dlogits = new(logits)
     inputs = (logits, targets, log_sum_exp, _share(gradient, count).expand(targets.shape))
     emit(CROSS_ENTROPY_BACKWARD, (ignore_index,), inputs, (dlogits,))

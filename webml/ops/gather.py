@@ -10,7 +10,18 @@ import math
 from webml.core.dtype import NUMPY_INTEGER, bool_, int32, int64
 from webml.core.instructions import GATHER, SCATTER
 from webml.core.layout import Layout, Shape
-from webml.ops.base import Gradients, Needs, Value, emit, factor_for, new, record, wrap_dim, written
+from webml.ops.base import (
+    Gradients,
+    Needs,
+    Value,
+    emit,
+    factor_for,
+    named,
+    new,
+    record,
+    wrap_dim,
+    written,
+)
 from webml.ops.maps import compute
 from webml.ops.parts import dimension
 from webml.ops.writes import begin_write, record_write
@@ -201,7 +212,8 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
         if checked_index("index_select", index).numel() != 1:
             raise RuntimeError(f"index_select: a 0-d tensor takes one index, not {index.numel()}")
         return index_select(input.unsqueeze(0), dim, index).squeeze(0)
-    return take_along(input, *_rows("index_select", input, dim, index), False)
+    result = take_along(input, *_rows("index_select", input, dim, index), False)
+    return named(result, "IndexSelectBackward0", input)
 
 
 def _put_rows(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, add: bool) -> Tensor:

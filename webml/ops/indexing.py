@@ -13,7 +13,7 @@ from webml.core import views
 from webml.core.dtype import bool_, int32, int64, uint8
 from webml.core.layout import Layout, contiguous
 from webml.ops import arithmetic
-from webml.ops.base import Value, mixed_devices, needs_grad
+from webml.ops.base import Value, mixed_devices, named, needs_grad
 from webml.ops.creation import tensor
 from webml.ops.gather import along_rows, put_along, take_along
 from webml.ops.maps import as_value
@@ -116,7 +116,11 @@ def _subscript(input: Tensor, key: Any) -> tuple[Tensor, Indices]:
     if not needs_grad(input):
         return make_view("slice", input, part, None), indices
     whole = contiguous(layout.dtype, layout.shape)
-    return make_view("slice", input, part, part_backward, _cut(whole, items, {}), whole), indices
+    op = "slice"
+    for item in items:  # The node is named for the last item that does something.
+        if type(item) is int or item is None or (type(item) is slice and item != _ALL):
+            op = "select" if type(item) is int else "unsqueeze" if item is None else "slice"
+    return make_view(op, input, part, part_backward, _cut(whole, items, {}), whole), indices
 
 
 def _combined(view: Tensor, indices: Indices) -> tuple[Tensor, int, int, Tensor]:
@@ -158,7 +162,8 @@ def get(input: Tensor, key: Any) -> Tensor:
     source = view if count == 1 else view.flatten(dim, dim + count - 1)
     shape = source._layout.shape
     result = take_along(source, dim, along_rows(index, shape, dim), True)
-    return result.view((*shape[:dim], *index.shape, *shape[dim + 1 :]))
+    result = result.view((*shape[:dim], *index.shape, *shape[dim + 1 :]))
+    return named(result, "IndexBackward0", input)
 
 
 def _fitted(value: Any, target: Tensor, rank: int) -> Value:

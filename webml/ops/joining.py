@@ -17,6 +17,7 @@ from webml.ops.base import (
     Needs,
     allocate,
     mixed_devices,
+    named,
     new,
     numpy_names,
     record,
@@ -100,7 +101,8 @@ def stack(tensors: Tensors, dim: int = 0) -> Tensor:
         if piece._layout.shape != shape:
             raise RuntimeError(f"stack: expects equal sizes, not {shape} and {piece._layout.shape}")
     dim = wrap_dim(dim, len(shape) + 1)
-    return _joined([piece.unsqueeze(dim) for piece in pieces], dim, (1,) * len(pieces))
+    result = _joined([piece.unsqueeze(dim) for piece in pieces], dim, (1,) * len(pieces))
+    return named(result, "StackBackward0", *pieces)
 
 
 def _at_least(rank: int, input: Tensor | Tensors | None, more: Tensors) -> Any:

@@ -12,7 +12,17 @@ from webml.core.dtype import DType
 from webml.core.instructions import MATMUL
 from webml.core.layout import Layout, Shape, contiguous
 from webml.ops.autocast import autocast_dtype, half_weight, is_autocast, is_weight
-from webml.ops.base import Gradients, Needs, allocate, emit, factor_for, needs_grad, new, record
+from webml.ops.base import (
+    Gradients,
+    Needs,
+    allocate,
+    emit,
+    factor_for,
+    named,
+    needs_grad,
+    new,
+    record,
+)
 from webml.ops.reductions import sum_to
 from webml.ops.views import reshape_to, transpose, transposed
 from webml.tensor import Tensor, wrap
@@ -103,12 +113,15 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     if a[-1] != b[-min(2, len(b))]:
         raise RuntimeError(f"matmul: inner sizes differ: {a} @ {b}")
     if len(b) == 1:
-        return matmul(input, other.unsqueeze(1)).squeeze(-1)
+        result = matmul(input, other.unsqueeze(1)).squeeze(-1)
+        kind = "Dot" if len(a) == 1 else "Mv" if len(a) == 2 else "UnsafeView"
+        return named(result, f"{kind}Backward0", input, other)
     if len(a) == 1:
-        return matmul(input.unsqueeze(0), other).squeeze(-2)
+        rows = matmul(input.unsqueeze(0), other)
+        return named(rows.squeeze(-2), "SqueezeBackward4", rows)
     if len(a) > 2 and len(b) == 2:
         # One tall product is faster than a batch, and the gradient of `other` needs no sum.
-        return reshape_to(product(_rows(input), other), (*a[:-1], b[1]))
+        return reshape_to(product(_rows(input), other), (*a[:-1], b[1]), "unsafe_view")
     return product(input, other)
 
 
@@ -160,7 +173,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     emit(MATMUL, (), (wrap(input._storage, rows), columns, bias), (wrap(result._storage, matrix),))
     if enabled.get():
         saved = (input if needs_grad(weight) else None, weight if needs_grad(input) else None)
-        record("linear", result, (input, weight, bias), _linear_backward, *saved)
+        op = "linear without bias" if bias is None else "linear"
+        record(op, result, (input, weight, bias), _linear_backward, *saved)
     return result
 
 
@@ -181,7 +195,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """Return the products of two batches of matrices."""
     _check_ranks("bmm", input, mat2, 3, 3)
-    return product(input, mat2)
+    return named(product(input, mat2), "BmmBackward0", input, mat2)
 
 
 def mv(input: Tensor, vec: Tensor) -> Tensor:
@@ -224,7 +238,7 @@ def addmm(
 ) -> Tensor:
     """Return `beta * input + alpha * (mat1 @ mat2)`."""
     _check_ranks("addmm", mat1, mat2, 2, 2)
-    return _add_product(input, mat1, mat2, beta, alpha)
+    return named(_add_product(input, mat1, mat2, beta, alpha), "AddmmBackward0", input, mat1, mat2)
 
 
 def baddbmm(
@@ -232,4 +246,5 @@ def baddbmm(
 ) -> Tensor:
     """Return `beta * input + alpha * (batch1 @ batch2)`."""
     _check_ranks("baddbmm", batch1, batch2, 3, 3)
-    return _add_product(input, batch1, batch2, beta, alpha)
+    result = _add_product(input, batch1, batch2, beta, alpha)
+    return named(result, "BaddbmmBackward0", input, batch1, batch2)

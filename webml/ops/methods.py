@@ -365,16 +365,16 @@ class Methods:
     type = protocols.type_
 
     __add__ = arithmetic.add
-    __radd__ = reflected(arithmetic.add)
+    __radd__ = arithmetic.add
     __iadd__ = add_
     __sub__ = arithmetic.sub
-    __rsub__ = reflected(arithmetic.sub)
+    __rsub__ = arithmetic.rsub
     __isub__ = sub_
     __mul__ = arithmetic.mul
-    __rmul__ = reflected(arithmetic.mul)
+    __rmul__ = arithmetic.mul
     __imul__ = mul_
     __truediv__ = arithmetic.div
-    __rtruediv__ = reflected(arithmetic.div)
+    __rtruediv__ = arithmetic.divided_into
     __itruediv__ = div_
     __floordiv__ = arithmetic.floor_divide
     __rfloordiv__ = reflected(arithmetic.floor_divide)

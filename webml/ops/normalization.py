@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from webml.autograd.grad_mode import no_grad
+from webml.autograd.grad_mode import enabled, no_grad
 from webml.core import instructions
 from webml.core.dtype import float32
 from webml.core.layout import Shape
 from webml.ops.autocast import autocast_widens
-from webml.ops.base import Gradients, Needs, emit, new, record_once
+from webml.ops.base import Gradients, Needs, emit, named, new, recomposed, record
 from webml.ops.conversion import channels_last, contiguous_format
 from webml.ops.optimizer import commit_
 from webml.ops.rows import require_float, row_shape, seen_as, widened
@@ -54,7 +54,8 @@ def layer_norm(
     if dtype.is_widened and autocast_widens(input):
         dtype = float32
     if input.is_cpu or 0 in shape:
-        return composed_layer_norm(input, len(trailing), weight, bias, eps).to(dtype).contiguous()
+        y = composed_layer_norm(input, len(trailing), weight, bias, eps).to(dtype).contiguous()
+        return named(y, "NativeLayerNormBackward0", input, weight, bias)
 
     rows = row_shape(shape, len(trailing))
     x, scale, shift = seen_as(input, rows), weight, bias
@@ -65,8 +66,8 @@ def layer_norm(
     y = new(input, shape, dtype)
     statistics = new(input, (rows[0], 2), float32)
     emit(instructions.LAYER_NORM, (), (x, scale, shift, float(eps)), (seen_as(y, rows), statistics))
-    saved = (x, scale, statistics, trailing)
-    record_once("layer_norm", y, (input, weight, bias), _layer_norm_backward, *saved)
+    saved = (input, weight, statistics, trailing, eps)
+    record("layer_norm", y, (input, weight, bias), _layer_norm_backward, *saved)
     return y
 
 
@@ -79,10 +80,24 @@ def composed_layer_norm(
 
 
 def _layer_norm_backward(
-    needs: Needs, gradient: Tensor, x: Tensor, weight: Tensor | None, stats: Tensor, trailing: Shape
+    needs: Needs,
+    gradient: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    stats: Tensor,
+    trailing: Shape,
+    eps: float,
 ) -> Gradients:
-    rows = x._layout.shape
-    dy = seen_as(gradient, rows)
+    if enabled.get():
+
+        def normalized(x: Tensor, weight: Tensor | None) -> Tensor:
+            return composed_layer_norm(x, len(trailing), weight, None, eps)
+
+        return *recomposed(needs, gradient, normalized, x, weight), gradient
+    rows = row_shape(x._layout.shape, len(trailing))
+    x, dy = seen_as(x, rows), seen_as(gradient, rows)
+    if weight is not None and len(trailing) > 1:
+        weight = seen_as(weight, rows[1:])
     dx = dweight = dbias = None
     if needs[1] or needs[2]:
         dweight, dbias = new(x, trailing, float32), new(x, trailing, float32)
@@ -134,7 +149,7 @@ def batch_norm(
                 running, (mean, variance * (count / (count - 1))), strict=True
             ):
                 commit_(average, average * (1 - momentum) + newest * momentum)
-    return y
+    return named(y, "NativeBatchNormBackward0", input, weight, bias)
 
 
 Statistics = tuple[Tensor, Tensor]
@@ -177,8 +192,8 @@ def _fused_batch_norm(
         (x, mean, inverse, weight, bias),
         (seen_as(y, x._layout.shape),),
     )
-    saved = (x, mean, inverse, weight, given is None)
-    record_once("batch_norm", y, (input, weight, bias), _batch_norm_backward, *saved)
+    saved = (input, mean, inverse, weight, given is None, eps)
+    record("batch_norm", y, (input, weight, bias), _batch_norm_backward, *saved)
     return y, mean, variance
 
 
@@ -190,9 +205,19 @@ def _batch_norm_backward(
     inverse: Tensor,
     weight: Tensor | None,
     from_batch: bool,
+    eps: float,
 ) -> Gradients:
-    shape = x._layout.shape
-    dy = seen_as(gradient, shape)
+    shape = (*x._layout.shape[:2], math.prod(x._layout.shape[2:]))
+    if enabled.get():
+
+        def normalized(x: Tensor, weight: Tensor | None) -> Tensor:
+            if from_batch:
+                return composed_batch_norm(x, None, weight, None, eps)[0]
+            return composed_batch_norm(x, (mean, inverse**-2), weight, None, 0)[0]
+
+        sums = gradient.reshape(shape).sum((0, 2), dtype=float32) if needs[2] else None
+        return *recomposed(needs, gradient, normalized, x, weight), sums
+    x, dy = seen_as(x, shape), seen_as(gradient, shape)
     dx = dweight = dbias = None
     if from_batch or needs[1] or needs[2]:
         dweight, dbias = new(mean, dtype=float32), new(mean, dtype=float32)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
+from webml.autograd.grad_mode import enabled
 from webml.core.dtype import DType, float32, int32, join
 from webml.core.instructions import MAP, REDUCE
 from webml.core.layout import Layout
-from webml.ops.base import Gradients, Needs, emit, needs_grad, new, record, record_once
+from webml.ops.base import Gradients, Needs, emit, needs_grad, new, record
 from webml.ops.maps import compute
 from webml.ops.windows import Windows, fold, fold_piece, pieces
 from webml.tensor import Tensor, wrap
@@ -62,15 +63,19 @@ def window_maxima(image: Tensor, windows: Windows, locate: bool) -> tuple[Tensor
         patches = _window_view(wide, windows, (wide.dtype if wide.is_cpu else int32).lowest)
     maxima = _reduce("max", patches, patches.dtype).to(image.dtype)
     places = _reduce("argmax", patches, int32) if locate or needs_grad(image) else None
-    record_once("max_pool", maxima, (image,), _maxima_backward, places, windows)
+    record("max_pool", maxima, (image,), _maxima_backward, places, windows)
     return maxima, places
 
 
 def _maxima_backward(needs: Needs, gradient: Tensor, places: Tensor, windows: Windows) -> Gradients:
     batch, channels = gradient.shape[:2]
-    result = new(gradient, (batch, channels, *windows.image))
     taps = new(places, (*windows.kernel, 1, 1))
     emit(MAP, ("index", int32), (), (taps,))
+    if enabled.get():
+        return (
+            fold(gradient[:, :, None, None].where(places[:, :, None, None] == taps, 0), windows),
+        )
+    result = new(gradient, (batch, channels, *windows.image))
     for piece in pieces(batch, channels, windows):
         chosen = places[piece.grid][:, :, None, None] == taps
         patches = compute("where", chosen, gradient[piece.grid][:, :, None, None], 0.0)

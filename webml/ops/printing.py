@@ -116,7 +116,7 @@ def describe(tensor: Tensor) -> str:
     if tensor.dtype is not defaults.dtype and (empty or tensor.dtype not in (int64, bool_)):
         notes.append(f"dtype={tensor.dtype}")
     if tensor.grad_fn is not None:
-        notes.append(f"grad_fn={tensor.grad_fn!r}")
+        notes.append(f"grad_fn=<{type(tensor.grad_fn).__name__}>")
     elif tensor.requires_grad:
         notes.append("requires_grad=True")
     result = _PREFIX + ("[]" if empty else _body(tensor))

@@ -12,6 +12,7 @@ from webml.ops.arithmetic import where
 from webml.ops.base import (
     Gradients,
     Needs,
+    named,
     numpy_names,
     record,
     shape_of,
@@ -96,7 +97,8 @@ def repeat(input: Tensor, *repeats: Any) -> Tensor:
     tiles = contiguous_copy(
         input.reshape(narrow).expand([wants for _, wants in pairs if wants != 1])
     )
-    return tiles.view([count * size for count, size in zip(counts, shape, strict=True)])
+    tiles = tiles.view([count * size for count, size in zip(counts, shape, strict=True)])
+    return named(tiles, "RepeatBackward0", input)
 
 
 def tile(input: Tensor, *repeats: Any, dims: Sequence[int] | None = None) -> Tensor:
@@ -156,12 +158,14 @@ def _above_diagonal(op: str, input: Tensor) -> Tensor:
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies above a diagonal of the last two dimensions."""
-    return where(_above_diagonal("tril", input) <= diagonal, input, False)
+    kept = where(_above_diagonal("tril", input) <= diagonal, input, False)
+    return named(kept, "TrilBackward0", input)
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies below a diagonal of the last two dimensions."""
-    return where(_above_diagonal("triu", input) >= diagonal, input, False)
+    kept = where(_above_diagonal("triu", input) >= diagonal, input, False)
+    return named(kept, "TriuBackward0", input)
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:

@@ -19,6 +19,7 @@ from webml.ops.base import (
     allocate,
     checked_dtype,
     emit,
+    named,
     new,
     numpy_names,
     record,
@@ -84,7 +85,8 @@ def sum(
     input, dtype = accumulated(input, dtype)
     dims = wrap_dims("sum", dim, input.ndim)
     result = reduce("max" if dtype is bool_ else "sum", input, dims, keepdim, dtype)
-    record("sum", result, (input,), _sum_backward, input._layout.shape, dims)
+    op = "sum" if dim is None else "sum_along"
+    record(op, result, (input,), _sum_backward, input._layout.shape, dims)
     return result
 
 
@@ -136,7 +138,8 @@ def mean(
         raise RuntimeError(f"mean: needs floating point numbers, not {input.dtype}; use .float()")
     dims = wrap_dims("mean", dim, input.ndim)
     result = reduce("mean", input, dims, keepdim, dtype)
-    record("mean", result, (input,), _mean_backward, input._layout.shape, dims)
+    op = "mean" if dim is None else "mean_along"
+    record(op, result, (input,), _mean_backward, input._layout.shape, dims)
     return result
 
 
@@ -190,13 +193,13 @@ def _extreme(function: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
 @numpy_names
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Return the largest element, or NaN if there is one. Equal ones share the gradient."""
-    return _extreme("max", input, dim, keepdim)
+    return named(_extreme("max", input, dim, keepdim), "AmaxBackward0", input)
 
 
 @numpy_names
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Return the smallest element, or NaN if there is one. Equal ones share the gradient."""
-    return _extreme("min", input, dim, keepdim)
+    return named(_extreme("min", input, dim, keepdim), "AminBackward0", input)
 
 
 @numpy_names
@@ -211,12 +214,14 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return reduce("argmin", input, wrap_dims("argmin", dim, input.ndim), keepdim, int64)
 
 
-def picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+def picked(
+    input: Tensor, dim: int, indices: Tensor, keepdim: bool, op: str = "Gather"
+) -> ValuesAndIndices:
     """Return the elements at `indices`, which have size 1 along `dim`."""
     values = input.gather(dim, indices)
-    if keepdim:
-        return ValuesAndIndices(values, indices)
-    return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+    if not keepdim:
+        values, indices = values.squeeze(dim), indices.squeeze(dim)
+    return ValuesAndIndices(named(values, f"{op}Backward0", input), indices)
 
 
 @overload
@@ -231,8 +236,8 @@ def max(
     if isinstance(dim, Tensor):
         return input.maximum(dim)
     if dim is None:
-        return amax(input, None, keepdim)
-    return picked(input, dim, argmax(input, operator.index(dim), True), keepdim)
+        return _extreme("max", input, None, keepdim)
+    return picked(input, dim, argmax(input, operator.index(dim), True), keepdim, "Max")
 
 
 @overload
@@ -247,8 +252,8 @@ def min(
     if isinstance(dim, Tensor):
         return input.minimum(dim)
     if dim is None:
-        return amin(input, None, keepdim)
-    return picked(input, dim, argmin(input, operator.index(dim), True), keepdim)
+        return _extreme("min", input, None, keepdim)
+    return picked(input, dim, argmin(input, operator.index(dim), True), keepdim, "Min")
 
 
 def _quantify(function: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:

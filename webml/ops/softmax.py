@@ -6,7 +6,7 @@ from webml.autograd.grad_mode import enabled
 from webml.core.dtype import DType, float32
 from webml.core.instructions import SOFTMAX, SOFTMAX_BACKWARD
 from webml.ops.autocast import autocast_widens
-from webml.ops.base import Gradients, Needs, emit, new, record, wrap_dim
+from webml.ops.base import Gradients, Needs, emit, named, new, record, wrap_dim
 from webml.ops.rows import require_float, row_shape, seen_as, widened
 from webml.tensor import Tensor
 
@@ -30,10 +30,12 @@ def _softmax(op: str, x: Tensor, dim: int, dtype: DType | None, log: bool) -> Te
     if 0 in x._layout.shape:
         return x.to(dtype).clone()
     if x.is_cpu or not x.ndim:
-        return composed_softmax(x, dim, log).to(dtype).contiguous()
-    if dim < x.ndim - 1:
-        return _fused(op, x.transpose(dim, -1), dtype, log).transpose(dim, -1).contiguous()
-    return _fused(op, x, dtype, log)
+        y = composed_softmax(x, dim, log).to(dtype)
+    elif dim < x.ndim - 1:
+        y = _fused(op, x.transpose(dim, -1), dtype, log).transpose(dim, -1)
+    else:
+        return _fused(op, x, dtype, log)
+    return named(y.contiguous(), "LogSoftmaxBackward0" if log else "SoftmaxBackward0", x)
 
 
 def composed_softmax(x: Tensor, dim: int, log: bool) -> Tensor:

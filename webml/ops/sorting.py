@@ -56,7 +56,7 @@ def topk(
     if k == 1 and largest:
         return input.max(dim, keepdim=True)
     indices = argsort(input, dim, largest).narrow(dim, 0, k).contiguous()
-    return picked(input, dim, indices, True)
+    return picked(input, dim, indices, True, "Topk")
 
 
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:

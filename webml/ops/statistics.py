@@ -8,7 +8,7 @@ from typing import NamedTuple
 from webml.core.dtype import DType, float32, join
 from webml.ops.arithmetic import where
 from webml.ops.autocast import autocast_widens
-from webml.ops.base import Dims, numpy_names, wrap_dims
+from webml.ops.base import Dims, named, numpy_names, wrap_dims
 from webml.ops.maps import required
 from webml.ops.rows import widened
 from webml.ops.unary import real
@@ -56,7 +56,9 @@ def _moments(
     # Centring first avoids the cancellation in mean(x ** 2) - mean(x) ** 2.
     freedom = max(math.prod(x.size(each) for each in dims) - correction, 0)
     variance = ((x - mean) ** 2).sum(dims, keepdim) / freedom
-    return (_root(variance) if root else variance).to(dtype), mean.view(variance.shape).to(dtype)
+    spread = (_root(variance) if root else variance).to(dtype)
+    name = "StdBackward0" if root else "VarBackward0"
+    return named(spread, name, input), mean.view(variance.shape).to(dtype)
 
 
 @numpy_names
@@ -120,7 +122,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     shift = x.detach().amax(dim, keepdim=True)
     shift = where(shift.isinf(), 0.0, shift)
     result = (x - shift).exp().sum(dim, keepdim).log()
-    return (result + shift.view(result.shape)).to(dtype)
+    return named((result + shift.view(result.shape)).to(dtype), "LogsumexpBackward0", input)
 
 
 @numpy_names
@@ -159,6 +161,7 @@ def vector_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """Return `sum(|x| ** ord) ** (1 / ord)`. Order 0 counts, and ±inf give the extremes."""
+    input = x
     x, dtype = _widened("norm", x.to(dtype))
     if ord == 2:
         result = _root((x**2).sum(dim, keepdim))
@@ -175,7 +178,7 @@ def vector_norm(
         is_zero = x == 0
         result = (x.abs().masked_fill(is_zero, 1) ** ord).sum(dim, keepdim) ** (1 / ord)
         result = result.masked_fill(is_zero.any(dim, keepdim) & ~result.isnan(), 0)
-    return result.to(dtype)
+    return named(result.to(dtype), "LinalgVectorNormBackward0", input)
 
 
 @numpy_names

@@ -85,13 +85,14 @@ def reshape(input: Tensor, *sizes_: Any, shape: Sequence[int] | None = None) -> 
     return reshape_to(input, sizes(sizes_ if shape is None else (*sizes_, shape)))
 
 
-def reshape_to(input: Tensor, shape: Shape) -> Tensor:
+def reshape_to(input: Tensor, shape: Shape, op: str = "view") -> Tensor:
     """Do `reshape` for a tuple of plain integers."""
     old = input._layout
     wanted, layout = _reshaped(old, shape)
     if layout is None:
         input, layout = contiguous_copy(input), contiguous(old.dtype, wanted)
-    return make_view("view", input, layout, _reshape_backward, old.shape)
+        op = "unsafe_view"
+    return make_view(op, input, layout, _reshape_backward, old.shape)
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
@@ -134,9 +135,8 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     if isinstance(dim, tuple | list) and not dim:
         chosen = ()  # To a reduction this would mean every dimension.
     kept = [each for each, size in enumerate(layout.shape) if size != 1 or each not in chosen]
-    return make_view(
-        "squeeze", input, views.permuted(layout, kept), _reshape_backward, layout.shape
-    )
+    op = "squeeze" if dim is None else "squeeze_along"
+    return make_view(op, input, views.permuted(layout, kept), _reshape_backward, layout.shape)
 
 
 @numpy_names
@@ -190,7 +190,7 @@ def t(input: Tensor) -> Tensor:
     """Transpose a tensor of at most two dimensions."""
     if input.ndim > 2:
         raise RuntimeError(f"t: expects at most 2 dimensions, not {input.ndim}; use transpose")
-    return transpose(input, 0, -1)
+    return make_view("t", input, transposed(input._layout, 0, -1), _transpose_backward, 0, -1)
 
 
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
@@ -249,7 +249,7 @@ def in_place_view(
 
     def change(input: Tensor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Tensor:
         result = op(input, *args, **kwargs)
-        if input.requires_grad and not (enabled.get() and input.grad_fn):
+        if input.requires_grad and (input.is_leaf or not enabled.get()):
             raise RuntimeError(
                 f"{op.__name__}_: cannot change a leaf or an unrecorded tensor that requires grad"
             )

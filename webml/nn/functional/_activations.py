@@ -9,6 +9,7 @@ from typing import Any
 import webml
 from webml import Tensor
 from webml.ops import activations
+from webml.ops.base import named
 from webml.ops.generator import follows_pytorch
 
 SELU_ALPHA = 1.6732632423543772
@@ -67,7 +68,8 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     scaled = input * beta
     large = scaled > threshold
     # The branch that is not taken must stay finite, or its gradient would be NaN.
-    return webml.where(large, input, scaled.masked_fill(large, 0).exp().log1p() / beta)
+    result = webml.where(large, input, scaled.masked_fill(large, 0).exp().log1p() / beta)
+    return named(result, "SoftplusBackward0", input)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
@@ -78,7 +80,8 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return apply(lambda x: x * softplus(x).tanh(), input, inplace)
+    result = apply(lambda x: x * softplus(x).tanh(), input, inplace)
+    return named(result, "MishBackward0", input)
 
 
 def _exponential(x: Tensor, height: float, width: float) -> Tensor:
@@ -88,7 +91,8 @@ def _exponential(x: Tensor, height: float, width: float) -> Tensor:
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    return apply(lambda x: _exponential(x, alpha, 1), input, inplace)
+    result = apply(lambda x: _exponential(x, alpha, 1), input, inplace)
+    return named(result, "EluBackward0", input)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -100,7 +104,8 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """An ELU scaled to keep a mean of zero and a variance of one."""
-    return apply(lambda x: SELU_SCALE * _exponential(x, SELU_ALPHA, 1), input, inplace)
+    result = apply(lambda x: SELU_SCALE * _exponential(x, SELU_ALPHA, 1), input, inplace)
+    return named(result, "EluBackward0", input)
 
 
 def hardtanh(
@@ -113,7 +118,8 @@ def hardtanh(
     def clamped(x: Tensor) -> Tensor:
         return x.masked_fill(x <= min_val, min_val).masked_fill(x >= max_val, max_val)
 
-    return apply(clamped, input, inplace)
+    result = apply(clamped, input, inplace)
+    return named(result, "HardtanhBackward0", input)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -128,7 +134,8 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)`."""
-    return apply(lambda x: x * hardsigmoid(x), input, inplace)
+    result = apply(lambda x: x * hardsigmoid(x), input, inplace)
+    return named(result, "HardswishBackward0", input)
 
 
 def softsign(input: Tensor) -> Tensor:

@@ -11,9 +11,11 @@ from webml.core.dtype import NUMPY_INTEGER
 from webml.nn.functional._losses import choose_reduction
 from webml.ops import cross_entropy as fused
 from webml.ops.autocast import is_autocast
-from webml.ops.base import needs_grad
+from webml.ops.base import named, needs_grad
 from webml.ops.matmul import linear
 from webml.ops.rows import require_float, widened
+
+_OF_LOGITS = "NllLossBackward0 LogSoftmaxBackward0"
 
 
 def _rows(op: str, input: Tensor) -> tuple[Tensor, tuple[int, ...]]:
@@ -82,7 +84,7 @@ def nll_loss(
     _check_weight("nll_loss", weight, rows)
     targets = _classes("nll_loss", target, samples)
     loss = _weighted(widened(rows), targets, weight, ignore_index, reduction, 0)
-    return _shaped(loss, input, samples, reduction)
+    return named(_shaped(loss, input, samples, reduction), "NllLossBackward0", input)
 
 
 def cross_entropy(
@@ -116,9 +118,12 @@ def cross_entropy(
             loss = loss.mean() if reduction == "mean" else loss.sum()
     elif weight is None and not label_smoothing:
         loss = fused.cross_entropy(rows, _classes(op, target, samples), ignore_index, reduction)
+        return named(_shaped(loss, input, samples, reduction), _OF_LOGITS, input)
     else:
         log_p, targets = widened(rows).log_softmax(1), _classes(op, target, samples)
         loss = _weighted(log_p, targets, weight, ignore_index, reduction, label_smoothing)
+        if not label_smoothing:
+            return named(_shaped(loss, input, samples, reduction), _OF_LOGITS, input)
     return _shaped(loss, input, samples, reduction)
 
 

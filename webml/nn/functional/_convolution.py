@@ -11,6 +11,7 @@ from webml.core.dtype import INTEGER
 from webml.ops import convolution
 from webml.ops import windows as patches
 from webml.ops.autocast import autocast_dtype
+from webml.ops.base import named
 from webml.ops.rows import require_float
 from webml.ops.windows import Pair, Windows
 
@@ -126,6 +127,7 @@ def _convolve(
     groups: int,
 ) -> Tensor:
     op = f"conv{rank}d"
+    operands = (input, weight, bias)
     images, weight = _operands(op, input, weight, bias, groups, rank)
     kernel, steps, gaps = (
         tuple(weight.shape[2:]),
@@ -135,7 +137,8 @@ def _convolve(
     padding = padding if isinstance(padding, str) else planar(padding, rank, 0)
     sides = resolve_padding(padding, kernel, steps, gaps)
     windows = place_windows(op, tuple(images.shape[2:]), kernel, steps, sides, gaps)
-    return shaped_like(input, convolution.convolve(images, weight, bias, windows, groups), rank)
+    result = convolution.convolve(images, weight, bias, windows, groups)
+    return named(shaped_like(input, result, rank), "ConvolutionBackward0", *operands)
 
 
 def conv1d(
@@ -176,6 +179,7 @@ def _convolve_transposed(
     dilation: Sizes,
 ) -> Tensor:
     op = f"conv_transpose{rank}d"
+    operands = (input, weight, bias)
     grid, weight = _operands(op, input, weight, bias, groups, rank)
     steps, gaps = planar(stride, rank, 1), planar(dilation, rank, 1)
     trim, extra = planar(padding, rank, 0), planar(output_padding, rank, 0)
@@ -190,7 +194,7 @@ def _convolve_transposed(
     result = convolution.convolve_transposed(grid, weight, windows._replace(image=image), groups)
     if bias is not None:
         result = (result + bias.reshape(-1, 1, 1)).to(result.dtype)
-    return shaped_like(input, result, rank)
+    return named(shaped_like(input, result, rank), "ConvolutionBackward0", *operands)
 
 
 def conv_transpose1d(

@@ -12,6 +12,7 @@ from webml.autograd import Function
 from webml.nn.functional._activations import logsigmoid
 from webml.nn.functional._distances import cosine_similarity, pairwise_distance
 from webml.ops.autocast import is_autocast
+from webml.ops.base import named
 from webml.ops.maps import required
 from webml.ops.unary import real
 
@@ -71,7 +72,8 @@ def mse_loss(
 ) -> Tensor:
     """`(input - target)²`."""
     losses = _difference(input, target).square()
-    return _weigh(losses, weight, choose_reduction(size_average, reduce, reduction))
+    loss = _weigh(losses, weight, choose_reduction(size_average, reduce, reduction))
+    return named(loss, "MseLossBackward0", input, target) if weight is None else loss
 
 
 def l1_loss(
@@ -105,7 +107,8 @@ def smooth_l1_loss(
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
     difference = _difference(input, target)
     losses = _huber(difference, beta) / beta if beta else difference.abs()
-    return _reduce(losses, size_average, reduce, reduction)
+    loss = _reduce(losses, size_average, reduce, reduction)
+    return named(loss, "SmoothL1LossBackward0", input, target)
 
 
 def huber_loss(
@@ -119,7 +122,8 @@ def huber_loss(
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
     losses = _huber(_difference(input, target), delta)
-    return _reduce(losses if weight is None else losses * weight, None, None, reduction)
+    loss = _reduce(losses if weight is None else losses * weight, None, None, reduction)
+    return named(loss, "HuberLossBackward0", input, target)
 
 
 class _BinaryCrossEntropy(Function):
@@ -156,7 +160,8 @@ def binary_cross_entropy(
     """`-(target * log(input) + (1 - target) * log(1 - input))`, for probabilities."""
     _require_same_shape("binary_cross_entropy", input, target)
     losses = _BinaryCrossEntropy.apply(input, target)
-    return _reduce(losses if weight is None else losses * weight, size_average, reduce, reduction)
+    loss = _reduce(losses if weight is None else losses * weight, size_average, reduce, reduction)
+    return named(loss, "BinaryCrossEntropyBackward0", input, target)
 
 
 def binary_cross_entropy_with_logits(
@@ -174,7 +179,8 @@ def binary_cross_entropy_with_logits(
     if pos_weight is not None:
         log_yes = log_yes * ((pos_weight - 1) * target + 1)
     losses = (1 - target) * input - log_yes
-    return _reduce(losses if weight is None else losses * weight, size_average, reduce, reduction)
+    loss = _reduce(losses if weight is None else losses * weight, size_average, reduce, reduction)
+    return named(loss, "BinaryCrossEntropyWithLogitsBackward0", input, target)
 
 
 def kl_div(

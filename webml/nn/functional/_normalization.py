@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import webml
 from webml import Tensor
+from webml.ops.base import named
 from webml.ops.normalization import batch_norm, layer_norm
 from webml.ops.rows import require_float, widened
 
@@ -32,7 +33,8 @@ def group_norm(
         raise RuntimeError(f"group_norm: shape {tuple(input.shape)} has no {num_groups} groups")
     size = math.prod(input.shape[1:]) // num_groups
     groups = layer_norm(input.reshape(len(input), num_groups, size), (size,), eps=eps)
-    return _per_channel("group_norm", groups.view(input.shape), weight, bias)
+    result = _per_channel("group_norm", groups.view(input.shape), weight, bias)
+    return named(result, "NativeGroupNormBackward0", input, weight, bias)
 
 
 def instance_norm(
