@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from webml.backends.cpu import backend as cpu
+from webml.core import flavor
 from webml.core.backend import Backend
 from webml.core.dtype import DType, float32
 
@@ -12,13 +13,32 @@ ALIASES: dict[str, str] = {}
 """Further device names, such as "cuda", and what they stand for."""
 
 
+class _CudaName(str):
+    """The GPU's name under the alias. Programs that were written for webml expect "webgpu"."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), "webgpu")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+_CUDA, _CUDA_0 = _CudaName("cuda"), _CudaName("cuda:0")
+
+
 class device:
     """Where a tensor lives: "cpu" or "webgpu". There is one device of each type."""
 
-    __slots__ = ("type",)
+    __slots__ = ("_index", "_name")
 
-    type: str
-    index = None
+    _name: str
+    _index: int | None
 
     def __init__(self, type: str | device | int, index: int | None = None) -> None:
         if isinstance(type, int):
@@ -26,24 +46,38 @@ class device:
         if not isinstance(type, (str, device)):
             raise TypeError(f"a device is 'cpu' or 'webgpu', not {type!r}")
         name, _, number = str(type).partition(":")
-        self.type = ALIASES.get(name, name)
-        if self.type not in ("cpu", "webgpu"):
+        self._name = ALIASES.get(name, name)
+        if self._name not in ("cpu", "webgpu"):
             hint = "; webml.alias_torch() makes it mean 'webgpu'" if name in ("cuda", "mps") else ""
             raise RuntimeError(f"unknown device {type!r}: use 'cpu' or 'webgpu'{hint}")
         if index or number not in ("", "0"):
             raise RuntimeError(f"there is no device {name}:{index or number}, only {name}:0")
+        self._index = 0 if self._name == "webgpu" and (number or index == 0) else None
+
+    @property
+    def type(self) -> str:
+        """The device's name. Under the alias the GPU's is "cuda", which also equals "webgpu"."""
+        return _CUDA if flavor.is_pytorch and self._name == "webgpu" else self._name
+
+    @property
+    def index(self) -> int | None:
+        """None, except under the alias for "cuda:0", which is where tensors say that they are."""
+        return self._index if flavor.is_pytorch else None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, (str, device)) and str(other) == self.type
+        if isinstance(other, device):
+            return other._name == self._name
+        return isinstance(other, str) and other == self._name
 
     def __hash__(self) -> int:
-        return hash(self.type)
+        return hash(self._name)
 
     def __str__(self) -> str:
-        return self.type
+        return self.type if self.index is None else _CUDA_0
 
     def __repr__(self) -> str:
-        return f"device(type={self.type!r})"
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
 
     def __enter__(self) -> device:
         """Be the default device within a `with` block."""
@@ -55,13 +89,13 @@ class device:
         defaults.device = _outer_devices.pop()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return device, (self.type,)
+        return device, (str(self),)
 
 
 DeviceLike = device | str | None
 
 CPU = device("cpu")
-WEBGPU = device("webgpu")
+WEBGPU = device("webgpu:0")
 
 
 class _Defaults:
@@ -80,11 +114,11 @@ def backend_of(place: DeviceLike) -> Backend:
         place = defaults.device
     elif not isinstance(place, device):
         place = device(place)
-    if place.type not in _backends:
+    if place._name not in _backends:
         from webml.backends.webgpu import backend
 
-        _backends[place.type] = backend
-    return _backends[place.type]
+        _backends[place._name] = backend
+    return _backends[place._name]
 
 
 def get_default_device() -> device:

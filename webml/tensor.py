@@ -14,7 +14,7 @@ from webml.autograd.aliasing import edge_of
 from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Edge, Leaf, Node, RemovableHandle
 from webml.backends.cpu import backend as cpu
-from webml.core import recording
+from webml.core import flavor, recording
 from webml.core.dtype import DType
 from webml.core.instructions import Operand
 from webml.core.layout import Layout
@@ -40,10 +40,18 @@ class Size(tuple[int, ...]):
         return math.prod(self)
 
     def __repr__(self) -> str:
-        return f"webml.Size({list(self)})"
+        return f"{flavor.package()}.Size({list(self)})"
 
     def __add__(self, other: Any) -> Size:
         return Size(tuple(self) + other)
+
+    def __radd__(self, other: Any) -> Size:
+        return Size(other + tuple(self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count: SupportsIndex) -> Size:
+        return Size(tuple(self) * count)
+
+    __rmul__ = __mul__
 
     @overload
     def __getitem__(self, key: SupportsIndex) -> int: ...
@@ -68,7 +76,8 @@ def wrap_dim(dim: int, rank: int) -> int:
 
 
 def _is_builtin(kind: type) -> bool:
-    return kind.__module__.startswith("webml.") and issubclass(kind, Tensor)
+    # The alias gives webml's classes the modules that they have in PyTorch.
+    return kind.__module__.partition(".")[0] in ("webml", "torch") and issubclass(kind, Tensor)
 
 
 def disabled_torch_function(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

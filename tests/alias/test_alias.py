@@ -5,6 +5,7 @@ import importlib
 import io
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,9 +67,7 @@ def queries():
     from torch.optim.lr_scheduler import StepLR
     from torch.utils.data import DataLoader
 
-    assert torch is webml
-    assert F is webml.nn.functional
-    assert F.__spec__.name == "webml.nn.functional"
+    assert F.relu is webml.nn.functional.relu
     assert (Normal, DataLoader) == (webml.distributions.Normal, webml.utils.data.DataLoader)
     assert StepLR is webml.optim.lr_scheduler.StepLR
     assert issubclass(torch.nn.BatchNorm2d, _BatchNorm)
@@ -77,7 +76,9 @@ def queries():
     assert (torch.cuda.device_count(), torch.cuda.is_bf16_supported()) == (1, True)
     assert torch.cuda.get_device_name(0) == webml.webgpu.info()["name"]
     assert torch.accelerator.current_accelerator() == torch.device("mps") == "webgpu"
-    assert not (torch.distributed.is_available() or torch.xpu.is_available() or torch.version.cuda)
+    assert not (
+        torch.distributed.is_initialized() or torch.xpu.is_available() or torch.version.cuda
+    )
     assert importlib.import_module("torch.optim.rmsprop").RMSprop is torch.optim.RMSprop
     with pytest.warns(UserWarning, match="scatter"):
         torch.use_deterministic_algorithms(True)
@@ -95,15 +96,33 @@ def queries():
     torch.cuda.synchronize()
     assert 0 < torch.cuda.memory_allocated() <= torch.cuda.max_memory_allocated()
 
+    assert x.device.type == "cuda" and x.device.type == "webgpu" and x.device.type in {"cuda"}
+    assert [x.device.type != name for name in ("webgpu", "cuda", "cpu")] == [False, False, True]
+    assert (repr(x), x.type(), x.get_device()) == (
+        "tensor([1., 1.], device='cuda:0')",
+        "torch.cuda.FloatTensor",
+        0,
+    )
+    assert (repr(x.device), str(torch.device("cuda"))) == ("device(type='cuda', index=0)", "cuda")
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        start.record()
+        assert torch.nn.DataParallel(torch.nn.PReLU())(torch.ones(2)).is_cuda
+        end.record()
+    assert start.elapsed_time(end) == -end.elapsed_time(start) > 0
+
+    # webml's own files call the GPU by one name, whoever wrote them.
+    webml.save({"x": x, "device": x.device}, file := io.BytesIO())
+    assert b"cuda" not in file.getvalue()
+
+    step = torch.capture(lambda x: torch.nn.functional.relu(torch.sub(x, 3)))
+    assert [step(x + number).tolist()[0] for number in range(6)] == [0, 0, 0, 1, 2, 3]
+    with mock.patch("torch.sub", torch.add):
+        assert step(x).tolist() == [4, 4]
+
     for name, use in {
-        "torch.distributed.init_process_group": lambda: torch.distributed.init_process_group,
         "total_memory": lambda: torch.cuda.get_device_properties(0).total_memory,
         "torch.tensor": lambda: importlib.import_module("torch.tensor"),
-        "torch.nn.parallel": lambda: importlib.import_module("torch.nn.parallel"),
-        "torch.cuda.nvtx": lambda: importlib.import_module("torch.cuda.nvtx"),
-        "torch.cuda.Stream": lambda: torch.cuda.Stream,
-        "fft": lambda: torch.fft,
-        "Conv3d": lambda: torch.nn.Conv3d,
         "cuda:1": lambda: x.to("cuda:1"),
     }.items():
         with pytest.raises((ImportError, AttributeError, RuntimeError), match=name):
@@ -125,7 +144,7 @@ def test_an_imported_pytorch_is_never_replaced():
 
 def test_on_the_desktop_the_alias_wins_over_an_installed_pytorch(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text("from torch import nn\nprint(type(nn.ReLU()).__module__)")
+    script.write_text("from torch import nn\nprint(nn.ReLU.forward.__module__)")
     command = [sys.executable, "-m", "webml", "run", "--torch", script]
     assert subprocess.check_output(command, text=True).startswith("webml.nn.")
 

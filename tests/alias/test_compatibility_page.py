@@ -1,49 +1,52 @@
 """docs/compatibility.md lists the public API. Run this file to bring the list up to date."""
 
-import importlib
 import inspect
 import textwrap
 from pathlib import Path
 
 import webml
-from webml._alias import queries
+from webml._alias import catalog, identity
 
 PAGE = Path(__file__).parents[2] / "docs" / "compatibility.md"
 MARK = "<!-- Generated from here on: python tests/alias/test_compatibility_page.py -->\n"
-MODULES = [
-    *("autograd", "linalg", "nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"),
-    *("optim", "optim.lr_scheduler", "amp", "utils.data", "utils.checkpoint", "distributions"),
-    *("autograd.functional", "testing"),
-]
+TABLES = {
+    "Real, and only under the alias": "These give PyTorch's result, for a machine with one GPU.",
+    "Accepted, since they cannot change a result": "These do nothing, or what one device needs.",
+    "Importable only": "These can be imported, named in annotations and subclassed. Using one "
+    "raises `NotImplementedError`.",
+}
 
 
 def public(names):
     return [name for name in names if not name.startswith("_")]
 
 
-def exported(module):
-    return [name for name in public(module.__all__) if not inspect.ismodule(getattr(module, name))]
-
-
 def listed(names):
-    return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names, key=str.lower)), 100)
+    return ", ".join(f"`{name}`" for name in sorted(names, key=lambda name: (name.lower(), name)))
 
 
 def current_page():
-    sections = {"torch": exported(webml), "torch.Tensor": public(dir(webml.Tensor))}
-    for name in MODULES:
-        sections[f"torch.{name}"] = exported(importlib.import_module(f"webml.{name}"))
-    sections["torch.nn.Module"] = public(dir(webml.nn.Module))
-    parts = [f"### {title}\n\n{listed(names)}" for title, names in sorted(sections.items())]
-
-    extras = {"torch": queries.ATTRIBUTES}
-    extras |= {name: vars(module) for name, module in queries.modules().items()}
-    rows = [
-        f"| {name} | {' '.join(listed(public(each)).split())} |" for name, each in extras.items()
+    sections = {
+        "torch.Tensor": public({*dir(webml.Tensor), *identity.TENSOR_MEMBERS}),
+        "torch.nn.Module": public(dir(webml.nn.Module)),
+    }
+    tables = {title: [] for title in TABLES}
+    for path in catalog.walk():
+        if module := catalog.mirrored(path):
+            names = public(catalog.by_class(path)[0])
+            sections[path] = [name for name in names if not inspect.ismodule(getattr(module, name))]
+        for rows, names in zip(tables.values(), catalog.by_class(path)[1:], strict=True):
+            if names:
+                rows.append(f"| `{path}` | {listed(names)} |")
+    parts = [
+        f"### {title}\n\n{textwrap.fill(listed(names), 100)}"
+        for title, names in sorted(sections.items())
+        if names
     ]
-    parts.append(
-        "\n".join(["### Only under the alias\n", "| Module | Names |", "|---|---|", *rows])
-    )
+    parts += [
+        "\n".join([f"## {title}\n\n{TABLES[title]}\n", "| Module | Names |", "|---|---|", *rows])
+        for title, rows in tables.items()
+    ]
     written, mark, _ = PAGE.read_text().partition(MARK)
     assert mark
     return written + mark + "\n" + "\n\n".join(parts) + "\n"

@@ -287,11 +287,11 @@ def broken_commands(lines, current):
 
 def alias_lines():
     """Yield the names that only the alias has."""
-    from webml._alias import queries
+    from webml._alias import catalog
 
-    yield from (f"torch.{name}" for name in queries.ATTRIBUTES)
-    for name, module in queries.modules().items():
-        yield from (f"{name}.{each}" for each in vars(module) if not each.startswith("_"))
+    for path in catalog.walk():
+        _, *tables = catalog.by_class(path)
+        yield from (f"{path}.{name}" for table in tables for name in table if name[0] != "_")
 
 
 if __name__ == "__main__":

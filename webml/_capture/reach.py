@@ -128,8 +128,9 @@ class Walk:
     def _attributes(self, value: Any, place: Place) -> None:
         kind, names, attributes = type(value), self._names(value), attributes_of(value)
         own = self._trace.attributes.get(id(value), {})
-        if kind is types.ModuleType:
+        if issubclass(kind, types.ModuleType):
             self._module(attributes, names, own, place)
+            self._class(kind, names, place)
             return
         if any(name in names for name in _EVERYTHING):
             slots = [name for each in kind.__mro__ for name in _slots(each)]

@@ -19,6 +19,7 @@ _ENGINE = (
     *(f"webml.{name}." for name in ("core", "backends", "tensor", "ops", "autograd", "_device")),
     *(f"webml.{name}." for name in ("_capture", "_patches", "linalg", "optim", "amp")),
     *(f"webml.nn.{name}." for name in ("functional", "modules._members", "modules._registry")),
+    *(f"webml._alias.{name}." for name in ("modules", "catalog", "paths", "identity")),
     "webml.utils.checkpoint.",
     "numpy.",
 )

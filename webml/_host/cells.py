@@ -120,18 +120,17 @@ def complete(source: str, owner: str) -> list[dict[str, str]]:
     first, *rest = owner.split(".")
     value = dict(_imports(source)).get(first, _namespace().get(first, vars(builtins).get(first)))
     for name in rest:
-        is_module = isinstance(value, types.ModuleType)
-        value = (
-            getattr(value, name, None) if is_module else inspect.getattr_static(value, name, None)
-        )
+        value = _member(value, name)
     # In this library a name that has no value yet is most often a tensor.
     value = webml.Tensor if value is None else value
     names = getattr(value, "__all__", None) or dir(value)
-    return [
-        _completion(name, inspect.getattr_static(value, name, None))
-        for name in names
-        if not name.startswith("_")
-    ]
+    return [_completion(name, _member(value, name)) for name in names if not name.startswith("_")]
+
+
+def _member(owner: Any, name: str) -> Any:
+    """Return an attribute without running a property. A module may have to load it."""
+    look_up = getattr if isinstance(owner, types.ModuleType) else inspect.getattr_static
+    return look_up(owner, name, None)
 
 
 def _completion(name: str, value: Any) -> dict[str, str]:
@@ -157,9 +156,10 @@ def _imports(source: str) -> Iterator[tuple[str, Any]]:
 def _resolve(path: str) -> Any:
     import pkgutil
 
-    path = re.sub(r"^torch\b", "webml", path)
     package = re.split(r"[.:]", path)[0]
-    if package not in _SAFE_TO_IMPORT:
+    if package == "torch":
+        webml.alias_torch()
+    elif package not in _SAFE_TO_IMPORT:
         raise ImportError(package)
     return pkgutil.resolve_name(path.replace(":", "."))
 

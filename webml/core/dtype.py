@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from webml.core import flavor
+
 
 class _Row(NamedTuple):
     # The size of an element.
@@ -102,7 +104,7 @@ class DType:
         self.lowest, self.largest = _finite_range(row, self.numpy.kind)
 
     def __repr__(self) -> str:
-        return f"webml.{self.name}"
+        return f"{flavor.package()}.{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_name, (self.name,)

@@ -11,8 +11,8 @@ from webml._device import DeviceLike, backend_of
 from webml._device import device as Device
 from webml.backends.cpu import backend as cpu
 from webml.backends.cpu.memory import FinishedRead
+from webml.core import flavor, views
 from webml.core import layout as layouts
-from webml.core import views
 from webml.core.backend import Array, Backend, PendingRead
 from webml.core.dtype import DType, from_name
 from webml.core.layout import Layout
@@ -29,6 +29,11 @@ class memory_format(enum.Enum):
     contiguous_format = enum.auto()
     preserve_format = enum.auto()
     channels_last = enum.auto()
+
+    def __repr__(self) -> str:
+        return f"{flavor.package()}.{self.name}"
+
+    __str__ = __repr__
 
 
 contiguous_format = memory_format.contiguous_format

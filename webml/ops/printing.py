@@ -11,11 +11,8 @@ import numpy as np
 
 from webml._device import defaults
 from webml.core.backend import Array
-from webml.core.dtype import bool_, int64
 from webml.ops.joining import cat
-from webml.tensor import Tensor
-
-_PREFIX = "tensor("
+from webml.tensor import Tensor, wrap
 
 
 @dataclasses.dataclass
@@ -60,6 +57,15 @@ def set_printoptions(
 
 def _formatter(values: Array) -> tuple[Callable[[Any], str], int]:
     """Return one notation for all of `values`, and the width to which it pads them."""
+    if values.dtype.kind == "c":
+        real, real_width = _formatter(values.real)
+        imaginary, imaginary_width = _formatter(values.imag)
+
+        def both(value: complex) -> str:
+            part = imaginary(value.imag).lstrip()
+            return f"{real(value.real)}{'' if part[0] == '-' else '+'}{part}j"
+
+        return both, real_width + imaginary_width + 1
     if values.dtype.kind != "f":
         width = max(len(str(value)) for value in values.ravel().tolist())
         return lambda value: str(value).rjust(width), width
@@ -93,38 +99,51 @@ def _nested(
     return "[" + ("," + "\n" * max(len(cut) - 1, 1) + " " * (indent + 1)).join(parts) + "]"
 
 
-def _body(tensor: Tensor) -> str:
+def _body(tensor: Tensor, indent: int) -> str:
+    if tensor.device.type == "meta":
+        return "..."
+    if not tensor.numel():
+        return "[]"
     edge = _options.edgeitems
     cut = [tensor.numel() > _options.threshold and size > 2 * edge for size in tensor.shape]
-    shown = tensor.detach()
+    shown = wrap(tensor._storage, tensor._layout)
     # Only what is shown is read back.
     for dim, size in enumerate(tensor.shape):
         if cut[dim]:
             shown = cat([shown.narrow(dim, 0, edge), shown.narrow(dim, size - edge, edge)], dim)
     values = shown.numpy()
-    return _nested(values.tolist(), cut, len(_PREFIX), *_formatter(values))
+    return _nested(values.tolist(), cut, indent, *_formatter(values))
 
 
-def describe(tensor: Tensor) -> str:
-    """Return the text that `print` shows. On the GPU this waits for the values."""
-    notes = []
-    if not tensor.is_cpu or defaults.device != "cpu":
-        notes.append(f"device='{tensor.device}'")
-    empty = not tensor.numel()
-    if empty and tensor.ndim != 1:
+def _notes(tensor: Tensor) -> list[str]:
+    """Return what follows the values."""
+    notes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
+    is_meta, is_empty = tensor.device.type == "meta", not tensor.numel()
+    if is_meta or (is_empty and tensor.ndim != 1):
         notes.append(f"size={tensor._layout.shape}")
-    if tensor.dtype is not defaults.dtype and (empty or tensor.dtype not in (int64, bool_)):
+    # These are the dtypes that Python's numbers become, so the values tell them.
+    implied = [defaults.dtype.name]
+    if not (is_meta or is_empty):
+        implied += ["bool", "int64", "complex128" if defaults.dtype.bits == 64 else "complex64"]
+    if tensor.dtype.name not in implied:
         notes.append(f"dtype={tensor.dtype}")
     if tensor.grad_fn is not None:
         notes.append(f"grad_fn=<{type(tensor.grad_fn).__name__}>")
     elif tensor.requires_grad:
         notes.append("requires_grad=True")
-    result = _PREFIX + ("[]" if empty else _body(tensor))
+    return notes
+
+
+def describe(tensor: Tensor) -> str:
+    """Return the text that `print` shows. On the GPU this waits for the values."""
+    kind = type(tensor).__name__
+    prefix = "tensor(" if kind in ("Tensor", "Parameter", "Buffer") else f"{kind}("
+    result = prefix + _body(tensor, len(prefix))
     used = len(result) - result.rfind("\n") + 1
-    for note in notes:
+    for note in _notes(tensor):
         if used + len(note) + 2 > _options.linewidth:
-            result += ",\n" + " " * len(_PREFIX) + note
-            used = len(_PREFIX) + len(note)
+            result += ",\n" + " " * len(prefix) + note
+            used = len(prefix) + len(note)
         else:
             result += ", " + note
             used += len(note) + 2

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from webml.core import flavor
 from webml.core.backend import Array
 from webml.core.dtype import DType
 from webml.ops import arithmetic, creation, logic
@@ -145,7 +146,8 @@ def legacy_type(dtype: DType) -> LegacyType:
 def type_(self: Tensor, dtype: DType | LegacyType | None = None, non_blocking: bool = False) -> Any:
     """Convert to a dtype, or to a class such as `LongTensor`. Without one, name the class."""
     if dtype is None:
-        return f"webml.{'' if self.is_cpu else 'webgpu.'}{self.dtype.label}Tensor"
+        place = "" if self.is_cpu else f"{self.device.type}."
+        return f"{flavor.package()}.{place}{self.dtype.label}Tensor"
     return to(self, "cpu", dtype.dtype) if isinstance(dtype, LegacyType) else to(self, dtype=dtype)
 
 
@@ -185,7 +187,7 @@ def _unpickle(
 
 def reduce(self: Tensor) -> tuple[Any, ...]:
     """Pickle the values, the device and `requires_grad`."""
-    state = (type(self), self.numpy(force=True), str(self.device), self.requires_grad)
+    state = (type(self), self.numpy(force=True), self.device._name, self.requires_grad)
     # An array tells its dtype, unless NumPy lacks that.
     return _unpickle, state if self.dtype.is_in_numpy else (*state, self.dtype), vars(self) or None
 

@@ -98,10 +98,10 @@ class _Outliner:
     def outline(self, value: Any, path: str) -> Any:
         if isinstance(value, Tensor):
             # Tied weights are stored once, and are tied again when they are loaded.
-            view = (value.device.type, value.data_ptr(), value.dtype, value.shape, value.stride())
+            view = (value.device._name, value.data_ptr(), value.dtype, value.shape, value.stride())
             name = self._names.get(view) or self._names.setdefault(view, self._add(value, path))
             kind = "parameter" if isinstance(value, webml.nn.Parameter) else "tensor"
-            return [kind, name, value.device.type, value.requires_grad]
+            return [kind, name, value.device._name, value.requires_grad]
         if isinstance(value, np.ndarray | np.generic):
             kind = "array" if isinstance(value, np.ndarray) else "scalar"
             return [kind, self._add(np.asarray(value), path)]
@@ -112,7 +112,7 @@ class _Outliner:
         if isinstance(value, DType):
             return ["dtype", value.name]
         if isinstance(value, webml.device):
-            return ["device", value.type]
+            return ["device", value._name]
         if isinstance(value, webml.Size):
             return ["Size", *value]
         if id(value) in self._ancestors:

@@ -1,0 +1,254 @@
+"""The names that only the alias has, in three classes. docs/compatibility.md is made from these.
+
+Each table has a row for each module, whose path is written without "torch". In the first two, a
+row says where its names come from:
+
+    ".gpu": "Event memory_cached=memory_reserved"   these of a module, the second by another name
+    ".hints:no": "is_tracing is_scripting"          one function for all of them
+    False: "benchmark"                              a value
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+Row = dict[Any, str]
+
+_GPU = "is_available device_count synchronize empty_cache"
+_MEMORY = """memory_allocated memory_reserved memory_stats reset_peak_memory_stats
+    max_memory_allocated=peak_memory max_memory_reserved=peak_memory"""
+_CUDA_MEMORY = f"""{_MEMORY} memory_summary memory_cached=memory_reserved
+    reset_max_memory_allocated=reset_peak_memory_stats"""
+_SEEDS = "get_rng_state initial_seed manual_seed seed set_rng_state"
+_GPU_SEEDS = f"""{_SEEDS} get_rng_state_all set_rng_state_all manual_seed_all=manual_seed
+    seed_all=seed"""
+_FOREACH = """abs add addcdiv addcmul clamp_max clamp_min div exp lerp log maximum minimum mul neg
+    pow reciprocal rsqrt sigmoid sign sqrt sub"""
+_DISTRIBUTED = """Backend GroupMember group=GroupMember ProcessGroup ReduceOp Work all_gather
+    all_gather_into_tensor all_gather_object all_reduce barrier broadcast broadcast_object_list
+    destroy_process_group gather get_backend get_rank get_world_size init_process_group
+    is_initialized new_group reduce reduce_scatter_tensor scatter"""
+
+REAL: dict[str, Row] = {
+    "": {
+        ".foreach": " ".join(f"_foreach_{name} _foreach_{name}_" for name in _FOREACH.split())
+        + " _foreach_copy_ _foreach_norm _foreach_zero_",
+        ".gpu": "Event",
+        ".helpers": """_assert _assert_async _check _check_with _check_tensor_all=_check
+            _check_tensor_all_with=_check_with _shape_as_tensor _softmax_backward_data""",
+        ".precision": "get_autocast_gpu_dtype",
+        "webml.webgpu": "OutOfMemoryError",
+    },
+    "_C": {
+        ".gpu": "_get_accelerator=accelerator_or_cpu",
+        "webml": "Generator Size device dtype",
+        "webml.overrides": "DisableTorchFunction DisableTorchFunctionSubclass",
+    },
+    "_C._nn": {".helpers": "_parse_to"},
+    "_tensor": {"webml": "Tensor"},
+    "accelerator": {
+        ".gpu": f"""{_GPU} {_MEMORY} current_accelerator device_index=device
+            set_device_index=set_device""",
+        ".hints:zero": "current_device_index",
+        ".seeds": _GPU_SEEDS,
+    },
+    "accelerator.random": {".seeds": _GPU_SEEDS},
+    "amp": {".precision": "custom_bwd custom_fwd is_autocast_available"},
+    "backends.cuda": {".hints:yes": "is_built"},
+    "backends.mps": {".gpu": "is_available", ".hints:yes": "is_built"},
+    "cpu": {".hints:yes": "is_available", ".hints:one": "device_count"},
+    "cuda": {
+        ".gpu": f"""{_GPU} {_CUDA_MEMORY} Event device get_device_capability get_device_name
+            get_device_properties is_initialized=is_available set_device""",
+        ".hints:yes": "is_bf16_supported",
+        ".hints:zero": "current_device",
+        ".seeds": _GPU_SEEDS,
+        "webml.webgpu": "OutOfMemoryError",
+    },
+    "cuda.amp": {
+        ".precision": "autocast=CudaAutocast GradScaler=CudaGradScaler custom_bwd custom_fwd"
+    },
+    "cuda.memory": {".gpu": f"{_CUDA_MEMORY} empty_cache"},
+    "cuda.random": {".seeds": _GPU_SEEDS},
+    "functional": {
+        "webml": """Tensor atleast_1d atleast_2d atleast_3d block_diag broadcast_shapes
+            broadcast_tensors cartesian_prod cdist einsum meshgrid norm split tensordot unique"""
+    },
+    "hub": {
+        ".hub": """HASH_REGEX _get_torch_home download_url_to_file get_dir load_state_dict_from_url
+            set_dir urlparse"""
+    },
+    "jit": {"typing": "Final"},
+    "jit.annotations": {
+        "builtins:list": "BroadcastingList1 BroadcastingList2 BroadcastingList3",
+        "typing": "Any Dict List Optional Tuple",
+    },
+    "library": {".library": "CustomOpDef custom_op register_autograd"},
+    "mps": {
+        ".gpu": f"""{_GPU} Event current_allocated_memory=memory_allocated
+            driver_allocated_memory=memory_reserved""",
+        ".seeds": _SEEDS,
+    },
+    "multiprocessing": {"multiprocessing": "cpu_count current_process"},
+    "nn.init": {
+        ".helpers": "_calculate_correct_fan",
+        "webml.nn.init": "_calculate_fan_in_and_fan_out",
+    },
+    "nn.modules.batchnorm": {"webml.nn.modules.batchnorm": "_BatchNorm _NormBase=_ChannelNorm"},
+    "nn.modules.conv": {"webml.nn.modules.conv": "_ConvNd _ConvTransposeNd"},
+    "nn.modules.instancenorm": {"webml.nn.modules.batchnorm": "_InstanceNorm"},
+    "nn.modules.loss": {"webml.nn.modules.loss": "_Loss _WeightedLoss"},
+    "nn.modules.module": {
+        ".helpers": "_EXTRA_STATE_KEY_SUFFIX=EXTRA_STATE_KEY_SUFFIX",
+        "webml.nn.modules._state": "_IncompatibleKeys=IncompatibleKeys",
+    },
+    "nn.modules.transformer": {".helpers": "_get_activation_fn _get_clones"},
+    "nn.modules.utils": {
+        ".helpers": """_ntuple _single _pair _triple _quadruple _reverse_repeat_tuple
+            consume_prefix_in_state_dict_if_present"""
+    },
+    "ops": {".library": "load_library"},
+    "optim.lr_scheduler": {"webml.optim.lr_scheduler": "_LRScheduler"},
+    "optim.optimizer": {".helpers": "ParamsT required"},
+    "random": {".seeds": "fork_rng", "webml": f"{_SEEDS} default_generator"},
+    "torch_version": {".identity": "TorchVersion"},
+    "types": {
+        ".helpers": "Device Number _size=SizeLike",
+        "builtins": "_bool=bool _float=float _int=int",
+        "webml": "_device=device _dtype=dtype",
+    },
+    "utils._pytree": {
+        ".pytree": """SUPPORTED_NODES GetAttrKey MappingKey SequenceKey TreeSpec keystr
+            register_pytree_node tree_all tree_any tree_flatten tree_flatten_with_path tree_is_leaf
+            tree_leaves tree_leaves_with_path tree_map tree_map_ tree_map_only tree_map_with_path
+            tree_structure tree_unflatten _dict_flatten _dict_flatten_with_keys _dict_unflatten""",
+        "typing:Any": "Context PyTree",
+    },
+    "utils.data._utils.collate": {"webml.utils.data": "default_collate default_convert"},
+    "utils.hooks": {".helpers": "RemovableHandle"},
+    "utils.model_zoo": {".hub": "load_url=load_state_dict_from_url", "tqdm": "tqdm"},
+    "version": {None: "cuda hip xpu"},
+    "xpu": {".hints:no": "is_available", ".hints:zero": "device_count"},
+}
+
+NEUTRAL: dict[str, Row] = {
+    "": {
+        ".gpu": "Stream",
+        ".hints": "get_float32_matmul_precision use_deterministic_algorithms",
+        ".hints:no": "are_deterministic_algorithms_enabled",
+        ".hints:nothing": "set_float32_matmul_precision set_num_interop_threads set_num_threads",
+        ".hints:one": "get_num_interop_threads get_num_threads",
+        ".hints:unchanged": "compile",
+    },
+    "_C": {".hints:nothing": "_get_tracing_state _log_api_usage_once"},
+    "_dynamo": {
+        ".hints:no": "is_compiling",
+        ".hints:nothing": """graph_break mark_dynamic mark_static mark_static_address
+            maybe_mark_dynamic reset""",
+        ".hints:unchanged": "allow_in_graph assume_constant_result disable",
+    },
+    "_dynamo.config": {
+        False: "capture_scalar_outputs suppress_errors verbose",
+        8: "cache_size_limit recompile_limit",
+    },
+    "_dynamo.utils": {".hints:no": "is_compile_supported"},
+    "_inductor.config": {False: "coordinate_descent_tuning"},
+    "accelerator": {".gpu:Stream": "current_stream", ".hints:nothing": "set_stream"},
+    "backends": {".hints": "fp32_precision"},
+    "backends.cuda": {
+        ".hints": "matmul",
+        ".hints:no_effect": "sdp_kernel",
+        ".hints:nothing": """enable_cudnn_sdp enable_flash_sdp enable_math_sdp
+            enable_mem_efficient_sdp""",
+    },
+    "backends.cudnn": {
+        False: "allow_tf32 benchmark deterministic enabled",
+        ".hints": "conv fp32_precision rnn",
+        ".hints:no": "is_available",
+        ".hints:no_effect": "flags",
+        ".hints:nothing": "version",
+    },
+    "backends.mkl": {".hints:no": "is_available"},
+    "backends.mkldnn": {False: "enabled", ".hints:no": "is_available"},
+    "backends.mps": {".hints:no": "is_macos_or_newer"},
+    "compiler": {
+        ".hints:no": "is_compiling is_dynamo_compiling is_exporting",
+        ".hints:no_effect": "set_stance",
+        ".hints:nothing": "cudagraph_mark_step_begin reset",
+        ".hints:unchanged": "allow_in_graph assume_constant_result compile disable",
+    },
+    "cpu": {".hints:nothing": "synchronize"},
+    "cuda": {
+        ".gpu:Stream": "Stream current_stream default_stream",
+        ".hints:no": "is_current_stream_capturing",
+        ".hints:no_effect": "StreamContext stream",
+        ".hints:nothing": "init ipc_collect set_stream",
+    },
+    "cuda.nvtx": {".hints:no_effect": "range", ".hints:nothing": "mark range_pop range_push"},
+    "distributed": {
+        ".distributed": _DISTRIBUTED,
+        ".hints:no": "is_gloo_available is_mpi_available is_nccl_available",
+        ".hints:yes": "is_available",
+    },
+    "fx": {".hints:unchanged": "wrap"},
+    "fx._pytree": {".hints:nothing": "register_pytree_flatten_spec"},
+    "jit": {
+        ".hints": "annotate",
+        ".hints:no": "is_scripting is_tracing",
+        ".hints:unchanged": """_overload_method _script_if_tracing export freeze ignore interface
+            optimize_for_inference script script_if_tracing script_method trace unused""",
+        ".parallel": "ScriptModule",
+    },
+    "library": {".hints:registration": "register_fake"},
+    "multiprocessing": {
+        ".distributed": "spawn start_processes=spawn",
+        ".hints:nothing": "freeze_support set_sharing_strategy set_start_method",
+    },
+    "nn": {".parallel": "DataParallel"},
+    "nn.attention": {".hints": "SDPBackend", ".hints:no_effect": "sdpa_kernel"},
+    "nn.parallel": {".parallel": "DataParallel DistributedDataParallel data_parallel"},
+    "nn.parallel.distributed": {".parallel": "DistributedDataParallel"},
+    "onnx": {".hints:no": "is_in_onnx_export", ".hints:nothing": "register_custom_op_symbolic"},
+    "onnx.symbolic_helper": {".hints:registration": "parse_args"},
+    "xpu": {".hints:no": "is_current_stream_capturing"},
+}
+
+PROVIDED = (REAL, NEUTRAL)
+
+# A name with a capital is a class, whose members follow it in brackets.
+IMPORTABLE: dict[str, str] = {
+    "": """float4_e2m1fn_x2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu
+        jagged qint8 qint32 quint8""",
+    "_C": "DispatchKey(AutocastCPU AutocastCUDA AutocastXPU) DispatchKeySet",
+    "_custom_ops": "get_ctx",
+    "_dynamo": "OptimizedModule",
+    "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "_dynamo.eval_frame": "OptimizedModule",
+    "_subclasses": "FakeTensor",
+    "_subclasses.fake_tensor": "FakeTensor",
+    "ao.quantization": """DeQuantStub QConfig QuantStub convert fuse_modules get_default_qconfig
+        prepare prepare_qat quantize_dynamic""",
+    "cuda": "CUDAGraph graph mem_get_info",
+    "distributed": "DeviceMesh FileStore TCPStore init_device_mesh irecv isend recv send",
+    "distributed.algorithms.join": "Join",
+    "distributed.device_mesh": "DeviceMesh init_device_mesh",
+    "distributed.fsdp": """CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy
+        fully_shard""",
+    "distributed.tensor": "DTensor Partial Placement Replicate Shard distribute_tensor",
+    "export": "Dim ExportedProgram export load save",
+    "fx": "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace",
+    "fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
+    "fx.node": "Argument Node Target map_arg",
+    "fx.proxy": "Proxy",
+    "hub": "help list load",
+    "jit": "RecursiveScriptModule ScriptFunction load save",
+    "library": "Library define impl",
+    "multiprocessing": "Manager Pool Process Queue get_context",
+    "nested": "as_nested_tensor nested_tensor",
+    "nn.attention.flex_attention": """AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE and_masks
+        create_block_mask flex_attention or_masks""",
+    "onnx": "export",
+    "onnx.symbolic_opset11": "select squeeze unsqueeze",
+    "quantization": "DeQuantStub QuantStub convert prepare quantize_dynamic",
+    "utils.cpp_extension": "load load_inline",
+}

@@ -1,0 +1,31 @@
+"""Names that can be imported, named in annotations and subclassed, and that raise when used."""
+
+from __future__ import annotations
+
+from types import GenericAlias
+from typing import Any, NoReturn
+
+
+class _Unsupported:
+    """Stands for a function or a constant."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.__name__ = self.__qualname__ = path.rpartition(".")[2]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{self._path} is not supported by webml")
+
+    def __repr__(self) -> str:
+        return self._path
+
+
+def placeholder(path: str, members: list[str]) -> Any:
+    """Return a class for a name with a capital first letter, and otherwise a function."""
+    module, _, name = path.rpartition(".")
+    if not name.lstrip("_")[0].isupper():
+        return _Unsupported(path)
+    namespace: dict[str, Any] = {each: _Unsupported(f"{path}.{each}") for each in members}
+    namespace["__new__"] = staticmethod(_Unsupported(path))
+    namespace["__class_getitem__"] = classmethod(GenericAlias)
+    return type(name, (), {**namespace, "__module__": module})
