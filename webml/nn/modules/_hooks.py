@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import webml
 from webml import Tensor
 from webml.autograd import Function
-
-
-class Hook(NamedTuple):
-    """A registered function, and when it runs."""
-
-    stage: str
-    function: Callable[..., Any]
-    with_kwargs: bool = False
-    always_call: bool = False
+from webml.nn.modules._hook_tables import Hook, hooks_around
 
 
 def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run `module.forward` between its hooks."""
-    hooks: tuple[Hook, ...] = module._module_hooks
+    hooks = hooks_around(module)
     after = [hook for hook in hooks if hook.stage == "forward"]
     result = None
     try:
@@ -98,7 +90,7 @@ def _tap(values: tuple[Any, ...], callback: Callable[..., Any]) -> tuple[Any, ..
 class _BackwardHooks:
     """The backward hooks of one call."""
 
-    def __init__(self, module: Any, hooks: tuple[Hook, ...]) -> None:
+    def __init__(self, module: Any, hooks: list[Hook]) -> None:
         self.module = module
         self.hooks = hooks
         self.output_gradients: tuple[Any, ...] = ()

@@ -16,6 +16,7 @@ class _ChannelNorm(_Affine):
     running_var: Tensor
     num_batches_tracked: Tensor
     _ranks: tuple[int, ...]
+    _version = 2
     _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
 
     def __init__(

@@ -2,37 +2,22 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, cast
 
 import webml
 from webml import Tensor
-from webml.nn.modules._hooks import Hook, call_with_hooks
-from webml.nn.modules._state import State
+from webml.nn.modules._hook_tables import (
+    global_tables,
+    register_module_forward_hook,  # noqa: F401 - programs look for these here
+    register_module_forward_pre_hook,  # noqa: F401
+    register_module_full_backward_hook,  # noqa: F401
+    register_module_full_backward_pre_hook,  # noqa: F401
+)
+from webml.nn.modules._hooks import call_with_hooks
+from webml.nn.modules._state import _EXTRA_STATE_KEY_SUFFIX, State  # noqa: F401
+from webml.nn.modules._state import IncompatibleKeys as _IncompatibleKeys  # noqa: F401
 from webml.nn.parameter import Parameter
-
-
-class HookHandle:
-    """Takes a module's hook away, on `remove()` or at the end of a `with` block."""
-
-    def __init__(self, module: Module, hook: Hook) -> None:
-        self._module = weakref.ref(module)
-        self._hook = hook
-
-    def remove(self) -> None:
-        """Remove the hook, if it is still there."""
-        module = self._module()
-        if module is not None:
-            module._module_hooks = tuple(
-                hook for hook in module._module_hooks if hook is not self._hook
-            )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
 
 def _missing_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
@@ -55,12 +40,19 @@ class Module(State):
     def __init__(self) -> None:
         super().__init__()
         self.training = True
-        self._module_hooks: tuple[Hook, ...] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A call does not pass through `_call_impl`, which would cost every layer another frame.
+        if "_call_impl" in vars(cls) and "__call__" not in vars(cls):
+            cls.__call__ = cls._call_impl  # type: ignore[method-assign]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._module_hooks:
+        if self._hook_tables or global_tables:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    _call_impl = _wrapped_call_impl = __call__
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child. Assigning it to an attribute does the same."""
@@ -128,13 +120,17 @@ class Module(State):
         """Yield this module and all below it, parents first."""
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
-    def _named_tensors(
-        self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
         owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
         for path, owner in owners:
-            for name, tensor in getattr(owner, registry).items():
+            for name, tensor in get_members_fn(owner):
                 if tensor is not None and id(tensor) not in seen:
                     if remove_duplicate:
                         seen.add(id(tensor))
@@ -144,7 +140,9 @@ class Module(State):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Yield the parameters with their paths. A tied one comes once, under its first name."""
-        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda owner: owner._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Yield the parameters, each once."""
@@ -154,7 +152,9 @@ class Module(State):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield the buffers with their paths."""
-        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda owner: owner._buffers.items(), prefix, recurse, remove_duplicate
+        )
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Yield the buffers, each once."""
@@ -194,19 +194,19 @@ class Module(State):
             elif parameter.grad is not None:
                 parameter.grad = parameter.grad.detach().zero_()
 
-    def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. Parameters keep their identity, so ties and optimizers hold."""
-        for child in self.children():
-            child._apply(convert)
+        for child in self.children() if recurse else ():
+            child._apply(fn)
         with webml.no_grad():
             for parameter in self._parameters.values():
-                if parameter is not None and (converted := convert(parameter)) is not parameter:
+                if parameter is not None and (converted := fn(parameter)) is not parameter:
                     gradient, parameter.grad = parameter.grad, None
                     parameter.data = converted
-                    parameter.grad = None if gradient is None else convert(gradient)
+                    parameter.grad = None if gradient is None else fn(gradient)
             for name, buffer in self._buffers.items():
                 if buffer is not None:
-                    self._buffers[name] = convert(buffer)
+                    self._buffers[name] = fn(buffer)
         return self
 
     def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:
@@ -252,44 +252,15 @@ class Module(State):
         """Convert the floats to bfloat16."""
         return self.to(webml.bfloat16)
 
+    def type(self, dst_type: Any) -> Self:
+        """Convert every parameter and buffer to a dtype, integers too."""
+        return self._apply(lambda tensor: cast("Tensor", tensor.type(dst_type)))
+
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Do nothing: a hint that cannot change a result. `webml.capture` gives the speed."""
 
-    def _add_hook(self, hook: Hook, prepend: bool) -> HookHandle:
-        self._module_hooks = (hook, *self._module_hooks) if prepend else (*self._module_hooks, hook)
-        return HookHandle(self, hook)
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
-        """Call `hook(module, args)` before forward. What it returns replaces the arguments."""
-        return self._add_hook(Hook("pre_forward", hook, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self,
-        hook: Callable[..., Any],
-        *,
-        prepend: bool = False,
-        with_kwargs: bool = False,
-        always_call: bool = False,
-    ) -> HookHandle:
-        """Call `hook(module, args, result)` after forward. What it returns replaces the result."""
-        return self._add_hook(Hook("forward", hook, with_kwargs, always_call), prepend)
-
-    def register_full_backward_pre_hook(
-        self, hook: Callable[..., Any], prepend: bool = False
-    ) -> HookHandle:
-        """Call `hook(module, output_gradients)` before backward. It may return new ones."""
-        return self._add_hook(Hook("pre_backward", hook), prepend)
-
-    def register_full_backward_hook(
-        self, hook: Callable[..., Any], prepend: bool = False
-    ) -> HookHandle:
-        """Call `hook(module, input_gradients, output_gradients)` after backward.
-
-        What it returns replaces the input gradients.
-        """
-        return self._add_hook(Hook("backward", hook), prepend)
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """Return the settings that the repr shows between its brackets."""
