@@ -354,3 +354,91 @@ def check_tidiness(device):
 
 def test_capture_leaves_nothing_behind(run_gpu):
     run_gpu(check_tidiness)
+
+
+def check_strided_arguments(device):
+    def halve(x):
+        return x.contiguous().mul_(0.5)
+
+    for wrap in (lambda function: function, webml.capture):
+        step, grid = wrap(halve), webml.arange(16.0, device=device).view(4, 4)
+        for _ in range(4):
+            for x in (grid.T, grid[:, 1:], grid[:, 0], grid[0].expand(2, 4)):
+                assert step(x).tolist() == (x * 0.5).tolist()
+        assert grid.flatten().tolist() == list(range(16))
+    assert step.why_not_replayed() is None
+
+
+def test_a_strided_argument_is_copied_where_it_would_be_eagerly(run_gpu):
+    run_gpu(check_strided_arguments)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaled:
+    factor: float
+    extra = 1.0
+
+
+@dataclasses.dataclass
+class Output:
+    value: webml.Tensor
+    kind = "unset"
+
+
+def check_records(device):
+    @webml.capture
+    def step(x, options):
+        output = Output(x * options.extra)
+        output.kind = "set"
+        return output
+
+    x = webml.ones(2, device=device)
+    for Scaled.extra in [1.0] * 4 + [2.0] * 4:
+        output = step(x, Scaled(1.0))
+        assert (output.value[0].item(), output.kind) == (Scaled.extra, "set")
+    assert step.why_not_replayed() is None
+
+    @webml.capture
+    def label(x):
+        y = x * 2
+        y.kind = "set"
+        return y
+
+    with pytest.warns(webml.CaptureWarning):
+        assert [label(x).kind for _ in range(5)] == ["set"] * 5
+
+
+def test_arguments_and_results_keep_what_is_not_a_field(run_gpu):
+    run_gpu(check_records)
+
+
+def check_debugger(device):
+    state = types.SimpleNamespace(factor=1)
+    step, x, results = webml.capture(lambda x: x * state.factor), webml.ones(2, device=device), []
+
+    def prompt(*_):
+        for state.factor in [1] * 4 + [2]:
+            results.append(step(x))
+
+    outer = sys.gettrace()
+    with pytest.warns(webml.CaptureWarning, match="a debugger"):
+        sys.settrace(prompt)
+        (lambda: None)()
+        sys.settrace(outer)
+    assert [each[0].item() for each in results] == [1] * 4 + [2]
+
+
+def test_a_step_that_is_called_from_a_debuggers_prompt_runs_eagerly(run_gpu):
+    run_gpu(check_debugger)
+
+
+def check_namesakes(device):
+    owner = types.SimpleNamespace(data=np.zeros(2**21), weight=webml.ones(2, device=device))
+    owner.weight.grad = webml.ones(2, device=device)
+    step = webml.capture(lambda: owner.weight.grad.data * 2)
+    assert [step()[0].item() for _ in range(4)] == [2] * 4
+    assert step.why_not_replayed() is None
+
+
+def test_the_data_of_a_gradient_is_not_taken_for_a_data_set(run_gpu):
+    run_gpu(check_namesakes)

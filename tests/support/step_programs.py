@@ -105,6 +105,39 @@ READS = {
     "recently cached": scaled(
         "f$ = functools.lru_cache(2)(lambda: Box(b=1.0))", "f$().b", "f$().b = v"
     ),
+    "cleared cache": scaled(
+        "l$ = [1.0]; f$ = functools.cache(lambda: l$[0])\n"
+        "g$ = functools.lru_cache(2)(lambda: [f$()])",
+        "f$() * g$()[0]",
+        *("l$[0] = v; f$.cache_clear(); f$()", "g$.cache_clear()", "g$()[0] = v"),
+    ),
+    "class": scaled(
+        "class A$:\n    b = c = 1.0\nclass B$:\n    b = 0.5\no$ = A$()",
+        "o$.b * vars(A$)['c']",
+        *("o$.__class__ = B$", "A$.c = v"),
+    ),
+    "exchanged attribute": scaled(
+        "o$ = Box(a=1)", "getattr(o$, 'b', 1.0)", "vars(o$).pop('a', None); o$.b = v"
+    ),
+    "by name": scaled("o$ = Box(b=1.0)", "o$.__getattribute__('b')", "o$.b = v"),
+    "thread's own": scaled("o$ = threading.local(); o$.b = 1.0", "o$.b", "o$.b = v"),
+    "numpy object": scaled("p$ = np.poly1d([1.0])", "float(p$(1))", "p$[0] = v"),
+    "pattern": Part(
+        "o$ = Box(b=1.0)", "match o$:\n    case Box(b=b):\n        y = y * b", ("o$.b = v",)
+    ),
+    "exit stack": Part("import contextlib", "with contextlib.ExitStack():\n    y = y * 1.0"),
+    "one line": Part(
+        "o$ = Box(c=None); a$ = Box(b=1.0)",
+        "o$.c = a$; y = y * o$.c.b; o$.c = None",
+        ("a$.b = v",),
+    ),
+    "parameter groups": Part(
+        "p$, q$ = ones().requires_grad_(), ones().requires_grad_()\n"
+        "optimizer.add_param_group({'params': [p$, q$], 'lr': 0.01})\n"
+        "a$, b$ = (group['params'] for group in optimizer.param_groups[-2:])",
+        "y = y * p$ * q$",
+        ("a$.append(b$.pop(0))",),
+    ),
     "context": scaled("c$ = contextvars.ContextVar('c', default=1.0)", "c$.get()", "c$.set(v)"),
     "weak": scaled("o$ = Box(b=1.0); w$ = weakref.proxy(o$)", "w$.b", "o$.b = v"),
     "environment": scaled(
@@ -169,6 +202,7 @@ EFFECTS = {
     "iterator": scaled("c$ = itertools.count()", "(0.5 if next(c$) > 9 else 1.0)"),
     "generator": scaled("g$ = (1.0 + i // 9 for i in range(999))", "next(g$)"),
     "random": scaled("", "(-1.0 if random.random() < 0.2 else 1.0)"),
+    "imported random": scaled("", "(-1.0 if __import__('random').random() < 0.2 else 1.0)"),
     "numpy random": scaled("", "(-1.0 if np.random.rand() < 0.2 else 1.0)"),
     "numpy generator": scaled(
         "r$ = np.random.default_rng(0)", "(-1.0 if r$.random() < 0.2 else 1.0)"
@@ -191,7 +225,7 @@ PARTS = READS | EFFECTS
 
 PRELUDE = """
 import collections, contextvars, copy, dataclasses, functools, itertools, os, random, sys, types
-import weakref
+import threading, weakref
 import numpy as np
 import webml
 from webml import nn

@@ -3,18 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from webml.backends.webgpu import backend
-from webml.core.layout import contiguous
+from webml.core.layout import Layout, contiguous, is_contiguous
+from webml.core.storage import Storage
 from webml.ops.base import allocate, written
 from webml.ops.maps import copy_into
-from webml.tensor import Tensor
+from webml.tensor import Tensor, wrap
 
 
 def copy_of(tensor: Tensor) -> Tensor:
     """Return the values of a GPU tensor in a storage of their own, without history."""
     copy = allocate(backend, contiguous(tensor.dtype, tensor._layout.shape))
     copy_into(copy, tensor)
+    return copy
+
+
+@lru_cache(maxsize=1024)
+def compact(layout: Layout) -> Layout:
+    """Return a small layout whose dimensions lie in the same order, with gaps in the same places.
+
+    Those decide whether `reshape` and `contiguous` copy, and so what a write to their result hits.
+    """
+    if is_contiguous(layout):
+        return contiguous(layout.dtype, layout.shape)
+    strides = [1] * len(layout.shape)
+    step = adjacent = 1
+    for dim in sorted(range(len(strides)), key=lambda dim: (layout.strides[dim], -dim)):
+        if (size := layout.shape[dim]) > 1:
+            strides[dim] = step + (layout.strides[dim] != adjacent)
+            step, adjacent = strides[dim] * size, layout.strides[dim] * size
+    return Layout(layout.dtype, layout.shape, tuple(strides), 0)
+
+
+def stand_in(argument: Tensor) -> Tensor:
+    """Return an argument's values in a storage of their own, laid out as `compact` says."""
+    layout = compact(argument._layout)
+    copy = wrap(Storage(backend, layout.dtype, layout.end), layout)
+    copy_into(copy, argument)
     return copy
 
 
@@ -32,7 +59,7 @@ class Arguments:
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self.tensors = tensors
-        self.copies = [copy_of(tensor) for tensor in tensors]
+        self.copies = [stand_in(tensor) for tensor in tensors]
         self._originals = [tensor.detach() for tensor in tensors]
         self._bases = [tensor._base for tensor in tensors]
         self._storages = {each._storage.id for each in (*self.copies, *self._originals)}

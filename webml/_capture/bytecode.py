@@ -61,6 +61,7 @@ def _variables(instruction: dis.Instruction) -> Iterator[Chain]:
 def chains_by_line(code: CodeType) -> dict[int, list[Chain]]:
     """Return what each line may use. It may use less, if it has a condition within it."""
     lines: dict[int, list[Chain]] = defaultdict(list)
+    stored: dict[int, set[str]] = defaultdict(set)
     line = code.co_firstlineno
     growing: Chain | None = None
     for instruction in dis.get_instructions(code):
@@ -70,6 +71,8 @@ def chains_by_line(code: CodeType) -> dict[int, list[Chain]]:
             growing = None
         if name in _PADDING:
             continue
+        if name == "STORE_ATTR":
+            stored[line].add(argument)
         if name in _ATTRIBUTES and growing is not None:
             growing.attributes.append(argument)
         elif name in _ATTRIBUTES or name in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
@@ -83,15 +86,16 @@ def chains_by_line(code: CodeType) -> dict[int, list[Chain]]:
         for chain in _variables(instruction):
             lines[line].append(chain)
             growing = None if chain.is_assigned else chain
-    return {line: _settled(chains) for line, chains in lines.items()}
+    return {line: _settled(chains, stored[line]) for line, chains in lines.items()}
 
 
-def _settled(chains: list[Chain]) -> list[Chain]:
-    """Variables are looked up as a line starts, so those that it assigns are of unknown value."""
+def _settled(chains: list[Chain], stored: set[str]) -> list[Chain]:
+    """Chains are looked up as a line starts, so whatever it assigns is of unknown value."""
     assigned = {chain.variable for chain in chains if chain.is_assigned}
     settled = []
     for chain in chains:
-        if chain.variable in assigned and chain.attributes:
+        is_unknown = chain.variable in assigned or not stored.isdisjoint(chain.attributes[:-1])
+        if is_unknown and chain.attributes:
             settled += [chain._replace(attributes=[]), chain._replace(scope=Scope.UNKNOWN)]
         elif chain.attributes or chain.scope is not Scope.LOCAL:
             settled.append(chain)

@@ -6,7 +6,7 @@ import math
 import operator
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
 from itertools import chain, repeat
 from types import MappingProxyType
@@ -72,6 +72,7 @@ class Guards:
         self._sized: list[tuple[Collection[Any], Place]] = []
         self._items: list[tuple[Collection[Any], Place]] = []
         self._functions: list[tuple[Guard, Place]] = []
+        self._typed: list[tuple[object, Place]] = []
         self._references: list[weakref.ref[Any]] = []
 
     def _is_new(self, *key: Hashable) -> bool:
@@ -100,12 +101,17 @@ class Guards:
         # An empty container is watched well enough by its size.
         self._items += [(view, place) for view in views if len(view)]
 
+    def add_type(self, value: object, place: Place) -> None:
+        """Watch the class of an object, which an assignment to `__class__` changes."""
+        if self._is_new(id(value), type):
+            self._typed.append((value, place))
+
     def add_function(self, key: Hashable, guard: Guard, place: Place) -> None:
         """Watch the plain data that a function returns."""
         if self._is_new(key):
             self._functions.append((guard, place))
 
-    def seal(self, weakly_held: Iterable[object]) -> None:
+    def seal(self, weakly_held: Collection[object]) -> None:
         """Take what the places hold now for what they must hold.
 
         Guards keep alive what they watch. So they let go of all of it as soon as an object dies
@@ -114,6 +120,9 @@ class Guards:
         self._containers = [container for container, _ in self._sized]
         self._views = [view for view, _ in self._items]
         self._guards = [guard for guard, _ in self._functions]
+        weak = {id(each) for each in weakly_held}
+        self._typed = [(value, place) for value, place in self._typed if id(value) not in weak]
+        self._instances = [value for value, _ in self._typed]
         self._lengths = list(map(len, self._views))
         self._plain = self._read_plain()
         self._objects = self._read_objects()
@@ -133,7 +142,7 @@ class Guards:
             map(reader, owners, keys, repeat(MISSING))
             for reader, (owners, keys, _) in self._entries.items()
         ]
-        return list(chain(*columns, chain.from_iterable(self._views)))
+        return list(chain(*columns, chain.from_iterable(self._views), map(type, self._instances)))
 
     def first_change(self) -> Place | None:
         """Return a place that no longer holds what it held, if there is one."""
@@ -159,4 +168,4 @@ class Guards:
         places = [place for _, _, column in self._entries.values() for place in column]
         for (_, place), length in zip(self._items, self._lengths, strict=True):
             places += [place] * length
-        return places
+        return places + [place for _, place in self._typed]

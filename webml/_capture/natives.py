@@ -11,8 +11,10 @@ import array
 import builtins
 import collections
 import functools
+import gc
 import operator
 import re
+import sys
 import types
 import typing
 from collections.abc import Collection
@@ -57,7 +59,12 @@ _PURE_MODULES = {
     *("typing", "abc", "bisect", "heapq", "struct", "weakref", "re", "sre", "array", "numpy"),
     *("contextvars", "thread", "warnings"),
 }
-_IMPURE = (print, input, open, globals, breakpoint, operator.attrgetter, operator.methodcaller)
+_IMPURE = (
+    *(print, input, open, globals, breakpoint, __import__, np.fromfile),
+    *(operator.attrgetter, operator.methodcaller),
+)
+# The standard library calls these in `ExitStack` and `inspect.signature`, among others.
+_HARMLESS = (sys.exc_info, sys.getrecursionlimit, sys.intern)
 # A trace hears of these only when they are called by their own names.
 REFLECTION = (builtins.getattr, builtins.hasattr, builtins.setattr, builtins.delattr, builtins.vars)
 
@@ -80,7 +87,7 @@ def is_pure(function: Any) -> bool:
     module = str(getattr(function, "__module__", None) or function.__self__.__name__)
     if module.startswith("numpy.random") or any(function is each for each in _IMPURE):
         return False
-    return module.partition(".")[0].lstrip("_") in _PURE_MODULES
+    return module.partition(".")[0].lstrip("_") in _PURE_MODULES or function in _HARMLESS
 
 
 def views_of(container: Any, base: type) -> list[Collection[Any]] | None:
@@ -89,3 +96,11 @@ def views_of(container: Any, base: type) -> list[Collection[Any]] | None:
         if issubclass(base, mapping):
             return [mapping.keys(container), mapping.values(container)]
     return [container] if issubclass(base, _COLLECTIONS + _DICTIONARY_VIEWS) else None
+
+
+def cached_by(function: object) -> list[object]:
+    """Return the keys and results of a `functools.cache`, which a call may get without a trace."""
+    held = [each for each in gc.get_referents(function) if each is not vars(function)]
+    end = max(index for index, each in enumerate(held) if type(each) is dict)
+    # A bounded cache lists them before its table. The first referent is the function's own type.
+    return held[1:end] or [*held[end], *held[end].values()]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import builtins
-import gc
 import types
 import weakref
 from collections.abc import Iterable
@@ -23,6 +23,7 @@ _MOST_ITEMS = 100_000
 _MOST_BYTES = 8 << 20
 # Whoever uses one of these may read any attribute.
 _EVERYTHING = ("__dict__", "__reduce_ex__")
+_BY_NAME = ("__getattribute__", "__setattr__", "__delattr__")
 
 
 class UnwatchableError(Exception):
@@ -49,6 +50,10 @@ class Walk:
         self._bases: dict[type, type] = {}
         self._items = 0
         self._bytes = 0
+
+    def class_of(self, record: object, place: Place) -> None:
+        """Watch the class of an argument whose own fields are compared by value."""
+        self._class(type(record), self._names(record), place)
 
     def run(self, roots: Iterable[tuple[object, Place]]) -> None:
         """Walk from `roots`, and from the globals and modules that the trace has used."""
@@ -92,8 +97,11 @@ class Walk:
         elif issubclass(kind, type):
             if not all(map(natives.is_pure, filter(natives.is_native, value.__mro__))):
                 raise UnwatchableError(place, "which may give something else on each call")
-            self._class(value, self._names(value), place)
-            self._class(kind, self._names(value), place)
+            names = self._names(value)
+            if "__dict__" in self._trace.attributes.get(id(value), ()):
+                names = dict.fromkeys(vars(value), place.line) | names
+            self._class(value, names, place)
+            self._class(kind, names, place)
         else:
             if kind not in self._bases:
                 self._bases[kind] = natives.native_base(kind)
@@ -113,8 +121,7 @@ class Walk:
             for name in natives.HOLDERS[base]:
                 self._reach(getattr(value, name), place)
         elif base is natives.CACHED_FUNCTION:
-            for held in _cached_by(value):
-                self._reach(held, place)
+            self._cache(value, place)
         elif base is ContextVar:
             self._entry(read_context, value, None, place)
         elif issubclass(base, natives.BUFFERS):
@@ -132,17 +139,25 @@ class Walk:
             self._module(attributes, names, own, place)
             self._class(kind, names, place)
             return
-        if any(name in names for name in _EVERYTHING):
-            slots = [name for each in kind.__mro__ for name in _slots(each)]
+        is_tensor = issubclass(kind, Tensor)
+        if _is_read_whole(kind, names, own):
+            slots = [] if is_tensor else [name for each in kind.__mro__ for name in _slots(each)]
             names = dict.fromkeys([*slots, *attributes], place.line) | names
-        for name in attributes.keys() & names.keys():
-            self._entry(dict.get, attributes, name, Place(name, names[name]))
+        missing = {name for name in own if not hasattr(kind, name)}
+        # What such an object holds depends on the thread that asks.
+        reader, owner = (
+            (getattr, value) if issubclass(kind, _thread._local) else (dict.get, attributes)
+        )
+        for name in missing | (attributes.keys() & names.keys()):
+            self._entry(reader, owner, name, Place(name, names[name]))
         # A decorator's code may be the engine's, and the function within it the user's.
         self._reach(attributes.get("__wrapped__"), place)
+        is_numerous = is_tensor or kind is types.FunctionType
         # A new attribute may hide one of the class, or be one that the call asked for in vain.
-        is_numerous = issubclass(kind, (Tensor, types.FunctionType))
-        if kind.__dictoffset__ and not (is_numerous and all(hasattr(kind, name) for name in own)):
+        if kind.__dictoffset__ and (not is_numerous or _is_read_whole(kind, own, own)):
             self._guards.add_size(attributes, attributes, place)
+        if not is_tensor and not natives.is_native(kind):
+            self._guards.add_type(value, place)
         for name in self._class(kind, names, place):
             self._entry(getattr, value, name, Place(name, names[name]))
 
@@ -199,6 +214,17 @@ class Walk:
             if name in self._trace.cells:
                 self._entry(read_cell, cell, None, Place(name, self._trace.cells[name]))
 
+    def _cache(self, function: object, place: Place) -> None:
+        """A cache may gain entries, but what it computes after losing one may be new."""
+        held = natives.cached_by(function)
+        for each in held:
+            self._reach(each, place)
+
+        def holds_all() -> bool:
+            return set(map(id, natives.cached_by(function))).issuperset(map(id, held))
+
+        self._guards.add_function((id(function), "cache"), holds_all, place)
+
     def _builtin(self, function: Any, place: Place) -> None:
         owner = function.__self__
         if owner is not None and type(owner) is not types.ModuleType:
@@ -245,16 +271,13 @@ class Walk:
         self._reach(getattr(node, "accumulated", None), place)
 
 
+def _is_read_whole(kind: type, names: Names, own: Names) -> bool:
+    """Tell whether an object's attributes may be used without their names showing in a trace."""
+    if any(name in names for name in _EVERYTHING) or any(name in own for name in _BY_NAME):
+        return True
+    return str(kind.__module__).startswith("numpy")
+
+
 def _slots(kind: type) -> list[str]:
     members = vars(kind).items()
     return [name for name, member in members if type(member) is types.MemberDescriptorType]
-
-
-def _cached_by(function: object) -> list[object]:
-    """Return the results that a `functools.cache` holds, which a call may get without a trace."""
-    held = [each for each in gc.get_referents(function) if not callable(each)]
-    tables = [each for each in held if type(each) is dict and each is not vars(function)]
-    results = [result for table in tables for result in table.values()]
-    # A bounded cache keeps its results in links, and lists them beside its table.
-    results = [each for each in results if type(each).__name__ != "_lru_list_elem"]
-    return results + [each for each in held if type(each) is not dict]

@@ -158,7 +158,8 @@ class Recorder:
 
         needs = [tensor.requires_grad for tensor in request.tensors]
         structure, tensors = signatures.flatten_result(
-            (returned, [tensor._leaf and tensor._leaf.grad for tensor in request.tensors])
+            (returned, [tensor._leaf and tensor._leaf.grad for tensor in request.tensors]),
+            self._first_ids[backend],
         )
         histories = [tensor.requires_grad for tensor in tensors]
         results = [tensor.detach() for tensor in tensors]
@@ -189,7 +190,7 @@ class Recorder:
 
     def _check_watches(self) -> None:
         if self._trace and self._trace.was_displaced:
-            self._refuse(f"a debugger took over the call at {self._line}")
+            self._refuse(f"a debugger is in control of the call at {self._line}")
         for guard, value, _, place in self._watches.values():
             if guard() != value:
                 self._refuse(f"{place.name}, which {place.line} uses, changes within the call")
@@ -223,6 +224,8 @@ class Recorder:
         try:
             for leaf in self._gradients.leaves:
                 walk.hooks_of(leaf, Place("a gradient", self._line))
+            for record in signatures.records_in(request.structure):
+                walk.class_of(record, Place(_name_of(record), self._line))
             walk.run((root, Place(_name_of(root), self._line)) for root in roots)
         except UnwatchableError as error:
             self._refuse(str(error))

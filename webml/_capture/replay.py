@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from webml._capture import signatures
-from webml._capture.arguments import copy_of
+from webml._capture.arguments import stand_in
 from webml._capture.gradients import Gradients
 from webml._capture.guards import Guards
 from webml.backends.webgpu import backend
@@ -84,7 +84,7 @@ class Call:
 
     def replay(self, arguments: Sequence[Tensor]) -> Any:
         """Do what the call did, for other arguments."""
-        copies = [copy_of(tensor) for tensor in arguments]
+        copies = [stand_in(tensor) for tensor in arguments]
         results = [allocate(backend, layout) for layout in self._layouts]
         self._gradients.renew(self._storages)
         storages = self._storages.copy()

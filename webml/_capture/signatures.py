@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from webml._capture.arguments import compact
 from webml._capture.guards import is_same
 from webml._capture.natives import PLAIN
 from webml._device import device as Device
@@ -25,10 +26,20 @@ class Structure(NamedTuple):
     children: tuple[Structure, ...] = ()
 
 
+def _is_bare(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and not vars(tensor)
+
+
 def is_exchangeable(tensor: Tensor) -> bool:
     """Tell whether one recording can serve this argument and any other of its shape."""
-    is_bare = type(tensor) is Tensor and not vars(tensor) and tensor.grad is None
-    return is_bare and not tensor.is_cpu and not tensor.requires_grad
+    return _is_bare(tensor) and not (tensor.is_cpu or tensor.requires_grad) and tensor.grad is None
+
+
+def _members(record: Any) -> tuple[str, ...]:
+    """Name the fields that a dataclass has set, and whatever else it was given."""
+    fields = [field.name for field in dataclasses.fields(record) if hasattr(record, field.name)]
+    others = () if isinstance(record, dict) else getattr(record, "__dict__", ())
+    return tuple(dict.fromkeys([*fields, *others]))
 
 
 def _flatten(
@@ -44,7 +55,7 @@ def _flatten(
     elif kind is dict:
         keys, value = tuple(value), value.values()
     elif opens_records and dataclasses.is_dataclass(kind):
-        keys = tuple(field.name for field in dataclasses.fields(value))
+        keys = _members(value)
         value = [getattr(value, name) for name in keys]
     else:
         return Structure(None, value)
@@ -60,10 +71,17 @@ def flatten_arguments(
     return _flatten(value, tensors, takes, opens_records=False), tensors
 
 
-def flatten_result(value: Any) -> tuple[Structure, list[Tensor]]:
-    """Return a nested value without its GPU tensors, and each of those once."""
+def flatten_result(value: Any, first_id: int) -> tuple[Structure, list[Tensor]]:
+    """Return a nested value without its GPU tensors, and each of those once.
+
+    A tensor that was made since `first_id` stays if a replay could not make one of its kind.
+    """
+
+    def takes(tensor: Tensor) -> bool:
+        return not tensor.is_cpu and (_is_bare(tensor) or tensor._storage.id < first_id)
+
     tensors: list[Tensor] = []
-    return _flatten(value, tensors, lambda tensor: not tensor.is_cpu, opens_records=True), tensors
+    return _flatten(value, tensors, takes, opens_records=True), tensors
 
 
 def rebuild(structure: Structure, tensors: Sequence[Tensor]) -> Any:
@@ -144,7 +162,7 @@ def describe(structure: Structure, tensors: Sequence[Tensor]) -> Hashable:
     if kind is None:
         return _fingerprint(detail)
     if kind is Tensor:
-        return detail, tensors[detail].dtype, tensors[detail]._layout.shape
+        return detail, compact(tensors[detail]._layout)
     return kind, detail, tuple([describe(child, tensors) for child in children])
 
 
@@ -154,6 +172,14 @@ def objects_in(structure: Structure) -> Iterator[object]:
         yield structure.detail
     for child in structure.children:
         yield from objects_in(child)
+
+
+def records_in(structure: Structure) -> Iterator[object]:
+    """Yield the frozen dataclasses among the arguments, whose classes no key describes."""
+    if _is_frozen_record(structure.detail):
+        yield structure.detail
+    for child in structure.children:
+        yield from records_in(child)
 
 
 def is_repeatable(first: Structure, second: Structure) -> bool:

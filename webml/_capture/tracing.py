@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import sys
 import weakref
 from collections import defaultdict
@@ -13,6 +14,7 @@ from webml._capture.bytecode import Chain, Scope, chains_by_line
 from webml._capture.guards import MISSING
 from webml._patches import report_attribute_access
 from webml.core.recording import module_of, user_line
+from webml.tensor import Tensor
 
 # These read nothing but their arguments, or else say what they read through `core.recording`.
 _ENGINE = (
@@ -33,8 +35,9 @@ Names = dict[str, str]
 
 def attributes_of(value: object) -> dict[str, Any]:
     """Return an object's own attributes, without running any of its code."""
+    base = _thread._local if issubclass(type(value), _thread._local) else object
     try:
-        attributes = object.__getattribute__(value, "__dict__")
+        attributes = base.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
     return attributes if isinstance(attributes, dict) else {}
@@ -88,9 +91,11 @@ class Trace:
     def stop(self) -> None:
         """Stop, unless that has been done."""
         if self._restore_builtins is not None:
-            self.was_displaced = sys.gettrace() != self._enter
-            if not self.was_displaced:
+            is_installed = sys.gettrace() == self._enter
+            if is_installed:
                 sys.settrace(self._outer_tracer)
+            # At a debugger's prompt Python traces nothing, not even the call of this method.
+            self.was_displaced = not (is_installed and self._code)
             self._restore_builtins()
             self._restore_builtins = None
 
@@ -118,6 +123,8 @@ class Trace:
         owner = self._start_of(chain, frame)
         for name in chain.attributes:
             owner = behind_proxy(owner)
+            if name == "grad" and issubclass(type(owner), Tensor):
+                return  # Or else `p.grad.data` would watch the `data` of every object.
             names = self.any_attributes if owner is MISSING else self.attributes[id(owner)]
             _note(names, name, frame)
             if owner is not MISSING:

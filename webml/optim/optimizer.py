@@ -43,7 +43,8 @@ class Optimizer:
 
     def _tensors_now(self) -> object:
         state = chain.from_iterable(map(dict.values, self.state.values()))
-        return recording.operands(chain(self._all_parameters(), state))
+        sizes = [len(group["params"]) for group in self.param_groups]
+        return sizes, recording.operands(chain(self._all_parameters(), state))
 
     def _watch_tensors(self) -> None:
         recording.watch("the optimizer's state", self, self._tensors_now)
