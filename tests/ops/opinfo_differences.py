@@ -79,6 +79,12 @@ DELIBERATE = [
         detail="raises TypeError",
         dtypes="errors",
     ),
+    Difference(
+        "The formula has a plain meaning for these arguments, and released programs may use them.",
+        ops=r"isclose|flipud|narrow(_copy)?|nn\.functional\.(prelu|triplet_margin(_with_distance)?_loss)",
+        detail="must be greater than|must be >= 1-d|0-dim integral|scalar or 1D tensor",
+        dtypes="errors",
+    ),
 ]
 
 

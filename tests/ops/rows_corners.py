@@ -101,7 +101,7 @@ ROWS = [
         x=normal(),
         y=normal(),
         i=integers(0, 1, 1),
-        errors=["x.kthvalue(2)", "x.flipud()", "x.index_select(0, i.repeat(2))"],
+        errors=["x.kthvalue(2)", "x.index_select(0, i.repeat(2))"],
         variants=PLAIN,
     ),
     Row(
@@ -119,10 +119,7 @@ ROWS = [
         "torch.isclose(x, x, 0, 0)",
         x=normal(2, 4, 3),
         errors=[
-            "torch.isclose(x, x, rtol=-0.1)",
-            "F.prelu(x, torch.ones(2, 2))",
-            "F.triplet_margin_loss(x, x, x, margin=-1.0)",
-            "x.narrow(0, torch.tensor(True), 1)",
+            "F.prelu(x, torch.ones(3))",
             "x.cpu().repeat_interleave(torch.tensor([2, 2]).cpu(), 0, output_size=3)",
         ],
         variants=PLAIN,

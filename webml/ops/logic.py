@@ -79,8 +79,6 @@ def isclose(
     """Return where `|input - other| <= atol + rtol * |other|`."""
     if input.dtype is not other.dtype:
         raise RuntimeError(f"isclose: {input.dtype} did not match {other.dtype}")
-    if rtol < 0 or atol < 0:
-        raise RuntimeError(f"isclose: rtol and atol must not be negative, got {rtol} and {atol}")
     close = eq(input, other)
     a, b = (x.detach() if x.is_floating_point() else x * 1.0 for x in (input, other))
     gap = (a - b).abs()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from webml.autograd.aliasing import view_backward
 from webml.core import views
-from webml.core.dtype import bool_, int64
+from webml.core.dtype import int64
 from webml.core.layout import Layout, contiguous, is_contiguous
 from webml.ops.base import (
     Gradients,
@@ -97,8 +97,6 @@ def dimension(op: str, input: Tensor, dim: int) -> tuple[int, int]:
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """Return `length` indices of a dimension, from `start` on."""
     dim, size = dimension("narrow", input, dim)
-    if isinstance(start, Tensor) and start.dtype is bool_:
-        raise RuntimeError("narrow: the start must be an integer, not a bool tensor")
     first, count = sizes((start, length))
     if not -size <= first <= size:
         raise IndexError(f"narrow: start {first} is out of range for size {size}")

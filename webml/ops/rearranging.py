@@ -51,8 +51,6 @@ def fliplr(input: Tensor) -> Tensor:
 
 def flipud(input: Tensor) -> Tensor:
     """Reverse the rows."""
-    if not input.ndim:
-        raise RuntimeError("flipud: a 0-d tensor has no rows")
     return flip(input, 0)
 
 

@@ -41,7 +41,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """A leaky ReLU with one slope in all, or one for each channel of (N, C, ...)."""
-    if weight.shape not in ((), (1,), input.shape[1:2]):
+    if weight.numel() not in (1, *input.shape[1:2]):
         shapes = f"{tuple(weight.shape)} do not fit an input of {tuple(input.shape)}"
         raise RuntimeError(f"prelu: slopes of shape {shapes}")
     slopes = weight.reshape((-1, *[1] * (input.ndim - 2)) if input.ndim > 1 else ())

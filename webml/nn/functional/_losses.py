@@ -309,8 +309,6 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, with d the p-norm distance."""
-    if margin <= 0:
-        raise ValueError(f"triplet_margin_loss: the margin must be positive, got {margin}")
     far = pairwise_distance(anchor, negative, p, eps)
     if swap:
         far = far.minimum(pairwise_distance(positive, negative, p, eps))
