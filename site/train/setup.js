@@ -65,7 +65,10 @@ export class Setup extends EventTarget {
     onFiles("choose-model-folder", "model-folder", (files) => {
       const path = (/** @type {File} */ file) => file.webkitRelativePath.split("/");
       const atTheTop = files.filter((file) => path(file).length === 2);
-      this.#chooseModel(path(files[0])[0], atTheTop);
+      const templates = files
+        .filter((file) => path(file)[1] === "additional_chat_templates")
+        .map((file) => new File([file], path(file).slice(1).join("/")));
+      this.#chooseModel(path(files[0])[0], [...atTheTop, ...templates]);
     });
     this.#update();
   }

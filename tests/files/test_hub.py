@@ -1,7 +1,9 @@
 """Downloads from a hub that misbehaves, on the desktop and in a tab."""
 
 import hashlib
+import json
 import os
+import re
 import threading
 import uuid
 from contextlib import ExitStack
@@ -37,9 +39,13 @@ class Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
     def do_GET(self):
-        name = self.path.rpartition("/")[2]
-        revision = unquote(self.path.split("/")[-2])
+        route = re.search(r"/(resolve|tree)/([^/]+)/([^?]+)", self.path)
+        kind, revision, name = map(unquote, route.groups())
         path = self.server.revisions.get(revision, self.server.folder) / name
+        if kind == "tree" and path.exists():
+            entry = {"type": "file", "size": 1, "oid": "0"}
+            listed = [entry | {"path": f"{name}/{each.name}"} for each in path.iterdir()]
+            return self.answer(200, json.dumps(listed).encode())
         if not path.exists():
             self.server.misses.append(name)
             return self.answer(404, b"")
@@ -229,6 +235,32 @@ def test_each_revision_has_its_own_files(hub, route, request, tmp_path, monkeypa
     first = weights["wte.weight"][0, 0].item()
     assert found == [(first, True), (-first, False), (first, True)]
     assert hub.requests.count(("pytorch_model.bin", 0)) == 1
+
+
+async def templates_of(environment, name):
+    with mock.patch.dict(os.environ, environment):
+        tokenizer = await load_tokenizer_async(name, progress=False)
+    listed = json.loads(tokenizer._files()["tokenizer_config.json"])["chat_template"]
+    return {each["name"]: each["template"] for each in listed}
+
+
+@pytest.mark.parametrize(
+    "route", [DESKTOP, *(pytest.param(each, marks=pytest.mark.slow) for each in (DIRECT, RELAYED))]
+)
+def test_named_chat_templates_are_downloaded(hub, route, request, monkeypatch):
+    import asyncio
+
+    (hub.folder / "additional_chat_templates").mkdir()
+    (hub.folder / "additional_chat_templates/rag.jinja").write_text("r")
+    (hub.folder / "chat_template.jinja").write_text("d")
+    if route == DESKTOP:
+        found = asyncio.run(templates_of(hub.environment, hub.model))
+    else:
+        tab = request.getfixturevalue("tab")
+        if route == RELAYED:
+            through_the_local_server(hub, tab, monkeypatch)
+        found = tab.call(templates_of, hub.environment, hub.model)
+    assert found == {"default": "d", "rag": "r"}
 
 
 def test_a_revision_is_never_ignored(tmp_path):

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 import small_gpt
 
+import webml
 from webml.models import load_tokenizer
 from webml.serialization import FormatError
 from webml.training import Run, Trainer
@@ -196,6 +197,15 @@ def test_chat_templates_survive_saving_in_place(tmp_path):
     assert in_transformers(tmp_path) == before
 
 
+def test_chat_templates_come_out_of_a_zip(tmp_path):
+    folder = write(tmp_path / "in", *FOLDERS["chat templates"]())
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        for path in folder.rglob("*"):
+            archive.write(path, path.relative_to(tmp_path))
+    load_tokenizer(tmp_path / "in.zip").save_pretrained(tmp_path / "out")
+    assert in_transformers(tmp_path / "out") == in_transformers(folder)
+
+
 def test_what_is_left_out_is_announced(tmp_path):
     with pytest.warns(UserWarning, match="the normalizer in .* is not applied"):
         tokenizer = load_tokenizer(write(tmp_path, pipeline(without="1", normalizer=LOWER)))
@@ -211,11 +221,17 @@ def test_options_that_are_not_followed_are_refused(tmp_path, options):
         load_tokenizer(write(tmp_path, pipeline(), options))
 
 
+def assert_no_dropout(model):
+    ids = webml.tensor([[1, 2, 3]])
+    assert webml.equal(model.eval()(ids), model.train()(ids))
+
+
 async def fine_tune(device, folder):
     settings = small_gpt.SETTINGS.replace(init=str(folder / "base"), steps=1)
     run = Run(folder / "run")
     trainer = await Trainer.create(small_gpt.TEXT, settings, device="cpu", run=run)
     await trainer.train()
+    assert_no_dropout(trainer.model)
     await trainer.export_model(folder / "first")
     trainer.close()
     await run.export_run(folder / "run.zip")
@@ -223,6 +239,7 @@ async def fine_tune(device, folder):
     await run.import_from(folder / "run.zip")
     trainer = await Trainer.resume(run, device="cpu", steps=2)
     await trainer.train()
+    assert_no_dropout(trainer.model)
     await trainer.export_model(folder / "resumed")
     trainer.close()
     await run.export_model(folder / "stored.zip")
@@ -235,6 +252,7 @@ def test_a_fine_tuned_export_keeps_all_but_the_weights(run, tmp_path):
     weights = small_gpt.random_weights(small_gpt.CONFIG.replace(vocab_size=304))
     weights["lm_head.weight"] = -weights["wte.weight"]
     others = {"vocab_size": 304, "tie_word_embeddings": False, "bos_token_id": 302, "mine": [1]}
+    others |= {"resid_pdrop": 0.5, "attn_pdrop": 0.25}
     base = small_gpt.write_model(tmp_path / "base", weights, **others)
     files = {"config.json": None, "generation_config.json": {"top_k": 7, "do_sample": True}}
     files |= pipeline([token("guests", normalized=True)]) | {"chat_template.jinja": TEMPLATE}

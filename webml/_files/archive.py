@@ -120,6 +120,9 @@ class ZipReader(Readable):
             raise FormatError(f"{self.name} is damaged: {name} is not where it should be")
         return _Member(self._source, info, start)
 
+    async def named_templates(self) -> dict[str, Source]:
+        return await self._templates_among(self._members)
+
 
 class _CheckedZipReader(ZipReader):
     """Reads a member through when it is first opened, since a reader of parts sees no damage."""

@@ -16,7 +16,7 @@ import js
 from pyodide.ffi import JsException, create_once_callable, create_proxy
 
 from webml._files.errors import LockedError, StorageUnavailableError
-from webml._files.folders import Folder, Readable, Release, Source, Write
+from webml._files.folders import NAMED_TEMPLATES, Folder, Readable, Release, Source, Write
 from webml._patches import give_quota_errors_a_stack
 
 give_quota_errors_a_stack()
@@ -76,10 +76,19 @@ class DroppedFiles(Readable):
     name = "the chosen set of files"
 
     def __init__(self, files: Iterable[Any]) -> None:
-        self.sources = {str(file.name): BlobSource(file, str(file.name)) for file in files}
+        self.sources = {_path_of(file): BlobSource(file, str(file.name)) for file in files}
 
     async def open(self, name: str) -> Source | None:
         return self.sources.get(name)
+
+    async def named_templates(self) -> dict[str, Source]:
+        return await self._templates_among(self.sources)
+
+
+def _path_of(file: Any) -> str:
+    """A file of a picked folder has only the last part of its path as its name."""
+    path = f"{NAMED_TEMPLATES}/{file.name}"
+    return path if getattr(file, "webkitRelativePath", "").endswith(f"/{path}") else str(file.name)
 
 
 class PrivateFolder(Folder):

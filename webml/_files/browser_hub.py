@@ -29,7 +29,7 @@ from webml._files.downloads import (
     explain_status,
 )
 from webml._files.errors import FormatError, StorageUnavailableError
-from webml._files.folders import PIECE_BYTES, Source
+from webml._files.folders import NAMED_TEMPLATES, PIECE_BYTES, Source
 
 _CACHE = PrivateFolder("webml", "models")
 _RECORD = "download.json"
@@ -72,6 +72,10 @@ class BrowserRepository(Repository):
             await download.record_absence()
         return source
 
+    async def list_templates(self, offline: bool) -> list[str]:
+        listing = await self._open_optional(NAMED_TEMPLATES, offline)
+        return [entry["path"] for entry in json.loads(await listing.read_all())] if listing else []
+
     async def first(self, *names: str) -> tuple[str, Source]:
         for name in names:
             if (source := await self._download(name).cached()) is not None:
@@ -84,11 +88,13 @@ class _Download:
         host = os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co"
         revision = quote(origin.revision, safe="")
         self._url = f"{host}/{origin.repository}/resolve/{revision}/{quote(name)}"
+        if name == NAMED_TEMPLATES:  # The folder's listing is kept as a file is.
+            self._url = f"{host}/api/models/{origin.repository}/tree/{revision}/{name}"
         self._label = f"{origin.name}/{name}"
         self._name = name
         self._progress = origin.progress
         self._check = origin.check
-        self._folder = _CACHE.child(quote(origin.name, safe="")).child(name)
+        self._folder = _CACHE.child(quote(origin.name, safe="")).child(quote(name, safe=""))
         self.is_absent = False
         self._storing = True
         self._parts: list[Any] = []

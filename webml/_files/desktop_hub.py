@@ -9,7 +9,7 @@ from typing import Any
 
 from webml._files.downloads import HubError, Repository, UnreachableError, explain_status
 from webml._files.errors import FormatError
-from webml._files.folders import FileSource, Progress, Source
+from webml._files.folders import CHAT_TEMPLATE, NAMED_TEMPLATES, FileSource, Progress, Source
 
 
 class DesktopRepository(Repository):
@@ -21,6 +21,23 @@ class DesktopRepository(Repository):
     async def _open_optional(self, name: str, offline: bool) -> Source | None:
         path = self.cached_path(name) if offline else await self.checked_path(name, optional=True)
         return self._source(name, path)
+
+    async def list_templates(self, offline: bool) -> list[str]:
+        from huggingface_hub import HfApi, constants, errors
+
+        if offline or constants.HF_HUB_OFFLINE:
+            default = self.cached_path(CHAT_TEMPLATE)
+            cached = default.parent.glob(f"{NAMED_TEMPLATES}/*") if default else ()
+            return sorted(f"{NAMED_TEMPLATES}/{path.name}" for path in cached)
+        hub = HfApi(os.environ.get("HF_ENDPOINT"))
+        try:
+            listed = hub.list_repo_tree(self.repository, NAMED_TEMPLATES, revision=self.revision)
+            return [entry.path for entry in listed]
+        except Exception as error:
+            if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404:
+                return []
+            reason = str(error).partition("\n")[0] or type(error).__name__
+            raise HubError(f"could not list {self.name}/{NAMED_TEMPLATES} ({reason})") from error
 
     def _source(self, name: str, path: Path | None) -> Source | None:
         return None if path is None else FileSource.open(path, f"{self.name}/{name}")

@@ -6,7 +6,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 
-from webml._files.folders import Progress, Readable, Source
+from webml._files.folders import CHAT_TEMPLATE, Progress, Readable, Source
 
 MAIN = "main"
 REVISION = r"\w[\w.+-]*(?:/\w[\w.+-]*)*"
@@ -43,6 +43,21 @@ class Repository(Readable):
     @abstractmethod
     async def _open_optional(self, name: str, offline: bool) -> Source | None:
         """Return a file, or None if it is absent. When `offline`, look only in the cache."""
+
+    @abstractmethod
+    async def list_templates(self, offline: bool) -> list[str]:
+        """Return the paths of the files in the subfolder of named templates."""
+
+    async def named_templates(self) -> dict[str, Source]:
+        # Listing takes a request of another kind, which is spared where there is no chat at all.
+        if await self.open_optional(CHAT_TEMPLATE) is None:
+            return {}
+        try:
+            paths = await self.list_templates(self._is_offline)
+        except HubError as error:
+            warnings.warn(f"{self.name} may have further chat templates: {error}", stacklevel=1)
+            paths = await self.list_templates(offline=True)
+        return await self._templates_among(paths)
 
     async def open_optional(self, name: str) -> Source | None:
         try:

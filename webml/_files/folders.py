@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +23,10 @@ SMALL_FILE_BYTES = 64 * 2**20
 """The most that a header, a configuration or a vocabulary may take."""
 
 LOCK_FILE = ".lock"
+
+CHAT_TEMPLATE = "chat_template.jinja"
+NAMED_TEMPLATES = "additional_chat_templates"
+"""The one subfolder that a model's files may have."""
 
 Progress = Callable[[str, int, int], None]
 """Called with a label, the amount done and the total, which is 0 while unknown."""
@@ -84,6 +89,14 @@ class Readable(ABC):
     async def require(self, name: str) -> Source:
         return (await self.first(name))[1]
 
+    async def named_templates(self) -> dict[str, Source]:
+        """Return the templates in `NAMED_TEMPLATES`, by their names. A stored run has none."""
+        return {}
+
+    async def _templates_among(self, paths: Iterable[str]) -> dict[str, Source]:
+        found = (re.fullmatch(rf"{NAMED_TEMPLATES}/([^/.][^/]*)\.jinja", path) for path in paths)
+        return {match[1]: await self.require(match[0]) for match in found if match}
+
 
 class Writable(ABC):
     """Somewhere to put named files."""
@@ -123,6 +136,11 @@ class Folder(Readable, Writable):
 
     @abstractmethod
     async def is_locked(self) -> bool: ...
+
+    async def named_templates(self) -> dict[str, Source]:
+        folder = self.child(NAMED_TEMPLATES)
+        names = [name for name in await folder.file_sizes() if name.endswith(".jinja")]
+        return {name.removesuffix(".jinja"): await folder.require(name) for name in names}
 
     async def sweep(self) -> None:
         """Remove what interrupted writes left behind. The caller holds the lock."""

@@ -4,19 +4,26 @@ The desktop and the tab then share one download, and a hub that sends no CORS he
 """
 
 import asyncio
+import json
 import re
 import threading
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import NamedTuple
 
+from webml._files.desktop_hub import DesktopRepository
 from webml._files.downloads import REVISION
-from webml._files.folders import Progress
+from webml._files.folders import NAMED_TEMPLATES, Progress
 
 _WORD = r"\w[\w.-]*"
 _ROUTE = re.compile(
     rf"(?P<repository>{_WORD}/{_WORD})/resolve/(?P<revision>{REVISION})/"
-    rf"(?P<file>{_WORD}\.(json|txt|jinja|safetensors)|pytorch_model[\w.-]*\.bin)",
+    rf"(?P<file>{_WORD}\.(json|txt|jinja|safetensors)|pytorch_model[\w.-]*\.bin"
+    rf"|{NAMED_TEMPLATES}/\w[\w .-]*\.jinja)",
+    re.ASCII,
+)
+_LISTING = re.compile(
+    rf"api/models/(?P<repository>{_WORD}/{_WORD})/tree/(?P<revision>{REVISION})/{NAMED_TEMPLATES}",
     re.ASCII,
 )
 _PATIENCE_SECONDS = 0.5
@@ -29,12 +36,21 @@ class Underway(NamedTuple):
     total: int
 
 
-def fetch(repository: str, revision: str, file: str, progress: Progress) -> Path | None:
-    """Return a file, downloading it if need be, or None if the repository has no such file."""
-    from webml._files.desktop_hub import DesktopRepository
+def _origin(repository: str, revision: str, progress: Progress) -> DesktopRepository:
     from webml.models.hub import check_download
 
-    origin = DesktopRepository(repository, progress, check_download, revision)
+    return DesktopRepository(repository, progress, check_download, revision)
+
+
+def _list_templates(repository: str, revision: str) -> bytes:
+    origin = _origin(repository, revision, lambda *_: None)
+    paths = asyncio.run(origin.list_templates(offline=False))
+    return json.dumps([{"path": path} for path in paths]).encode()
+
+
+def fetch(repository: str, revision: str, file: str, progress: Progress) -> Path | None:
+    """Return a file, downloading it if need be, or None if the repository has no such file."""
+    origin = _origin(repository, revision, progress)
     if origin.is_known(file):
         return origin.cached_path(file)
     return asyncio.run(origin.checked_path(file, optional=True))
@@ -64,8 +80,13 @@ class Mirror:
         self._downloads: dict[str, _Download] = {}
         self._lock = threading.Lock()
 
-    def poll(self, route: str) -> Path | Underway | None:
-        """As `fetch`, for ``OWNER/NAME/resolve/REVISION/FILE``, but it returns within a moment."""
+    def poll(self, route: str) -> Path | bytes | Underway | None:
+        """As `fetch`, for ``OWNER/NAME/resolve/REVISION/FILE``, but it returns within a moment.
+
+        The route of the hub's listing of chat templates gives that listing.
+        """
+        if listing := _LISTING.fullmatch(route):
+            return _list_templates(*listing.group("repository", "revision"))
         match = _ROUTE.fullmatch(route)
         if match is None:
             return None

@@ -174,6 +174,8 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             if found is None:
                 self._refuse(HTTPStatus.NOT_FOUND, "not found")
+            elif isinstance(found, bytes):
+                self._send(HTTPStatus.OK, found)
             elif isinstance(found, hub_mirror.Underway):
                 self._send(HTTPStatus.ACCEPTED, json.dumps(found).encode())
             else:

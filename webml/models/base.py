@@ -157,6 +157,8 @@ class ModelBase(nn.Module, ABC):
 
     config_class: ClassVar[type[ModelConfig]]
     weight_layout: ClassVar[WeightLayout] = WeightLayout()
+    # A trainer's rate, which stands in for those of the configuration and is not saved.
+    _training_dropout: float | None = None
 
     def __init__(
         self, config: ModelConfig, *, device: Any = None, dtype: Any = None, initialize: bool = True
@@ -217,6 +219,8 @@ class ModelBase(nn.Module, ABC):
         """Return `rate`, or without it the model's own, unless dropout is off."""
         if not self.training or cache is not None:
             return 0.0
+        if self._training_dropout is not None:
+            return self._training_dropout
         return self.config.dropout if rate is None else rate
 
     def _run_blocks(self, x: Tensor, *arguments: Any) -> Tensor:

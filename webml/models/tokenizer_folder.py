@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from webml._files.errors import FormatError, parse_json, refuse_impostor
-from webml._files.folders import Folder, Readable, Source
+from webml._files.folders import CHAT_TEMPLATE, NAMED_TEMPLATES, Folder, Readable, Source
 from webml.models.added_tokens import AddedToken
 
 PIPELINE = "tokenizer.json"
@@ -17,9 +17,7 @@ VOCABULARY = "vocab.json"
 MERGES = "merges.txt"
 _ROLE_MAP = "special_tokens_map.json"
 _ADDED = "added_tokens.json"
-_TEMPLATE = "chat_template.jinja"
-_NAMED_TEMPLATES = "additional_chat_templates"
-COMPANIONS = (OPTIONS, _ROLE_MAP, _ADDED, _TEMPLATE)
+COMPANIONS = (OPTIONS, _ROLE_MAP, _ADDED, CHAT_TEMPLATE)
 """The files that add to what tokenizer.json, or vocab.json with merges.txt, says."""
 
 PACKED = "webml_files"
@@ -64,8 +62,7 @@ class TokenizerFolder:
         for name in COMPANIONS:
             if (companion := await files.open_optional(name)) is not None:
                 await folder._add(name, companion)
-        if isinstance(files, Folder):  # Only a folder can be listed.
-            await folder._add_named_templates(files.child(_NAMED_TEMPLATES))
+        await folder._add_named_templates(await files.named_templates())
         is_named = folder.content(OPTIONS).get("tokenizer_class")
         if not is_named and (config := await files.open_optional("config.json")) is not None:
             folder._model_config = await config.read_json()
@@ -95,15 +92,11 @@ class TokenizerFolder:
         else:
             self.texts[name] = await _read_text(source)
 
-    async def _add_named_templates(self, folder: Folder) -> None:
+    async def _add_named_templates(self, sources: dict[str, Source]) -> None:
         """Move them into the options, where transformers also looks, so that exports are flat."""
-        templates = {
-            name.removesuffix(".jinja"): await _read_text(await folder.require(name))
-            for name in await folder.file_sizes()
-            if name.endswith(".jinja")
-        }
-        if templates and _TEMPLATE in self.texts:
-            templates = {"default": self.texts.pop(_TEMPLATE)} | templates
+        templates = {name: await _read_text(source) for name, source in sources.items()}
+        if templates and CHAT_TEMPLATE in self.texts:
+            templates = {"default": self.texts.pop(CHAT_TEMPLATE)} | templates
         if templates:
             listed = [{"name": name, "template": text} for name, text in templates.items()]
             self.change_options(chat_template=listed)
@@ -219,7 +212,7 @@ async def remove_other_files(folder: Folder, kept: Iterable[str]) -> None:
     """Remove what an earlier tokenizer left, which would be read as a part of the new one."""
     for name in {VOCABULARY, MERGES, *COMPANIONS}.difference(kept):
         await folder.remove(name)
-    templates = folder.child(_NAMED_TEMPLATES)
+    templates = folder.child(NAMED_TEMPLATES)
     for name in await templates.file_sizes():
         if name.endswith(".jinja"):
             await templates.remove(name)

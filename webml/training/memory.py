@@ -29,7 +29,7 @@ async def planned_model(settings: Settings, files: Location | None) -> tuple[Set
     if origin is None:
         return settings, settings.model_config(VOCABULARY_SIZES[settings.tokenizer])
     config = await read_config(await open_model(origin, resolve_progress(None)))
-    return settings.fitted_to(config), config.replace(dropout=settings.dropout)
+    return settings.fitted_to(config), config
 
 
 def estimate(settings: Settings, config: ModelConfig) -> dict[str, int]:
@@ -39,6 +39,7 @@ def estimate(settings: Settings, config: ModelConfig) -> dict[str, int]:
 
     sequences = min(settings.micro_batch_size or settings.batch_size, settings.batch_size)
     tokens = sequences * settings.context
+    config = config.replace(dropout=settings.dropout)
     activations = tokens * config.activation_floats(checkpointing=settings.activation_checkpointing)
     if settings.sample_every:
         activations += config.context * config.cache_floats

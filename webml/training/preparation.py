@@ -78,9 +78,9 @@ async def prepare(
             origin,
             device,
             dtype=settings.weight_dtype,
-            dropout=settings.dropout,
             progress=progress,
         )
+        model._training_dropout = settings.dropout
     if settings.lora_rank:
         seed_portably(settings.seed)
         add_lora(model, settings.lora_rank)

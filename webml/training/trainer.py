@@ -152,7 +152,9 @@ class Trainer:
             checkpoint = usable.latest
             if settings.steps < checkpoint.step:
                 raise ValueError(f"the run is at step {checkpoint.step:,}, past {settings.steps:,}")
-            trainer = cls(await stored.model(checkpoint, device, report), tokenizer, data, settings)
+            model = await stored.model(checkpoint, device, report)
+            model._training_dropout = settings.dropout
+            trainer = cls(model, tokenizer, data, settings)
             await checkpoint.restore(trainer._optimization)
             trainer.history = await checkpoint.history()
             trainer.notices = usable.notices
