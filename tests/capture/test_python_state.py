@@ -46,7 +46,7 @@ def compare_programs(device, seeds):
 @pytest.mark.parametrize(
     "seeds",
     [
-        range(15),
+        range(1, 9),
         *(pytest.param(range(n, n + 200), marks=pytest.mark.slow) for n in range(0, 2000, 200)),
     ],
     ids=str,

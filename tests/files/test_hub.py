@@ -369,3 +369,17 @@ def test_an_absence_of_version_2_is_still_known_in_chromium(hub, tab):
 
 def test_a_download_of_version_1_still_opens_in_chromium(tab):
     assert tab.call(open_stored_download) == {"a": 1}
+
+
+async def templates_among_files(names):
+    import js
+
+    from webml._files.archive import open_location
+
+    files = await open_location([js.File.new(js.Array.of("t"), name) for name in names])
+    return list(await files.named_templates())
+
+
+def test_named_chat_templates_are_found_among_a_pages_files_in_chromium(tab):
+    names = ["chat_template.jinja", "other.jinja", "additional_chat_templates/rag.jinja"]
+    assert tab.call(templates_among_files, names) == ["rag"]

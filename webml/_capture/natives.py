@@ -64,7 +64,7 @@ _IMPURE = (
     *(operator.attrgetter, operator.methodcaller),
 )
 # The standard library calls these in `ExitStack` and `inspect.signature`, among others.
-_HARMLESS = (sys.exc_info, sys.getrecursionlimit, sys.intern)
+_HARMLESS = (sys.exc_info, sys.exception, sys.getrecursionlimit, sys.intern)
 # A trace hears of these only when they are called by their own names.
 REFLECTION = (builtins.getattr, builtins.hasattr, builtins.setattr, builtins.delattr, builtins.vars)
 

@@ -17,7 +17,7 @@ from webml._files.folders import NAMED_TEMPLATES, Progress
 
 _WORD = r"\w[\w.-]*"
 _ROUTE = re.compile(
-    rf"(?P<repository>{_WORD}/{_WORD})/resolve/(?P<revision>{REVISION})/"
+    rf"(?P<repository>{_WORD}/{_WORD})/resolve/(?P<revision>{REVISION})(?<!/{NAMED_TEMPLATES})/"
     rf"(?P<file>{_WORD}\.(json|txt|jinja|safetensors)|pytorch_model[\w.-]*\.bin"
     rf"|{NAMED_TEMPLATES}/\w[\w .-]*\.jinja)",
     re.ASCII,
