@@ -24,6 +24,8 @@ from webml.core.dtype import ABSENT as _ABSENT_DTYPES
 from webml.core.dtype import DType as dtype
 from webml.core.dtype import (
     bfloat16,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -294,7 +296,6 @@ subtract = sub
 multiply = mul
 divide = true_divide = div
 negative = neg
-sgn = sign
 absolute = abs
 clip = clamp
 arcsin = asin
@@ -312,6 +313,9 @@ concat = concatenate = cat
 half = float16
 float = float32
 double = float64
+cfloat = complex64
+cdouble = complex128
+chalf = _ABSENT_DTYPES["complex32"]
 short = int16
 int = int32
 long = int64
@@ -407,7 +411,9 @@ __all__ = [
     "cartesian_prod",
     "cat",
     "cdist",
+    "cdouble",
     "ceil",
+    "cfloat",
     "channels_last",
     "chunk",
     "clamp",
@@ -416,6 +422,8 @@ __all__ = [
     "clip",
     "clone",
     "column_stack",
+    "complex64",
+    "complex128",
     "concat",
     "concatenate",
     "contiguous_format",
@@ -616,7 +624,6 @@ __all__ = [
     "set_grad_enabled",
     "set_printoptions",
     "set_rng_state",
-    "sgn",
     "short",
     "sigmoid",
     "sign",
@@ -679,7 +686,9 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "amp": ("webml.amp", None),
     "display": ("webml.display", None),
     "distributions": ("webml.distributions", None),
+    "fft": ("webml.fft", None),
     "linalg": ("webml.linalg", None),
+    "signal": ("webml.signal", None),
     "models": ("webml.models", None),
     "nn": ("webml.nn", None),
     "optim": ("webml.optim", None),

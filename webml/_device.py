@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from webml.backends.cpu import backend as cpu
+from webml.backends.meta import backend as meta
 from webml.core import flavor
 from webml.core.backend import Backend
 from webml.core.dtype import DType, float32
@@ -33,7 +34,7 @@ _CUDA, _CUDA_0 = _CudaName("cuda"), _CudaName("cuda:0")
 
 
 class device:
-    """Where a tensor lives: "cpu" or "webgpu". There is one device of each type."""
+    """Where a tensor lives: "cpu", "webgpu", or "meta" for shapes alone. There is one of each."""
 
     __slots__ = ("_index", "_name")
 
@@ -47,7 +48,7 @@ class device:
             raise TypeError(f"a device is 'cpu' or 'webgpu', not {type!r}")
         name, _, number = str(type).partition(":")
         self._name = ALIASES.get(name, name)
-        if self._name not in ("cpu", "webgpu"):
+        if self._name not in ("cpu", "webgpu", "meta"):
             hint = "; webml.alias_torch() makes it mean 'webgpu'" if name in ("cuda", "mps") else ""
             raise RuntimeError(f"unknown device {type!r}: use 'cpu' or 'webgpu'{hint}")
         if index or number not in ("", "0"):
@@ -96,6 +97,7 @@ DeviceLike = device | str | None
 
 CPU = device("cpu")
 WEBGPU = device("webgpu:0")
+META = device("meta")
 
 
 class _Defaults:
@@ -105,7 +107,7 @@ class _Defaults:
 
 defaults = _Defaults()
 _outer_devices: list[device] = []
-_backends: dict[str, Backend] = {"cpu": cpu}
+_backends: dict[str, Backend] = {"cpu": cpu, "meta": meta}
 
 
 def backend_of(place: DeviceLike) -> Backend:

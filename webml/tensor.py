@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
-from webml._device import CPU, WEBGPU, DeviceLike
+from webml._device import CPU, META, WEBGPU, DeviceLike
 from webml._device import device as Device
 from webml.autograd import engine
 from webml.autograd.aliasing import edge_of
 from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Edge, Leaf, Node, RemovableHandle
 from webml.backends.cpu import backend as cpu
+from webml.backends.meta import backend as meta
 from webml.core import flavor, recording
 from webml.core.dtype import DType
 from webml.core.instructions import Operand
@@ -204,7 +205,8 @@ class Tensor(Methods):
     @property
     def device(self) -> Device:
         """Where the elements live."""
-        return CPU if self._storage.backend is cpu else WEBGPU
+        backend = self._storage.backend
+        return CPU if backend is cpu else META if backend is meta else WEBGPU
 
     @property
     def is_cpu(self) -> bool:
@@ -214,7 +216,12 @@ class Tensor(Methods):
     @property
     def is_cuda(self) -> bool:
         """Whether the device is the GPU, under the name that PyTorch programs ask for."""
-        return self._storage.backend is not cpu
+        return self._storage.backend not in (cpu, meta)
+
+    @property
+    def is_meta(self) -> bool:
+        """Whether the device is "meta", on which tensors have no values."""
+        return self._storage.backend is meta
 
     @property
     def is_sparse(self) -> bool:
@@ -249,6 +256,36 @@ class Tensor(Methods):
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
+
+    @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        if self.ndim not in (0, 2):
+            raise RuntimeError(f"H: needs a matrix, not shape {self._layout.shape}; use mH")
+        return self.mH
+
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate with the last two dimensions swapped."""
+        return self.adjoint()
+
+    @property
+    def real(self) -> Tensor:
+        """A view of the real parts."""
+        return self._real()
+
+    @real.setter
+    def real(self, value: Tensor | float) -> None:
+        self.real.copy_(value)
+
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary parts of a complex tensor."""
+        return self._imag()
+
+    @imag.setter
+    def imag(self, value: Tensor | float) -> None:
+        self.imag.copy_(value)
 
     def dim(self) -> int:
         """Return the number of dimensions."""
@@ -289,17 +326,20 @@ class Tensor(Methods):
         return self._layout.offset
 
     def data_ptr(self) -> int:
-        """Return a number that is equal for tensors that start at one element. It is no address."""
-        storage = 2 * self._storage.id + 1 + self.is_cpu
-        return (storage << 40) + self._layout.offset * self.itemsize
+        """Return the address of the first element. On the GPU it is only a number like one."""
+        storage = self._storage
+        start = 0 if self.is_meta else (storage.id + 1) << 48
+        if self.is_cpu:
+            start = cpu.buffers[storage.id].__array_interface__["data"][0]
+        return start + self._layout.offset * self.itemsize
 
     def is_floating_point(self) -> bool:
         """Tell whether the elements are floating point numbers."""
         return self._layout.dtype.is_floating_point
 
     def is_complex(self) -> bool:
-        """Return False: there are no complex dtypes."""
-        return False
+        """Tell whether the elements are complex numbers."""
+        return self._layout.dtype.is_complex
 
     def __len__(self) -> int:
         if not self._layout.shape:
@@ -329,7 +369,7 @@ class Tensor(Methods):
         if other._storage is self._storage and other._layout == self._layout:
             return  # As after `tensor.data += step`.
         edge = edge_of(self)
-        if edge is not None and not other.is_floating_point():
+        if edge is not None and not other._layout.dtype.is_continuous:
             raise RuntimeError("a tensor that requires gradients needs floating point data")
         self._storage, self._layout, self._operand = other._storage, other._layout, other._operand
         self._base = None
@@ -357,7 +397,7 @@ class Tensor(Methods):
             self._edge = None
             if self._leaf is not None:
                 self._leaf.active = False
-        elif not self._layout.dtype.is_floating_point:
+        elif not self._layout.dtype.is_continuous:
             raise RuntimeError(f"only floating point tensors can require gradients: {self.dtype}")
         elif self._edge is None:
             leaf = self._own_leaf()

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -49,7 +50,9 @@ def promotions(torch, first, second):
     vector, other = torch.ones(2, dtype=a), torch.ones(2, dtype=b)
     operands = (other, other[0], other[0].item())
     results = [torch.promote_types(a, b), *(torch.result_type(vector, each) for each in operands)]
-    return [*map(name_of, results), torch.can_cast(a, b)]
+    # webml has no complex dtype of 32 bits.
+    names = [re.sub("b?complex32", "complex64", name_of(each)) for each in results]
+    return [*names, torch.can_cast(a, b)]
 
 
 def test_every_pair_is_promoted_as_in_pytorch():
@@ -66,7 +69,7 @@ def test_promotion_does_not_depend_on_the_order_of_operands():
         assert dtypes.join(dtypes.join(a, b), c) is dtypes.join(a, dtypes.join(c, b))
 
 
-@pytest.mark.parametrize("name", ORDINARY)
+@pytest.mark.parametrize("name", [name for name in ORDINARY if "complex" not in name])
 def test_each_row_has_its_public_names(name):
     dtype = getattr(webml, name)
     cast = getattr(webml.ones(1), dtype.label.lower())()
@@ -156,6 +159,7 @@ def test_every_dtype_comes_back_from_a_file_as_it_was(tmp_path):
     copies = [webml.load(tmp_path / "nested"), pickle.loads(pickle.dumps(tensors))]
     for copy in copies:
         webml.testing.assert_close(copy, tensors, rtol=0, atol=0)
+    del tensors["complex128"]  # The safetensors library has no such type.
     webml.safetensors.save_file(tensors, tmp_path / "flat")
     for load in (webml.safetensors.load_file, load_file):
         found = {name_of(x.dtype): x.tolist() for x in load(tmp_path / "flat").values()}

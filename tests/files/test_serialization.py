@@ -108,8 +108,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     webml.save([1], path)
     with pytest.raises(TypeError, match=r"obj\['model'\] is a Linear.*state_dict"):
         webml.save({"model": webml.nn.Linear(1, 1)}, path)
-    with pytest.raises(TypeError, match="complex128"):
-        webml.save(np.zeros(1, complex), path)
+    with pytest.raises(TypeError, match="datetime64"):
+        webml.save(np.zeros(1, "datetime64[s]"), path)
     assert webml.load(path) == [1]
     assert list(tmp_path.iterdir()) == [path]
 

@@ -1,4 +1,4 @@
-"""Rows for the narrow dtypes. NumPy has no bfloat16, so its results are compared as float32."""
+"""Rows for narrow dtypes and views. NumPy has no bfloat16, so that is compared as float32."""
 
 from op_table import Row, given
 
@@ -28,6 +28,28 @@ ROWS = [
         b=given([[30000, -32768, 7, 3], [-5, 200, 64, 0]], "int16"),
         c=given([[65535, 40000, 7]], "uint16"),
         errors=["torch.tensor([128], dtype=torch.int8)", "b.fill_(40000)"],
+        variants=PLAIN,
+    ),
+    Row(
+        "view as another dtype",
+        "x.view(torch.int32), x.view(torch.int32).view(dtype=torch.float32), x.view(torch.cfloat)",
+        "x.view(torch.int32)[:, 1:].bitwise_xor_(-(2**31)); x + x.view(torch.int32) % 8",
+        "y = x.clone(); y.view(torch.int32)[0].copy_(y[1] * 1e7); y.view(torch.int32)",
+        "h = x.half(); b = h.view(torch.bfloat16); b[0, 1] = 2; h, b.float() + h",
+        "c = x.cpu().clone(); c.view(torch.uint8)[:, 3] = 64; c, c.view(torch.int64)",
+        "c = x.cpu().clone().view(-1); c.view(torch.int16)[1:5] = c[:4].view(torch.int32) >> 16; c",
+        "x.cpu().bfloat16().view(torch.int16), x.cpu().view(torch.bfloat16)[:, 1::2].float()",
+        "torch.frombuffer(bytearray(range(9)), dtype=torch.int16, offset=1, count=3)",
+        "x[1:].untyped_storage().nbytes(), x[1].data_ptr() - x.untyped_storage().data_ptr()",
+        x=given([[0.1, -2.7, 1.5, 3.0], [1.25, 100.5, -0.3, 7.0]], constant=True),
+        errors=[
+            "x.t().view(torch.int16)",
+            "x[:, 1:].view(torch.int64)",
+            "x[0, 0].view(torch.uint8)",
+            "torch.frombuffer(bytearray(5), dtype=torch.int16)",
+            "torch.frombuffer(bytearray(4), dtype=torch.int16, count=3)",
+            "torch.frombuffer(bytearray(4), dtype=torch.int16, offset=4)",
+        ],
         variants=PLAIN,
     ),
 ]

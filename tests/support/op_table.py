@@ -24,6 +24,7 @@ VARIANTS = ("plain", "strided", "broadcast", "empty", "half", "second order")
 FACTORIES = {
     *("tensor", "as_tensor", "zeros", "ones", "full", "empty", "arange", "linspace", "logspace"),
     *("eye", "rand", "randn", "randint", "randperm"),
+    *(f"{name}_window" for name in ("hann", "hamming", "blackman", "bartlett", "kaiser")),
 }
 
 
@@ -42,7 +43,10 @@ class Input:
         if self.values is not None:
             return np.array(self.values, self.dtype)
         state = np.random.RandomState(zlib.crc32(name.encode()))
-        return np.asarray(getattr(state, self.method)(*self.bounds, self.shape)).astype(self.dtype)
+        draw = functools.partial(getattr(state, self.method), *self.bounds, self.shape)
+        return np.asarray(draw() + 1j * draw() if "complex" in self.dtype else draw()).astype(
+            self.dtype
+        )
 
 
 def normal(*shape, mean=0.0, std=1.0, **options):
@@ -116,7 +120,9 @@ class OnDevice:
         return functools.partial(value, device=self._device) if name in FACTORIES else value
 
 
-def weights(shape, seed):
+def weights(shape, seed, is_complex=False):
+    if is_complex:
+        return np.asarray(weights(shape, seed) + 1j * weights(shape, seed + 1000), np.complex64)
     return np.asarray(np.random.RandomState(seed).uniform(-1, 1, shape), np.float32)
 
 
@@ -148,7 +154,7 @@ class Sample:
             )
             values = np.ascontiguousarray(values)
         tensor = self.library.tensor(values, device=self.device)
-        self.watched[name] = tensor.requires_grad_(values.dtype.kind == "f" and not spec.constant)
+        self.watched[name] = tensor.requires_grad_(values.dtype.kind in "fc" and not spec.constant)
         rank = spec.make(name).ndim
         if self.variant == "strided":
             inner = tensor[(slice(1, None),) * rank or 1]
@@ -178,7 +184,12 @@ class Sample:
         variables = {name: x for name, x in self.watched.items() if x.requires_grad}
         found = [None] * len(variables)
         if outputs and variables:
-            seeds = [x.new_tensor(weights(tuple(x.shape), n)) for n, x in outputs.items()]
+            seeds = [
+                x.resolve_conj()
+                .resolve_neg()
+                .new_tensor(weights(tuple(x.shape), n, x.is_complex()))
+                for n, x in outputs.items()
+            ]
             grad = self.library.autograd.grad
             found = grad(
                 [*outputs.values()], [*variables.values()], seeds, allow_unused=True, **options
@@ -216,7 +227,7 @@ class Sample:
         tensors = {name: x for name, x in found.items() if isinstance(x, self.library.Tensor)}
         flags = {f"{n} requires_grad": x.requires_grad for n, x in tensors.items() if "result" in n}
         if self.library.__name__ == "torch":
-            arrays = {name: x.detach().numpy().copy() for name, x in tensors.items()}
+            arrays = {name: x.numpy(force=True).copy() for name, x in tensors.items()}
         else:
             reads = {name: x.read() for name, x in tensors.items()}
             arrays = {name: read.result() for name, read in reads.items()}
@@ -264,8 +275,9 @@ def difference(actual, expected, tolerance):
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return f"{actual.dtype}{actual.shape} instead of {expected.dtype}{expected.shape}"
     wrong = actual != expected
-    if expected.dtype.kind == "f":
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    if expected.dtype.kind in "fc":
+        wide = np.result_type(expected.dtype, np.float64)
+        actual, expected = actual.astype(wide), expected.astype(wide)
         sizes = np.abs(expected[np.isfinite(expected)])
         # The upper quartile, so that a few huge elements cannot excuse all the others.
         typical = max(np.quantile(sizes, 0.75) if sizes.size else 0, 0.1)

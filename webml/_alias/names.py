@@ -217,8 +217,7 @@ PROVIDED = (REAL, NEUTRAL)
 
 # A name with a capital is a class, whose members follow it in brackets.
 IMPORTABLE: dict[str, str] = {
-    "": """float4_e2m1fn_x2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu
-        jagged qint8 qint32 quint8""",
+    "": "jagged",
     "_C": "DispatchKey(AutocastCPU AutocastCUDA AutocastXPU) DispatchKeySet",
     "_custom_ops": "get_ctx",
     "_dynamo": "OptimizedModule",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from webml.autograd.graph import Edge, Gradients, Needs, Node
 from webml.core.layout import Layout
+from webml.core.views import as_real
 
 if TYPE_CHECKING:
     from webml.tensor import Tensor
@@ -48,10 +49,22 @@ def move_history(tensor: Tensor, edge: Edge | None) -> None:
 
 def view_backward(needs: Needs, gradient: Tensor, *, base: Layout, view: Layout) -> Gradients:
     """Return the gradient of any strided view, by laying it out as the storage is."""
-    return (gradient._spread(view, base),)
+    if view.dtype is base.dtype:
+        return (gradient._spread(view, base),)
+    # One of the two is complex, and the other sees its parts.
+    pairs = gradient._as_pairs() if view.dtype.is_complex else gradient
+    spread = pairs._spread(as_real(view), as_real(base))
+    return (spread._from_pairs() if base.dtype.is_complex else spread,)
 
 
 def _write_backward(needs: Needs, gradient: Tensor, *, base: Layout, view: Layout) -> Gradients:
+    if view.dtype is not base.dtype:
+        pairs = gradient._as_pairs() if base.dtype.is_complex else gradient
+        found = _write_backward(needs, pairs, base=as_real(base), view=as_real(view))
+        return [
+            each._from_pairs() if each is not None and layout.dtype.is_complex else each
+            for each, layout in zip(found, (base, view), strict=True)
+        ]
     flat = gradient.new_empty(base.end - base.offset)
     whole = flat.as_strided(base.shape, base.strides, 0).copy_(gradient)
     part = flat.as_strided(view.shape, view.strides, max(view.offset - base.offset, 0))
@@ -67,7 +80,10 @@ def rewrite(tensor: Tensor, edge: Edge | None) -> None:
     base = tensor._base
     if base is None or base._storage is not tensor._storage:
         move_history(tensor, edge)
-    elif edge is not None and tensor._layout.size == base._layout.size == base._storage.count:
+    elif edge is not None and (
+        tensor._layout.size == base._layout.size == base._storage.count
+        and tensor._layout.dtype is base._layout.dtype is base._storage.dtype
+    ):
         # The view is the whole base in another shape, so nothing of the old value is left.
         move_history(tensor, edge)
         backward = partial(view_backward, base=tensor._layout, view=base._layout)

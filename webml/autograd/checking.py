@@ -24,7 +24,10 @@ def _tuple(values: Any) -> tuple[Any, ...]:
 
 
 def _floats(values: Any) -> list[Tensor]:
-    return [x for x in _tuple(values) if isinstance(x, Tensor) and x.is_floating_point()]
+    tensors = [x for x in _tuple(values) if isinstance(x, Tensor)]
+    if any(x.is_complex() for x in tensors):
+        raise NotImplementedError("gradcheck: pass complex numbers in and out with view_as_real")
+    return [x for x in tensors if x.is_floating_point()]
 
 
 def _flat(tensors: Sequence[Tensor]) -> Array:

@@ -238,6 +238,8 @@ def _seed(output: Tensor, seed: Tensor | None) -> Tensor:
                 "grad can be implicitly created only for scalar outputs, "
                 f"not for shape {tuple(output.shape)}: pass a gradient, or sum() first"
             )
+        if output.is_complex():
+            raise RuntimeError("grad can be implicitly created only for real scalar outputs")
         return output.new_ones(output.shape)
     if seed.shape != output.shape:
         shapes = f"{tuple(seed.shape)} for an output of shape {tuple(output.shape)}"

@@ -147,6 +147,8 @@ def _connect(
     record(function.__name__, tensors, inputs, backward, *saved)
     for each in tensors:
         named(each, f"{function.__name__}Backward", *(x for x in inputs if isinstance(x, Tensor)))
+        if each._edge is not None:
+            each._edge[0].backward = backward  # A user's formula does its own conjugating.
     for position, output in enumerate(outputs):
         if _among(output, context._constant):
             results[position]._edge = None

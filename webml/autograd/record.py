@@ -32,6 +32,7 @@ def record(
     The backward pass calls `backward(needs, gradient, *saved)`, which returns a gradient or None
     for each input and must use differentiable ops. The engine undoes broadcasting and promotion.
     Tensors have to go through `saved`, which checks that they were not written to, and frees them.
+    An op with a complex result multiplies by its plain derivative: `_conjugated` does the rest.
     """
     if not enabled.get():
         return
@@ -52,8 +53,14 @@ def record(
         for position, output in enumerate(result):
             if output._layout.dtype.is_floating_point:
                 output._edge = (node, position, output._layout)
+            elif output._layout.dtype.is_complex:
+                output._edge = (node, position, output._layout)
+                node.backward = partial(_conjugated, backward)
     elif result._layout.dtype.is_floating_point:
         result._edge = (node, 0, result._layout)
+    elif result._layout.dtype.is_complex:
+        result._edge = (node, 0, result._layout)
+        node.backward = partial(_conjugated, backward)
     if saved:
         save(node, saved)
 
@@ -83,6 +90,21 @@ def recomposed(
     wanted = [view for view, need in zip(views, needs, strict=False) if need and view is not None]
     found = iter(grad(composition(*views), wanted, gradient, create_graph=True) if wanted else ())
     return [next(found) if need else None for need in needs[: len(views)]]
+
+
+def _conjugated(backward: Backward, needs: Any, gradient: Any, *saved: Any) -> Gradients:
+    """Return `gradient * conj(slope)`, as `conj(conj(gradient) * slope)`.
+
+    So one backward function serves real and complex numbers. A real input gets the real part.
+    """
+    if isinstance(gradient, list):
+        gradient = [None if each is None else each.conj() for each in gradient]
+    else:
+        gradient = gradient.conj()
+    return [
+        None if each is None or not need else each.conj() if need[2].dtype.is_complex else each.real
+        for need, each in zip(needs, backward(needs, gradient, *saved), strict=True)
+    ]
 
 
 def save(node: Node, values: Sequence[Any]) -> None:

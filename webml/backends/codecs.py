@@ -52,7 +52,7 @@ class Codec(NamedTuple):
 
 class _Codecs(dict[DType, Codec]):
     def __missing__(self, dtype: DType) -> Codec:
-        method = "float" if dtype.is_floating_point else "long"
+        method = "cfloat" if dtype.is_complex else "float" if dtype.is_floating_point else "long"
         raise TypeError(f"WebGPU has no {dtype.name}; convert the tensor with .{method}() first")
 
 
@@ -89,6 +89,8 @@ CODECS[dtypes.int16] = Codec(_WORD, narrow="((({}) << 16) >> 16)")
 CODECS[dtypes.int32] = Codec(_WORD)
 CODECS[dtypes.int64] = Codec(_WORD, is_checked=True)
 CODECS[dtypes.float32] = Codec(np.dtype(np.float32))
+# Kernels see only the parts, as float32.
+CODECS[dtypes.complex64] = Codec(np.dtype(np.complex64))
 CODECS[dtypes.float16] = Codec(
     np.dtype(np.float16),
     narrow="round_to_half({})",

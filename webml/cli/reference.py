@@ -14,6 +14,8 @@ MODULES = (
     "webml",
     "webml.autograd",
     "webml.linalg",
+    "webml.fft",
+    "webml.signal.windows",
     "webml.nn",
     "webml.nn.functional",
     "webml.nn.init",

@@ -64,6 +64,9 @@ class Backend(ABC):
         """
         self.upload(storage, dtype, produce())
 
+    def reinterpret(self, stored: DType, seen: DType) -> None:  # noqa: B027
+        """Prepare for views in the dtype `seen` of a storage of another, or raise."""
+
     def late_errors(self) -> int:
         """Return how many errors were raised at a later line than the one that caused them."""
         return 0

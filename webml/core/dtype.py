@@ -33,26 +33,28 @@ class _Row(NamedTuple):
 
 # fmt: off
 _TABLE = {
-    #                 bits digits host       computes_in label     code    tolerance
-    "bool":     _Row(8,   1,  "bool",    "bool",    "Bool",     "BOOL"),
-    "uint8":    _Row(8,   8,  "uint8",   "uint8",   "Byte",     "U8"),
-    "uint16":   _Row(16,  16, "uint16",  "uint16",  "UInt16",   "U16"),
-    "uint32":   _Row(32,  32, "uint32",  "uint32",  "UInt32",   "U32"),
-    "uint64":   _Row(64,  64, "uint64",  "uint64",  "UInt64",   "U64"),
-    "int8":     _Row(8,   7,  "int8",    "int8",    "Char",     "I8"),
-    "int16":    _Row(16,  15, "int16",   "int16",   "Short",    "I16"),
-    "int32":    _Row(32,  31, "int32",   "int32",   "Int",      "I32"),
-    "int64":    _Row(64,  63, "int64",   "int64",   "Long",     "I64"),
-    "bfloat16": _Row(16,  8,  "float32", "float32", "BFloat16", "BF16", (1.6e-2, 1e-5)),
-    "float16":  _Row(16,  11, "float16", "float32", "Half",     "F16",  (1e-3, 1e-5)),
-    "float32":  _Row(32,  24, "float32", "float32", "Float",    "F32",  (1.3e-6, 1e-5)),
-    "float64":  _Row(64,  53, "float64", "float64", "Double",   "F64",  (1e-7, 1e-7)),
+    #                  bits digits host          computes_in   label            code    tolerance
+    "bool":       _Row(8,   1,  "bool",       "bool",       "Bool",         "BOOL"),
+    "uint8":      _Row(8,   8,  "uint8",      "uint8",      "Byte",         "U8"),
+    "uint16":     _Row(16,  16, "uint16",     "uint16",     "UInt16",       "U16"),
+    "uint32":     _Row(32,  32, "uint32",     "uint32",     "UInt32",       "U32"),
+    "uint64":     _Row(64,  64, "uint64",     "uint64",     "UInt64",       "U64"),
+    "int8":       _Row(8,   7,  "int8",       "int8",       "Char",         "I8"),
+    "int16":      _Row(16,  15, "int16",      "int16",      "Short",        "I16"),
+    "int32":      _Row(32,  31, "int32",      "int32",      "Int",          "I32"),
+    "int64":      _Row(64,  63, "int64",      "int64",      "Long",         "I64"),
+    "bfloat16":   _Row(16,  8,  "float32",    "float32",    "BFloat16",     "BF16", (1.6e-2, 1e-5)),
+    "float16":    _Row(16,  11, "float16",    "float32",    "Half",         "F16",  (1e-3, 1e-5)),
+    "float32":    _Row(32,  24, "float32",    "float32",    "Float",        "F32",  (1.3e-6, 1e-5)),
+    "float64":    _Row(64,  53, "float64",    "float64",    "Double",       "F64",  (1e-7, 1e-7)),
+    "complex64":  _Row(64,  24, "complex64",  "complex64",  "ComplexFloat", "C64",  (1.3e-6, 1e-5)),
+    "complex128": _Row(128, 53, "complex128", "complex128", "ComplexDouble", "C128", (1e-7, 1e-7)),
 }
 # fmt: on
 
 # An op on two categories gives a dtype of the higher one, even if that loses digits.
-BOOLEAN, INTEGER, FLOAT = range(3)
-_CATEGORIES = {"b": BOOLEAN, "u": INTEGER, "i": INTEGER, "f": FLOAT}
+BOOLEAN, INTEGER, FLOAT, COMPLEX = range(4)
+_CATEGORIES = {"b": BOOLEAN, "u": INTEGER, "i": INTEGER, "f": FLOAT, "c": COMPLEX}
 
 
 class DType:
@@ -65,6 +67,8 @@ class DType:
         "code",
         "computes_in",
         "digits",
+        "is_complex",
+        "is_continuous",
         "is_floating_point",
         "is_in_numpy",
         "is_signed",
@@ -79,7 +83,6 @@ class DType:
         "tolerance",
     )
 
-    is_complex = False
     computes_in: DType
 
     def __init__(self, name: str) -> None:
@@ -100,8 +103,19 @@ class DType:
 
         self.category = _CATEGORIES[self.numpy.kind]
         self.is_floating_point = self.category == FLOAT
-        self.is_signed = self.numpy.kind in "fi"
+        self.is_complex = self.category == COMPLEX
+        # Floats and complex numbers: what can have a gradient.
+        self.is_continuous = self.category >= FLOAT
+        self.is_signed = self.numpy.kind in "fic"
         self.lowest, self.largest = _finite_range(row, self.numpy.kind)
+
+    def to_real(self) -> DType:
+        """Return the dtype of a complex number's parts. Any other dtype is its own."""
+        return from_name(f"float{self.bits // 2}") if self.is_complex else self
+
+    def to_complex(self) -> DType:
+        """Return the narrowest complex dtype that holds this one."""
+        return join(self, complex64)
 
     def __repr__(self) -> str:
         return f"{flavor.package()}.{self.name}"
@@ -120,6 +134,7 @@ class AbsentDType(DType):
         self.bits = bits
         self.itemsize = bits // 8
         self.is_floating_point = name.startswith("float")
+        self.is_complex = name.startswith("complex")
 
     def __reduce__(self) -> Any:
         return self.name
@@ -128,6 +143,8 @@ class AbsentDType(DType):
 
 
 def _finite_range(row: _Row, kind: str) -> tuple[float, float]:
+    if kind == "c":
+        return _finite_range(row._replace(bits=row.bits // 2), "f")
     if kind != "f":
         count = 1 << row.digits
         return -count if kind == "i" else 0, count - 1
@@ -155,6 +172,8 @@ bfloat16 = BY_NAME["bfloat16"]
 float16 = BY_NAME["float16"]
 float32 = BY_NAME["float32"]
 float64 = BY_NAME["float64"]
+complex64 = BY_NAME["complex64"]
+complex128 = BY_NAME["complex128"]
 
 NUMPY_INTEGER = BY_NAME[np.dtype(int).name]
 """What NumPy makes of Python's integers: int32 in a tab. It serves wherever int64 is required."""
@@ -179,8 +198,11 @@ def from_name(name: str) -> DType:
 
 
 def _promotes_to(lower: DType, upper: DType) -> bool:
-    """The lattice's order: by category, and within one by holding all of the other's values."""
-    if lower.category != upper.category:
+    """The lattice's order: by category, and within one by holding all of the other's values.
+
+    A complex dtype has to hold all of a float's values, too.
+    """
+    if lower.category != upper.category and not (lower.is_floating_point and upper.is_complex):
         return lower.category < upper.category
     has_range = upper.lowest <= lower.lowest and lower.largest <= upper.largest
     return has_range and lower.digits <= upper.digits

@@ -7,6 +7,8 @@ Rules for every instruction:
 - An output overlaps an input only where both are the same operand, and only in the kinds that say
   so. They may share a storage without overlapping.
 - Operands that compute in float32, such as float16 and float32, may come in any mix.
+- Complex operands go to maps, sums, means, matmuls, gathers and scatters. A backend raises by name
+  for what else it cannot do with them.
 - An optional input that is absent is None.
 
 The kinds up to FOLD, and the optimizer's, run on every backend. The fused kinds between them

@@ -18,6 +18,10 @@ class Storage:
         self.count = count
         self.version = 0
 
+    def capacity(self, dtype: DType) -> int:
+        """Return how many elements fit, in a view that may have another dtype."""
+        return self.count * self.dtype.itemsize // dtype.itemsize
+
     def __del__(self) -> None:
         try:  # noqa: SIM105 (a context manager is too slow here)
             self.backend.released.append(self.id)

@@ -104,7 +104,16 @@ def overlaps_itself(layout: Layout) -> bool:
 
 def may_overlap(first: Layout, second: Layout) -> bool:
     """Tell whether two views of one storage may share an element."""
-    return first.offset < second.end and second.offset < first.end
+    own, other = first.dtype.itemsize, second.dtype.itemsize
+    return first.offset * own < second.end * other and second.offset * other < first.end * own
+
+
+def as_real(layout: Layout) -> Layout:
+    """Give a complex layout a last dimension that holds the two parts. A real one stays."""
+    dtype, shape, strides, offset = layout
+    if not dtype.is_complex:
+        return layout
+    return Layout(dtype.to_real(), (*shape, 2), (*(2 * each for each in strides), 1), 2 * offset)
 
 
 @lru_cache(maxsize=4096)

@@ -217,6 +217,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_: expected 2 or more dimensions, got {tuple(tensor.shape)}")
+    if tensor.is_meta:
+        return tensor
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     if follows_pytorch(tensor, generator):
         drawn = tensor.new_empty(rows, columns).normal_(generator=generator)

@@ -137,7 +137,8 @@ def _pow_backward(needs: Needs, gradient: Tensor, base: Any, exponent: Any) -> G
         first = gradient * exponent * (base if exponent == 2 else pow(base, exponent - 1))
     if needs[1]:
         base = base if isinstance(base, Tensor) else gradient.new_full((), base)
-        slope = where((base == 0) & (exponent >= 0), 0.0, pow(base, exponent) * base.log())
+        base = base.to(gradient.dtype) if gradient.is_complex() else base
+        slope = where((base == 0) & (exponent.real >= 0), 0.0, pow(base, exponent) * base.log())
         second = gradient * slope
     return first, second
 
@@ -148,7 +149,7 @@ def pow(input: Value, exponent: Value) -> Tensor:
         input = input.float()  # Powers easily leave the range of float16.
     if isinstance(input, Tensor) and type(exponent) in (int, float):
         # Products and roots are exact where a GPU's power function is not.
-        if not input.is_floating_point():
+        if not input._layout.dtype.is_continuous:
             if isinstance(exponent, int) and exponent < 0:
                 raise RuntimeError("pow: integers to negative integer powers are not allowed")
         elif exponent in (2, 3):
@@ -230,7 +231,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Value) -> Tensor:
             raise RuntimeError("masked_fill: the value must be a number or a 0-d tensor")
         return where(mask, value.to(input.device, input.dtype), input)
     number = checked_number("masked_fill", value, input)
-    if not input.is_floating_point():
+    if not input._layout.dtype.is_continuous:
         number = bool(number) if input.dtype.name == "bool" else int(number)
     result = where(mask, number, input)
     # A dropout of the result draws in the order of memory, which in PyTorch is row-major here.
@@ -275,7 +276,7 @@ def clamp_max(input: Tensor, max: Value) -> Tensor:
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 1) -> Tensor:
     """Return `input + value * tensor1 * tensor2`."""
-    if isinstance(value, float) and not result_type(input, tensor1, tensor2).is_floating_point:
+    if isinstance(value, float) and not result_type(input, tensor1, tensor2).is_continuous:
         value = int(value)
     return input + _scaled(tensor1, value) * tensor2
 
@@ -289,8 +290,8 @@ def lerp(input: Tensor, end: Tensor, weight: Value) -> Tensor:
     """Return `input + weight * (end - input)`, which is exact at weights 0 and 1."""
     span = end - input
     if isinstance(weight, Tensor):
-        return where(weight < 0.5, input + weight * span, end - span * (1 - weight))
-    return input + span * weight if weight < 0.5 else end - span * (1 - weight)
+        return where(weight.real < 0.5, input + weight * span, end - span * (1 - weight))
+    return input + span * weight if weight.real < 0.5 else end - span * (1 - weight)
 
 
 def hypot(input: Tensor, other: Tensor) -> Tensor:

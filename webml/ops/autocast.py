@@ -144,7 +144,7 @@ def half_weight(weight: Tensor, dtype: DType) -> Tensor:
     if casts is None:
         half = compute("copy", weight, dtype=dtype)
     else:
-        key, version = (weight.is_cpu, weight._operand, dtype), weight._storage.version
+        key, version = (weight.is_cuda, weight._operand, dtype), weight._storage.version
         known = casts.get(key)
         if known is None or known[0] != version:
             known = casts[key] = (version, compute("copy", weight, dtype=dtype))

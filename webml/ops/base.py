@@ -55,8 +55,8 @@ def checked_dtype(dtype: object) -> DType:
         return dtype
     if isinstance(dtype, DType):
         raise TypeError(f"the dtype {dtype.name} is not supported; it exists only as a name")
-    if dtype in (bool, int, float):
-        names = {bool: "bool", int: "int64", float: "float64"}
+    if dtype in (bool, int, float, complex):
+        names = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
         return from_name(names[dtype])
     raise TypeError(f"dtype must be one of webml's, such as webml.float32, not {dtype!r}")
 
@@ -83,10 +83,10 @@ def feed(
 
 
 def mixed_devices(op: str) -> RuntimeError:
-    """Return the error for an op that got tensors from both devices."""
+    """Return the error for an op that got tensors from two devices."""
     return RuntimeError(
-        f"{op}: Expected all tensors to be on the same device, but found both cpu and webgpu; "
-        "move them with .to(device)"
+        f"{op}: Expected all tensors to be on the same device, but found two of cpu, webgpu and "
+        "meta; move them with .to(device)"
     )
 
 
@@ -124,7 +124,7 @@ def written(*tensors: Tensor) -> None:
 
 def factor_for(tensor: Tensor, factor: float) -> float:
     """Return an argument such as `alpha` as PyTorch takes it: without a fraction, for integers."""
-    return factor if tensor._layout.dtype.is_floating_point else int(factor)
+    return factor if tensor._layout.dtype.is_continuous else int(factor)
 
 
 def sizes(arguments: Sequence[Any]) -> Shape:

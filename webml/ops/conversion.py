@@ -11,6 +11,7 @@ from webml._device import DeviceLike, backend_of
 from webml._device import device as Device
 from webml.backends.cpu import backend as cpu
 from webml.backends.cpu.memory import FinishedRead
+from webml.backends.meta import backend as meta
 from webml.core import flavor, views
 from webml.core import layout as layouts
 from webml.core.backend import Array, Backend, PendingRead
@@ -116,7 +117,10 @@ def _move_backward(needs: Needs, gradient: Tensor, place: Device, dtype: DType) 
 
 
 def _moved(input: Tensor, backend: Backend, dtype: DType) -> Tensor:
-    result = upload(backend, _values(input), dtype)
+    if backend is meta:
+        result = allocate(backend, views.dense_like(input._layout, dtype))
+    else:
+        result = upload(backend, _values(input), dtype)
     record("to_copy", result, (input,), _move_backward, input.device, input.dtype)
     return result
 

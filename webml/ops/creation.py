@@ -11,7 +11,7 @@ import numpy as np
 
 from webml._device import DeviceLike, backend_of, defaults
 from webml.core.backend import Array
-from webml.core.dtype import INTEGER, DType, bool_, from_name, int64, join
+from webml.core.dtype import INTEGER, DType, from_name, int64, join
 from webml.core.layout import Shape, contiguous
 from webml.ops.base import Number, Value, allocate, checked_dtype, shape_of
 from webml.ops.conversion import (
@@ -23,6 +23,7 @@ from webml.ops.conversion import (
     upload,
 )
 from webml.ops.maps import as_value, compute_into, copy_into
+from webml.ops.promotion import number_dtype, result_type
 from webml.ops.writes import LIMITS, checked_number
 from webml.tensor import Size, Tensor
 
@@ -73,10 +74,6 @@ def given_shape(op: str, sizes: tuple[Any, ...], size: Sequence[int] | None) -> 
     return shape_of(op, sizes if size is None else (*sizes, size))
 
 
-def _number_dtype(number: Number) -> DType:
-    return bool_ if type(number) is bool else int64 if type(number) is int else defaults.dtype
-
-
 def _filled(op: str, shape: Shape, value: Number, default: DType, options: Options) -> Tensor:
     result = blank(op, shape, default, options)
     copy_into(result, checked_number(op, value, result))
@@ -108,7 +105,8 @@ def _number(op: str, value: Value) -> Number:
 def full(size: Sequence[int], fill_value: Value, **options: Unpack[Options]) -> Tensor:
     """Return a tensor that holds one number everywhere, by default in that number's dtype."""
     number = _number("full", fill_value)
-    return _filled("full", shape_of("full", (size,)), number, _number_dtype(number), options)
+    dtype = number_dtype(type(number), defaults.dtype)
+    return _filled("full", shape_of("full", (size,)), number, dtype, options)
 
 
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
@@ -164,7 +162,8 @@ def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     return tensor(data, **like(input, options))
 
 
-def _from_values(op: str, values: Array, default: DType, options: Options) -> Tensor:
+def from_values(op: str, values: Array, default: DType, options: Options) -> Tensor:
+    """Return a copy of an array, as `options` describe it."""
     model = blank(op, (0,), default, options)
     return finished(upload(model._storage.backend, values, model.dtype), options)
 
@@ -178,13 +177,13 @@ def _plain(data: Any, floats: set[DType]) -> Any:
             return data
         return [_plain(each, floats) for each in data]
     if isinstance(data, Tensor):
-        floats.update([data.dtype] if data.is_floating_point() else [])
+        floats.update([data.dtype] if data.dtype.is_continuous else [])
         return data.numpy(force=True)
     if isinstance(data, (np.ndarray, np.generic)):
-        floats.update([from_name(data.dtype.name)] if data.dtype.kind == "f" else [])
+        floats.update([from_name(data.dtype.name)] if data.dtype.kind in "fc" else [])
         return data
-    if isinstance(data, float):
-        floats.add(defaults.dtype)
+    if isinstance(data, float | complex):
+        floats.add(number_dtype(type(data), defaults.dtype))
     return data
 
 
@@ -199,11 +198,11 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     floats: set[DType] = set()
     plain = _plain(data, floats)
     values = np.asarray(plain)
-    if values.dtype.kind not in "biuf":
+    if values.dtype.kind not in "biufc":
         raise TypeError(
             f"tensor: cannot convert {type(data).__name__} with {values.dtype} elements"
         )
-    if values.dtype.kind == "f":
+    if values.dtype.kind in "fc":
         default = functools.reduce(join, floats) if floats else defaults.dtype
     elif values.dtype == np.intp and _is_python(plain):
         default = int64  # NumPy's own integer has 32 bits in a browser.
@@ -214,7 +213,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
         lowest, largest = LIMITS[wanted]
         if not lowest <= values.min() <= values.max() <= largest:
             raise RuntimeError(f"tensor: a value cannot be converted to {wanted} without overflow")
-    return _from_values("tensor", values, default, options)
+    return from_values("tensor", values, default, options)
 
 
 def _is_python(data: Any) -> bool:
@@ -269,7 +268,7 @@ def arange(
     if not whole or max(abs(first), abs(last)) >= 2**31:
         # In float32, rounding errors would grow with the index.
         values = first + stride * np.arange(count, dtype=np.int64)
-        return _from_values("arange", values, int64 if whole else defaults.dtype, options)
+        return from_values("arange", values, int64 if whole else defaults.dtype, options)
     result = blank("arange", (count,), int64, options)
     if first == 0 and stride == 1:
         compute_into(result, "index")
@@ -283,7 +282,10 @@ def _spaced(op: str, start: Value, end: Value, steps: int, options: Options) -> 
     if steps < 0:
         raise RuntimeError(f"{op}: the number of steps must not be negative: {steps}")
     first, last = _number(op, start), _number(op, end)
-    if steps > 1 and not checked_dtype(options.get("dtype") or defaults.dtype).is_floating_point:
+    dtype = options["dtype"] = checked_dtype(options.get("dtype") or result_type(first, last, 1.0))
+    if isinstance(first + last, complex) and not dtype.is_complex:
+        raise RuntimeError(f"{op}: complex ends need a complex dtype, not {dtype}")
+    if steps > 1 and not dtype.is_continuous:
         first, last = int(first), int(last)
     return np.linspace(first, last, steps)
 
@@ -291,7 +293,7 @@ def _spaced(op: str, start: Value, end: Value, steps: int, options: Options) -> 
 def linspace(start: Value, end: Value, steps: int, **options: Unpack[Options]) -> Tensor:
     """Return `steps` evenly spaced numbers from `start` to `end`, both included."""
     values = _spaced("linspace", start, end, steps, options)
-    return _from_values("linspace", values, defaults.dtype, options)
+    return from_values("linspace", values, defaults.dtype, options)
 
 
 def logspace(
@@ -299,7 +301,7 @@ def logspace(
 ) -> Tensor:
     """Return `base ** linspace(start, end, steps)`."""
     values = base ** _spaced("logspace", start, end, steps, options)
-    return _from_values("logspace", values, defaults.dtype, options)
+    return from_values("logspace", values, defaults.dtype, options)
 
 
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:

@@ -69,7 +69,7 @@ def _checked(op: str, tensors: Tensors) -> list[Tensor]:
         raise TypeError(f"{op}: expected a list or a tuple of tensors")
     if not tensors:
         raise ValueError(f"{op}: expected a non-empty list of tensors")
-    if len({tensor.is_cpu for tensor in tensors}) > 1:
+    if len({tensor._storage.backend for tensor in tensors}) > 1:
         raise mixed_devices(op)
     return list(tensors)
 

@@ -13,7 +13,7 @@ class finfo:
     """The `bits`, `eps`, `min`, `max`, `tiny` and `resolution` of a float dtype."""
 
     def __init__(self, type: DType | None = None) -> None:
-        dtype = checked_dtype(type or defaults.dtype)
+        dtype = checked_dtype(type or defaults.dtype).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo needs a floating point dtype, not {dtype}; use iinfo")
         self.dtype = dtype.name

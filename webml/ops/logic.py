@@ -8,6 +8,7 @@ from webml.backends.codecs import rounded
 from webml.core.dtype import bool_
 from webml.ops.base import Value
 from webml.ops.maps import compute
+from webml.ops.promotion import result_type
 from webml.tensor import Tensor
 
 
@@ -15,6 +16,8 @@ def _compare(function: str, input: Tensor, other: Value) -> Tensor:
     # Arithmetic on float16 is float32, in which half(0.1) would differ from 0.1.
     if type(other) is float and input.dtype.is_widened and abs(other) <= input.dtype.largest:
         other = rounded(other, input.dtype)
+    elif isinstance(other, complex):
+        input = input.to(result_type(input, other))
     return compute(function, input, other)
 
 
@@ -50,12 +53,12 @@ def ge(input: Tensor, other: Value) -> Tensor:
 
 def isnan(input: Tensor) -> Tensor:
     """Return where the elements are NaN."""
-    return compute("isnan", input) if input.is_floating_point() else compute("ne", input, input)
+    return compute("isnan", input) if input.dtype.is_continuous else compute("ne", input, input)
 
 
 def isinf(input: Tensor) -> Tensor:
     """Return where the elements are infinite."""
-    return compute("isinf", input) if input.is_floating_point() else compute("ne", input, input)
+    return compute("isinf", input) if input.dtype.is_continuous else compute("ne", input, input)
 
 
 def isposinf(input: Tensor) -> Tensor:
@@ -80,7 +83,7 @@ def isclose(
     if input.dtype is not other.dtype:
         raise RuntimeError(f"isclose: {input.dtype} did not match {other.dtype}")
     close = eq(input, other)
-    a, b = (x.detach() if x.is_floating_point() else x * 1.0 for x in (input, other))
+    a, b = (x.detach() if x.dtype.is_continuous else x * 1.0 for x in (input, other))
     gap = (a - b).abs()
     close = close | (isfinite(gap) & (gap <= atol + rtol * b.abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close

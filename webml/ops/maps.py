@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from webml._device import defaults
-from webml.core.dtype import DType, bool_, float32, float64, int64, uint32, uint64
+from webml.core.dtype import (
+    DType,
+    bool_,
+    complex64,
+    complex128,
+    float32,
+    float64,
+    int64,
+    uint32,
+    uint64,
+)
 from webml.core.instructions import MAP, Input, Instruction
 from webml.core.layout import Layout, contiguous
 from webml.core.storage import Storage
@@ -31,10 +41,15 @@ _REFUSE_BOOL = frozenset({
     "bitwise_left_shift", "bitwise_right_shift",
 })
 _TAKE_TWO_NUMBERS = frozenset({"add", "sub", "mul", "div", "floor_divide", "trunc_divide"})
+_TAKE_COMPLEX = frozenset({
+    "copy", "where", "neg", "add", "sub", "mul", "div", "pow", "eq", "ne", "logical_not", "isnan",
+    "isinf", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan", "asin", "acos",
+    "atan", "tanh", "sigmoid", "tanh_backward", "sigmoid_backward",
+})
 # fmt: on
-_NUMBERS = frozenset({float, int, bool})
+_NUMBERS = frozenset({float, int, bool, complex})
 # What a 0-d CPU tensor becomes beside GPU tensors, if the GPU lacks its dtype.
-_GPU_DTYPES = {float64: float32, uint32: int64, uint64: int64}
+_GPU_DTYPES = {float64: float32, uint32: int64, uint64: int64, complex128: complex64}
 _pack = tuple.__new__
 
 
@@ -49,7 +64,9 @@ def _plan(
         shapes = " and ".join(str(layout.shape) for layout in layouts)
         raise RuntimeError(f"{function}: the shapes {shapes} cannot be broadcast together")
     common = promote(kinds[1:] if function == "where" else kinds, default)
-    if function in _GIVE_FLOAT and not common.is_floating_point:
+    if common.is_complex and function not in _TAKE_COMPLEX:
+        raise NotImplementedError(f"{function}: not supported for complex numbers")
+    if function in _GIVE_FLOAT and not common.is_continuous:
         common = default
     if function in _NEED_FLOAT and not layouts[0].dtype.is_floating_point:
         raise RuntimeError(f"{function}: needs floating point numbers, not {layouts[0].dtype}")
@@ -79,6 +96,8 @@ def copy_into(target: Tensor, source: Value) -> None:
             if dtype.is_floating_point
             else bool(source)
             if dtype is bool_
+            else source
+            if dtype.is_complex
             else int(source)
         )
     target._storage.backend.submit(
@@ -96,6 +115,8 @@ def as_value(op: str, value: Any) -> Value:
         return bool(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, numbers.Complex):
+        return complex(value)  # type: ignore[return-value]
     raise TypeError(f"{op}: expected a tensor or a number, not {type(value).__name__}")
 
 
@@ -107,13 +128,13 @@ def unified(op: str, inputs: Sequence[Any]) -> list[Value]:
         return [Tensor._from_array(values[0]), values[1]]
     if not tensors:
         raise TypeError(f"{op}: at least one argument must be a tensor")
-    if all(each.is_cpu for each in tensors):
-        return values
+    host = next((each for each in tensors if not each.is_cpu), tensors[0])
     for position, each in enumerate(values):
-        if isinstance(each, Tensor) and each.is_cpu:
-            if each.ndim:
+        if isinstance(each, Tensor) and each._storage.backend is not host._storage.backend:
+            if each.ndim or not each.is_cpu:
                 raise mixed_devices(op)
-            values[position] = each.to("webgpu", _GPU_DTYPES.get(each.dtype))
+            dtype = _GPU_DTYPES.get(each.dtype) if host.is_cuda else None
+            values[position] = each.to(host.device, dtype)
     return values
 
 

@@ -87,7 +87,7 @@ def product(
     dtype = dtype or _common_dtype("matmul", a, b, addend)
     extra = () if addend is None else addend._layout.shape
     shape = _product_shape(a._layout.shape, b._layout.shape, extra)
-    if not dtype.is_floating_point:
+    if not dtype.is_continuous:
         terms = a.unsqueeze(-1) * b.unsqueeze(-3)
         return terms.sum(-2).to(dtype) if addend is None else terms.sum(-2).to(dtype) + addend
     result = new(a, shape, dtype)

@@ -75,7 +75,7 @@ class Methods:
     neg = negative = unary.neg
     positive = unary.positive
     abs = absolute = unary.abs
-    sign = sgn = unary.sign
+    sign = unary.sign
     floor = unary.floor
     ceil = unary.ceil
     trunc = unary.trunc
@@ -359,6 +359,8 @@ class Methods:
     half = converter(dtypes.float16)
     float = converter(dtypes.float32)
     double = converter(dtypes.float64)
+    cfloat = converter(dtypes.complex64)
+    cdouble = converter(dtypes.complex128)
     bfloat16 = converter(dtypes.bfloat16)
     cpu = converter("cpu")
     cuda = converter("cuda")
@@ -419,6 +421,7 @@ class Methods:
     __contains__ = protocols.contains
     __bool__ = protocols.truth
     __float__ = protocols.as_float
+    __complex__ = protocols.as_complex
     __int__ = protocols.as_int
     __index__ = protocols.as_index
     __repr__ = printing.describe

@@ -28,7 +28,9 @@ def _write_back(originals: Sequence[Tensor], updated: Sequence[Tensor]) -> None:
 
 
 def _filled(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [each for each in tensors if 0 not in each._layout.shape]
+    """Leave out the empty tensors, and see the complex ones as their parts."""
+    filled = (each for each in tensors if 0 not in each._layout.shape)
+    return [each._as_pairs() if each._layout.dtype.is_complex else each for each in filled]
 
 
 def commit_(target: Tensor, value: Tensor) -> None:
@@ -55,7 +57,7 @@ def count_overflows(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def _total(kind: str, tensors: Sequence[Tensor]) -> Tensor:
-    total = new(tensors[0], (), join(tensors[0].dtype, float32))
+    total = new(tensors[0], (), join(tensors[0].dtype.to_real(), float32))
     if filled := _filled(tensors):
         emit(kind, (), _contiguous(filled), (total,))
     else:

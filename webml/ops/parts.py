@@ -73,8 +73,9 @@ def as_strided(
     layout = Layout(input.dtype, sizes((size,)), sizes((stride,)), offset)
     if len(size) != len(stride) or min((*layout.shape, *layout.strides, offset)) < 0:
         raise RuntimeError("as_strided: needs a stride for each size, and none may be negative")
-    if layout.size and layout.end > input._storage.count:
-        reach = f"{layout.end} elements, but the storage has {input._storage.count}"
+    capacity = input._storage.capacity(layout.dtype)
+    if layout.size and layout.end > capacity:
+        reach = f"{layout.end} elements, but the storage has {capacity}"
         raise RuntimeError(f"as_strided: the view needs {reach}")
     if views.overlaps_itself(input._layout) and needs_grad(input):
         raise NotImplementedError("as_strided has no gradient for an input that overlaps itself")

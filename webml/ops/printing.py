@@ -100,7 +100,7 @@ def _nested(
 
 
 def _body(tensor: Tensor, indent: int) -> str:
-    if tensor.device.type == "meta":
+    if tensor.is_meta:
         return "..."
     if not tensor.numel():
         return "[]"
@@ -118,7 +118,7 @@ def _body(tensor: Tensor, indent: int) -> str:
 def _notes(tensor: Tensor) -> list[str]:
     """Return what follows the values."""
     notes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
-    is_meta, is_empty = tensor.device.type == "meta", not tensor.numel()
+    is_meta, is_empty = tensor.is_meta, not tensor.numel()
     if is_meta or (is_empty and tensor.ndim != 1):
         notes.append(f"size={tensor._layout.shape}")
     # These are the dtypes that Python's numbers become, so the values tell them.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from webml._device import defaults
-from webml.core.dtype import DType, bool_, int64, join
+from webml.core.dtype import COMPLEX, FLOAT, DType, bool_, int64, join
 from webml.core.layout import Layout
 from webml.ops.base import Value, checked_dtype
 from webml.tensor import Tensor
@@ -24,6 +24,13 @@ def can_cast(from_: DType, to: DType) -> bool:
     return from_.category <= to.category
 
 
+def number_dtype(kind: type, default: DType) -> DType:
+    """Return the dtype that a type of Python number becomes."""
+    if issubclass(kind, complex):
+        return default.to_complex()
+    return bool_ if kind is bool else int64 if kind is int else default
+
+
 def promote(kinds: Iterable[Kind], default: DType) -> DType:
     """Return the common dtype.
 
@@ -35,10 +42,16 @@ def promote(kinds: Iterable[Kind], default: DType) -> DType:
         if isinstance(kind, Layout):
             dtype, weight = kind.dtype, 2 if kind.shape else 1
         else:
-            dtype, weight = bool_ if kind is bool else int64 if kind is int else default, 0
+            dtype, weight = number_dtype(kind, default), 0
         rank = (dtype.category, weight)
         ranks[rank] = join(dtype, ranks.get(rank, dtype))
-    return ranks[max(ranks)]
+    top = max(ranks)
+    floats = [rank for rank in ranks if rank[0] == FLOAT and rank[1] >= top[1]]
+    if top[0] == COMPLEX and floats:
+        # Floats have a say in the precision of a complex result.
+        held = ranks[max(floats)].to_complex()
+        return held if max(floats)[1] > top[1] else join(held, ranks[top])
+    return ranks[top]
 
 
 def result_type(*operands: Value) -> DType:

@@ -12,13 +12,14 @@ import numpy as np
 from webml.core import flavor
 from webml.core.backend import Array
 from webml.core.dtype import DType
+from webml.core.layout import Shape, contiguous
 from webml.ops import arithmetic, creation, logic
 from webml.ops.base import Value, shape_of
 from webml.ops.conversion import from_numpy, to
 from webml.ops.views import in_place_view, view
-from webml.tensor import Tensor
+from webml.tensor import Tensor, wrap
 
-_COMPARABLE = (Tensor, int, float, np.number, np.bool_, np.ndarray)
+_COMPARABLE = (Tensor, int, float, complex, np.number, np.bool_, np.ndarray)
 
 
 def reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Value], Tensor]:
@@ -59,6 +60,11 @@ def as_float(self: Tensor) -> float:
     return float(_only(self))
 
 
+def as_complex(self: Tensor) -> complex:
+    """Return the only element as a complex number."""
+    return complex(_only(self))
+
+
 def as_int(self: Tensor) -> int:
     """Return the only element as an int."""
     return int(_only(self))
@@ -66,7 +72,7 @@ def as_int(self: Tensor) -> int:
 
 def as_index(self: Tensor) -> int:
     """Return the only element of an integer tensor."""
-    if self.is_floating_point() or self.numel() != 1:
+    if self.dtype.is_continuous or self.numel() != 1:
         raise TypeError("only integer tensors of a single element can be converted to an index")
     return int(self.item())
 
@@ -162,10 +168,10 @@ def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("only graph leaves support the deepcopy protocol; detach() the tensor")
     storage = self._storage
-    key = ("webml storage", self.is_cpu, storage.id)
+    key = ("webml storage", storage.backend, storage.id)
     if key not in memo:
-        memo[key] = self.detach().as_strided((storage.count,), (1,), 0).clone()
-    data = memo[key].as_strided(self.shape, self.stride(), self.storage_offset())
+        memo[key] = wrap(storage, contiguous(storage.dtype, (storage.count,))).clone()
+    data = wrap(memo[key]._storage, self._layout)
     result = memo[id(self)] = _adopted(type(self), data, self.requires_grad)
     result.grad = copy.deepcopy(self.grad, memo)
     vars(result).update(copy.deepcopy(vars(self), memo))
@@ -185,8 +191,14 @@ def _unpickle(
     return _adopted(kind, creation.tensor(values, dtype=dtype, device=device), requires_grad)
 
 
+def _unpickle_meta(kind: type[Tensor], shape: Shape, dtype: DType, requires_grad: bool) -> Tensor:
+    return _adopted(kind, creation.empty(shape, dtype=dtype, device="meta"), requires_grad)
+
+
 def reduce(self: Tensor) -> tuple[Any, ...]:
     """Pickle the values, the device and `requires_grad`."""
+    if self.is_meta:
+        return _unpickle_meta, (type(self), self.shape, self.dtype, self.requires_grad)
     state = (type(self), self.numpy(force=True), self.device._name, self.requires_grad)
     # An array tells its dtype, unless NumPy lacks that.
     return _unpickle, state if self.dtype.is_in_numpy else (*state, self.dtype), vars(self) or None

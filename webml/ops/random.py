@@ -50,6 +50,8 @@ def keyed(op: str, function: str, model: Tensor, generator: Generator | None) ->
 def _uniform(
     op: str, model: Tensor, low: float, high: float, generator: Generator | None
 ) -> Tensor:
+    if model.is_complex():
+        return _uniform(op, model._as_pairs(), low, high, generator)._from_pairs()
     require_floats(op, model)
     dtype = model.dtype
     if twister := draw_twister(model, generator):
@@ -67,6 +69,8 @@ def _uniform(
 
 
 def _normal(op: str, model: Tensor, mean: float, std: float, generator: Generator | None) -> Tensor:
+    if model.is_complex():
+        return _normal(op, model._as_pairs(), mean, std / 2**0.5, generator)._from_pairs()
     require_floats(op, model)
     if not std >= 0:
         raise RuntimeError(f"{op}: std must not be negative, but is {std}")

@@ -67,9 +67,11 @@ def accumulated(input: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
     """Return the input of a sum or a product, and the dtype of the result."""
     if dtype is None:
         own = float32 if autocast_widens(input) else input._layout.dtype
-        return input, own if own.is_floating_point else int64
+        return input, own if own.is_continuous else int64
     dtype = checked_dtype(dtype)
-    widens = input.is_floating_point() and join(dtype, input.dtype) is dtype
+    widens = (
+        input.is_floating_point() and dtype.is_floating_point and join(dtype, input.dtype) is dtype
+    )
     return input if widens else input.to(dtype), dtype
 
 
@@ -134,7 +136,7 @@ def mean(
 ) -> Tensor:
     """Return the average."""
     input, dtype = accumulated(input, dtype)
-    if not dtype.is_floating_point:
+    if not dtype.is_continuous:
         raise RuntimeError(f"mean: needs floating point numbers, not {input.dtype}; use .float()")
     dims = wrap_dims("mean", dim, input.ndim)
     result = reduce("mean", input, dims, keepdim, dtype)

@@ -24,10 +24,15 @@ class Extremes(NamedTuple):
 
 def _widened(op: str, input: Tensor) -> tuple[Tensor, DType]:
     """Return the input in at least float32, and the dtype of the result."""
-    if not input.is_floating_point():
+    if not input.dtype.is_continuous:
         raise RuntimeError(f"{op}: needs floating point numbers, not {input.dtype}; use .float()")
     dtype = float32 if autocast_widens(input) else input.dtype
     return widened(input), dtype
+
+
+def _made_real(x: Tensor) -> Tensor:
+    """Return real numbers of the same sizes."""
+    return x.abs() if x.is_complex() else x
 
 
 def _root(squares: Tensor, p: float = 2) -> Tensor:
@@ -55,8 +60,8 @@ def _moments(
     mean = x.mean(dims, keepdim=True)
     # Centring first avoids the cancellation in mean(x ** 2) - mean(x) ** 2.
     freedom = max(math.prod(x.size(each) for each in dims) - correction, 0)
-    variance = ((x - mean) ** 2).sum(dims, keepdim) / freedom
-    spread = (_root(variance) if root else variance).to(dtype)
+    variance = (_made_real(x - mean) ** 2).sum(dims, keepdim) / freedom
+    spread = (_root(variance) if root else variance).to(dtype.to_real())
     name = "StdBackward0" if root else "VarBackward0"
     return named(spread, name, input), mean.view(variance.shape).to(dtype)
 
@@ -119,7 +124,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     x, dtype = _widened("logsumexp", real(input))
     if not x.numel():
         return x.sum(dim, keepdim).log().to(dtype)
-    shift = x.detach().amax(dim, keepdim=True)
+    shift = x.detach().real.amax(dim, keepdim=True)
     shift = where(shift.isinf(), 0.0, shift)
     result = (x - shift).exp().sum(dim, keepdim).log()
     return named((result + shift.view(result.shape)).to(dtype), "LogsumexpBackward0", input)
@@ -162,7 +167,7 @@ def vector_norm(
 ) -> Tensor:
     """Return `sum(|x| ** ord) ** (1 / ord)`. Order 0 counts, and ±inf give the extremes."""
     input = x
-    x, dtype = _widened("norm", x.to(dtype))
+    x, dtype = _widened("norm", _made_real(x.to(dtype)))
     if ord == 2:
         result = _root((x**2).sum(dim, keepdim))
     elif ord == 1:
@@ -242,13 +247,13 @@ def _observation_weights(name: str, weights: Tensor | None, rows: Tensor) -> Ten
     """Return `fweights` or `aweights`, checked and in the dtype of the rows."""
     count = rows.size(1)
     if weights is None:
-        return rows.new_ones(count)
+        return rows.real.new_ones(count)
     kind = "floats" if name == "aweights" else "integers"
     is_of_kind = weights.is_floating_point() == (kind == "floats")
     if weights.ndim > 1 or weights.numel() != count or not is_of_kind:
         found = f"{weights.dtype} of shape {tuple(weights.shape)}"
         raise RuntimeError(f"cov: {name} must be {count} {kind}, not {found}")
-    return weights.reshape(-1).to(rows.dtype)
+    return weights.reshape(-1).to(rows.dtype.to_real())
 
 
 def cov(
@@ -267,7 +272,7 @@ def cov(
     rows = real(input if input.ndim == 2 else input.reshape(1, -1))
     if fweights is None and aweights is None:
         centred = rows - rows.mean(1, keepdim=True)
-        return (centred @ centred.T / max(rows.size(1) - correction, 0)).squeeze()
+        return (centred @ centred.mH / max(rows.size(1) - correction, 0)).squeeze()
     dtype = rows.dtype if aweights is None else join(rows.dtype, aweights.dtype)
     rows = widened(rows.to(dtype))
     frequencies = _observation_weights("fweights", fweights, rows)
@@ -279,7 +284,7 @@ def cov(
     total = total * required(total.new_ones(()), is_valid, error)
     centred = rows - (rows * weights).sum(1, keepdim=True) / total
     freedom = total - correction * (weights * importances).sum() / total
-    return (centred @ (centred * weights).T / freedom.clamp(min=0)).squeeze().to(dtype)
+    return (centred @ (centred * weights).mH / freedom.clamp(min=0)).squeeze().to(dtype)
 
 
 def corrcoef(input: Tensor) -> Tensor:

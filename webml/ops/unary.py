@@ -46,7 +46,7 @@ def from_result(function: str, input: Tensor, slope: Slope) -> Tensor:
 
 
 def _stepped(function: str, input: Tensor) -> Tensor:
-    result = compute(function if function == "sign" or input.is_floating_point() else "copy", input)
+    result = compute(function if function == "sign" or input.dtype.is_continuous else "copy", input)
     record(function, result, (input,), lambda _, gradient: (gradient.new_zeros(gradient.shape),))
     return result
 
@@ -70,6 +70,8 @@ def positive(input: Tensor) -> Tensor:
 
 def abs(input: Tensor) -> Tensor:
     """Return the absolute value."""
+    if isinstance(input, Tensor) and input._layout.dtype.is_complex:
+        return input._magnitude()
     return from_input("abs", input, lambda g, x: g * sign(x))
 
 
@@ -143,6 +145,8 @@ def log10(input: Tensor) -> Tensor:
 
 
 def _logarithm(input: Tensor, base: float) -> Tensor:
+    if input.is_complex():
+        return log(input) / math.log(base)
     rough = compute("div", compute("log", input), math.log(base))
     # Programs floor these, so a whole power of the base has to give a whole number.
     whole = compute("round", rough)
@@ -239,7 +243,7 @@ def acosh(input: Tensor) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
 
-    return _composed("acosh", input, formula, lambda g, x: g * rsqrt(x * x - 1))
+    return _composed("acosh", input, formula, lambda g, x: g * rsqrt(x - 1) * rsqrt(x + 1))
 
 
 def atanh(input: Tensor) -> Tensor:
@@ -285,6 +289,8 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN with `nan`, and the infinities by default with the dtype's extremes."""
+    if input.is_complex():
+        return nan_to_num(input._as_pairs(), nan, posinf, neginf)._from_pairs()
     if not input.is_floating_point():
         return input.clone()
     largest = input.dtype.largest

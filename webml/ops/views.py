@@ -66,10 +66,12 @@ def _reshape_backward(needs: Needs, gradient: Tensor, shape: Shape) -> Gradients
     return (reshape_to(gradient, shape),)
 
 
-def view(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
-    """Return the same memory in another shape, in which one size may be -1."""
-    if shape and isinstance(shape[0], DType):
-        raise NotImplementedError("view(dtype) is not supported; .to(dtype) converts the values")
+def view(
+    input: Tensor, *shape: Any, size: Sequence[int] | None = None, dtype: DType | None = None
+) -> Tensor:
+    """Return the same memory in another shape, in which one size may be -1, or as another dtype."""
+    if dtype is not None or (shape and isinstance(shape[0], DType)):
+        return input._view_dtype(*shape, *([] if dtype is None else [dtype]))
     old = input._layout
     wanted, layout = _reshaped(old, sizes(shape if size is None else (*shape, size)))
     if layout is None:

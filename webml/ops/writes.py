@@ -58,6 +58,10 @@ def checked_number(op: str, value: Any, target: Tensor) -> Number:
     number = as_value(op, value)
     if isinstance(number, Tensor):
         return checked_number(op, number.item(), target)
+    if isinstance(number, complex) and not target.is_complex():
+        if number.imag:
+            raise RuntimeError(f"{op}: {number} cannot be converted to {target.dtype}")
+        number = number.real
     limits = LIMITS.get(target._layout.dtype)
     if limits is None or limits[0] <= number <= limits[1]:
         return number

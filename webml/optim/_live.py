@@ -47,6 +47,18 @@ def _storages_of(entries: list[Entry]) -> Iterator[int]:
                 yield value._storage.id
 
 
+def _in_parts(entry: Entry) -> Entry:
+    """See a complex parameter and its state as pairs of real numbers, which are updated alone."""
+
+    def pairs(value: Any) -> Any:
+        return value._as_pairs() if isinstance(value, Tensor) and value.is_complex() else value
+
+    state = {name: pairs(value) for name, value in entry.state.items()}
+    return entry._replace(
+        parameter=pairs(entry.parameter), gradient=pairs(entry.gradient), state=state
+    )
+
+
 class LiveOptimizer(Optimizer):
     """An optimizer whose numbers reach the device as tensors, read anew for every replay.
 
@@ -151,7 +163,8 @@ class LiveOptimizer(Optimizer):
                 for name in buffers:
                     if state.get(name) is None:
                         state[name] = parameter.new_full(parameter.shape, buffers[name])
-                entries.append(Entry(slot, number, parameter, gradient, state))
+                entry = Entry(slot, number, parameter, gradient, state)
+                entries.append(_in_parts(entry) if parameter._layout.dtype.is_complex else entry)
         return entries
 
     def _table(self) -> Array:

@@ -169,7 +169,7 @@ class _Builder:
                 return (await self._entries[name].array()).tobytes()
             case ["dtype", str(name)]:
                 return from_name(name)
-            case ["device", "cpu" | "webgpu" as name]:
+            case ["device", "cpu" | "webgpu" | "meta" as name]:
                 return webml.device(name)
             case ["Size", *sizes]:
                 return webml.Size(sizes)

@@ -30,7 +30,7 @@ def placement(map_location: Any) -> Place:
 
 
 def _same_kind(saved: str) -> str:
-    return "cpu" if saved == "cpu" else "webgpu"
+    return saved if saved in ("cpu", "meta") else "webgpu"
 
 
 def _ask(map_location: Callable[[Tensor, str], Tensor | None], saved: str) -> Any:
@@ -41,7 +41,7 @@ def _ask(map_location: Callable[[Tensor, str], Tensor | None], saved: str) -> An
 
 def finish_tensor(data: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
     """Return a new leaf that shares the memory of `data`."""
-    if requires_grad and not data.dtype.is_floating_point:
+    if requires_grad and not data.dtype.is_continuous:
         raise ValueError(f"a tensor of {data.dtype} that requires gradients")
     if is_parameter:
         return webml.nn.Parameter(data.detach(), requires_grad)

@@ -95,7 +95,7 @@ class Entry:
             piece = target[rows]
             values = values.astype(target.dtype.numpy).reshape(tuple(piece.shape))
             piece.copy_(webml.from_numpy(values).to(target.device))
-            if target.device.type != "cpu" and values.nbytes > PIECE_BYTES // 4:
+            if target.is_cuda and values.nbytes > PIECE_BYTES // 4:
                 await webml.webgpu.wait()  # Or the whole file would pile up in the queue.
 
 

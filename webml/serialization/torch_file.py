@@ -63,6 +63,8 @@ _STORAGES = {
     "BFloat16": "BF16",
     "Float": "F32",
     "Double": "F64",
+    "ComplexFloat": "C64",
+    "ComplexDouble": "C128",
 }
 _ALLOWED: dict[str, object] = {
     "collections.OrderedDict": _Builder(lambda items=(): OrderedDict(items)),

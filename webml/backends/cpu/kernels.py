@@ -30,12 +30,19 @@ def _widened(x: Array) -> Array:
     return x.astype(_WIDER[x.dtype]) if x.dtype in _WIDER else x
 
 
+def _require_order(op: str, x: Array) -> None:
+    if x.dtype.kind == "c":
+        raise NotImplementedError(f"{op}: not defined for complex numbers, which have no order")
+
+
 def _reduce(function: str, dims: tuple[int, ...], x: Array, output: Array) -> None:
     count = math.prod(x.shape[dim] for dim in dims)
     if function in ("argmax", "argmin"):
+        _require_order(function, x)
         rows = np.moveaxis(x, dims, range(-len(dims), 0)).reshape(-1, count)
         output[...] = getattr(rows, function)(1).reshape(output.shape)
     elif function in ("max", "min"):
+        _require_order(function, x)
         output[...] = getattr(x, function)(dims, keepdims=True)
     else:
         working = _widened(output).dtype
@@ -101,6 +108,7 @@ def _scan(function: str, dim: int, x: Array, output: Array) -> None:
 
 
 def _sort(dim: int, descending: bool, x: Array, values: Array, indices: Array) -> None:
+    _require_order("sort", x)
     if descending:
         # Reversing twice keeps equal values in their first order.
         order = x.shape[dim] - 1 - np.flip(np.argsort(np.flip(x, dim), dim, kind="stable"), dim)

@@ -98,7 +98,8 @@ _SAME_NAME = (
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     "copy": lambda x: x,
-    "neg": np.negative,
+    # NumPy 2.4 gives wrong numbers if it negates from one strided array into another.
+    "neg": lambda x: -x,
     "sign": lambda x: (x > 0).astype(np.int8) - (x < 0),
     "relu": lambda x: np.maximum(x, 0),
     "sub": np.subtract,

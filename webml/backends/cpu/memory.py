@@ -54,6 +54,9 @@ class CPUBackend(Backend):
         self.buffers[storage] = np.empty(count, dtype.stored)
         return storage
 
+    def reinterpret(self, stored: DType, seen: DType) -> None:
+        self._decodes |= not seen.is_in_numpy
+
     def view(self, operand: Operand) -> Array:
         """Return an array that shares the operand's memory, in `dtype.stored`."""
         storage, (dtype, shape, strides, offset) = operand

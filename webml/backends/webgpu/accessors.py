@@ -90,27 +90,36 @@ class Buffer:
         """Return statements that give the quad at `position`, as it is stored."""
         return self._at_position("return CELL;")
 
-    def load(self) -> str:
-        """Return statements that give the element, or the quad, at `position`."""
-        scalar = scalar_type(self.dtype)
+    def _cast(self, value: str, dtype: DType) -> str:
+        scalar = scalar_type(dtype)
+        return f"bitcast<{f'vec4<{scalar}>' if self.in_quads else scalar}>({value})"
+
+    def load(self, dtype: DType) -> str:
+        """Return statements that give the element, or the quad, at `position`.
+
+        `dtype` is the view's, which may differ from the storage's if their words are alike.
+        """
+        pairs = CODECS[dtype].pairs
         if self.binding is Binding.UNIFORM:
-            return f"return bitcast<{scalar}>({self.name}_0[position / 4u][position % 4u]);"
+            return f"return {self._cast(f'{self.name}_0[position / 4u][position % 4u]', dtype)};"
         cell = "atomicLoad(&CELL)" if self.is_atomic else "CELL"
-        if self.pairs is None:
-            value = f"bitcast<{scalar}>({cell})" if self.is_atomic else cell
+        if pairs is None:
+            value = self._cast(cell, dtype) if self.is_atomic or dtype is not self.dtype else cell
         elif self.in_quads:
-            value = self.pairs.unpack_quad.format(cell)
+            value = pairs.unpack_quad.format(cell)
         else:
-            value = f"{self.pairs.unpack.format(cell)}[position % 2u]"
+            value = f"{pairs.unpack.format(cell)}[position % 2u]"
         return self._at_position(f"return {value};")
 
-    def store(self) -> str:
+    def store(self, dtype: DType) -> str:
         """Return statements that put `value`, an element or a quad, at `position`."""
-        if self.pairs is None:
-            return self._at_position("CELL = value;")
+        pairs = CODECS[dtype].pairs
+        if pairs is None:
+            value = "value" if dtype is self.dtype else self._cast("value", self.dtype)
+            return self._at_position(f"CELL = {value};")
         if self.in_quads:
-            return self._at_position(f"CELL = {self.pairs.pack_quad.format('value')};")
-        bits = self.pairs.bits.format("value")
+            return self._at_position(f"CELL = {pairs.pack_quad.format('value')};")
+        bits = pairs.bits.format("value")
         return "let shift = position % 2u * 16u; " + self._at_position(
             f"atomicAnd(&CELL, ~(0xffffu << shift)); atomicOr(&CELL, {bits} << shift);"
         )
@@ -160,8 +169,9 @@ def accessors(
     locate = f"let position = {_position(name, view, parameters)};"
     lanes = [f"{', '.join(indices)} + {lane}u" for lane in range(4)]
 
+    load, store = f"{locate} {buffer.load(view.dtype)}", f"{locate} {buffer.store(view.dtype)}"
     if buffer.in_quads:
-        load4, store4 = f"{locate} {buffer.load()}", f"{locate} {buffer.store()}"
+        load4, store4 = load, store
     else:
         loaded = lanes[:1] if view.quad_stride() == 0 else lanes
         load4 = f"return {quad}({', '.join(f'load_{name}({lane})' for lane in loaded)});"
@@ -171,8 +181,8 @@ def accessors(
         "store4": f"({signature}, value: {quad}) {{ {store4} }}",
     }
     if not buffer.in_quads:
-        functions["load"] = f"({signature}) -> {scalar} {{ {locate} {buffer.load()} }}"
-        functions["store"] = f"({signature}, value: {scalar}) {{ {locate} {buffer.store()} }}"
+        functions["load"] = f"({signature}) -> {scalar} {{ {load} }}"
+        functions["store"] = f"({signature}, value: {scalar}) {{ {store} }}"
     if buffer.is_summed:
         functions["add"] = (
             f"({signature}, value: {scalar}) -> {scalar} {{ {locate} {buffer.add()} }}"

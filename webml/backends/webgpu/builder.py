@@ -179,6 +179,7 @@ class Kernel:
         buffer = self._add(name, view, quads=False)
         buffer.binding = Binding.WRITE
         buffer.is_summed = True
+        buffer.dtype = view.dtype
 
     def _add(self, name: str, view: View, quads: bool) -> Buffer:
         self._views[name] = view

@@ -6,7 +6,7 @@ import numpy as np
 
 from webml.backends.codecs import CODECS, from_stored, to_stored
 from webml.core.backend import Array
-from webml.core.dtype import DType, int32
+from webml.core.dtype import DType, bfloat16, complex64, float16, float32, int32
 
 
 def element_bytes(dtype: DType) -> int:
@@ -25,6 +25,16 @@ def check_integer(value: int) -> None:
         raise OverflowError(
             f"{value} does not fit the 32 bits in which WebGPU holds integers; "
             "use floats or the CPU"
+        )
+
+
+def check_alike(stored: DType, seen: DType) -> None:
+    """Refuse to see a storage as another dtype, unless kernels can bind both as the same words."""
+    pair = {stored, seen}
+    if not (len(pair) == 1 or pair <= {float32, int32, complex64} or pair == {float16, bfloat16}):
+        raise NotImplementedError(
+            f"view: the GPU cannot see {stored.name} as {seen.name}, since it stores them "
+            "differently; move the tensor to the CPU first"
         )
 
 

@@ -89,6 +89,8 @@ class WebGPUBackend(Backend):
         self._largest = 0
         self._failed: dict[int, Loss] = {}
         self._is_recording = False
+        # Until there is a complex tensor, no instruction pays for looking out for one.
+        self._in_parts: Callable[[Backend, Instruction], bool] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -149,13 +151,25 @@ class WebGPUBackend(Backend):
             )
         if size >= _LARGE_BYTES:
             self.flush()
+        if dtype.is_complex:
+            self.reinterpret(dtype, dtype)
+            count *= 2
         storage = self.new_id()
         self._sizes[storage] = size
         self._counts[storage] = count
         self._batch.bytes += size
         return storage
 
+    def reinterpret(self, stored: DType, seen: DType) -> None:
+        encoding.check_alike(stored, seen)
+        if seen.is_complex and self._in_parts is None:
+            from webml.backends.webgpu.complex import submit_in_parts
+
+            self._in_parts = submit_in_parts
+
     def submit(self, instruction: Instruction) -> None:
+        if self._in_parts and self._in_parts(self, instruction):
+            return
         batch = self._batch
         if self._failed:
             needed, replaced = accesses(instruction, self._counts.get)

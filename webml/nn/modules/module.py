@@ -216,17 +216,21 @@ class Module(State):
         """
         # An integer tensor shows whether a dtype was asked for.
         target = webml.empty(0, dtype=webml.uint8, device="cpu").to(*args, **kwargs)
-        if target.dtype is not webml.uint8 and not target.is_floating_point():
+        if target.dtype is not webml.uint8 and not target.dtype.is_continuous:
             raise TypeError(f"Module.to: expected a floating point dtype, got {target.dtype}")
 
         def convert(tensor: Tensor) -> Tensor:
             if memory_format is not None and tensor.ndim == 4:
                 tensor = tensor.contiguous(memory_format=memory_format)
-            if tensor.is_floating_point():
+            if tensor.dtype.is_continuous:
                 return tensor.to(*args, **kwargs)
             return tensor.to(tensor.new_empty(0, dtype=webml.uint8).to(*args, **kwargs).device)
 
         return self._apply(convert)
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Give every tensor uninitialised memory on a device, as after building on "meta"."""
+        return self._apply(lambda tensor: webml.empty_like(tensor, device=device), recurse)
 
     def cpu(self) -> Self:
         """Move the module to the CPU."""

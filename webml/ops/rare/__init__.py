@@ -13,11 +13,22 @@ from webml.ops.public import overridable
 from webml.ops.writes import in_place
 
 # Names of `webml` and methods of `Tensor`, by file.
-_BOTH: dict[str, str] = {}
+_BOTH: dict[str, str] = {
+    "complex": "adjoint angle conj conj_physical is_conj is_neg isreal resolve_conj resolve_neg "
+    "sgn",
+    "spectrograms": "istft stft",
+}
 # Names of `webml` alone.
-_FUNCTIONS: dict[str, str] = {}
+_FUNCTIONS: dict[str, str] = {
+    "complex": "complex imag polar real view_as_complex view_as_real",
+    "storages": "UntypedStorage frombuffer",
+    "tapers": "bartlett_window blackman_window hamming_window hann_window kaiser_window",
+}
 # Methods of `Tensor` alone.
-_METHODS: dict[str, str] = {}
+_METHODS: dict[str, str] = {
+    "complex": "_as_pairs _from_pairs _imag _magnitude _real conj_physical_ sgn_",
+    "storages": "_view_dtype untyped_storage",
+}
 
 
 def _by_name(*tables: dict[str, str]) -> dict[str, str]:

@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from webml.signal import windows
+
+__all__ = ["windows"]
