@@ -13,7 +13,7 @@ TABLES = {
     "Real, and only under the alias": "These give PyTorch's result, for a machine with one GPU.",
     "Accepted, since they cannot change a result": "These do nothing, or what one device needs.",
     "Importable only": "These can be imported, named in annotations and subclassed. Using one "
-    "raises `NotImplementedError`.",
+    "raises an error that names it.",
 }
 
 

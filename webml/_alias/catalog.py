@@ -68,7 +68,7 @@ def _by_file(package: str) -> dict[str, dict[str, Entry]]:
         assert owner is not None
         file = paths.file_of(_short(package), name)
         path = f"{package}.{file}" if file else package
-        entry = Entry(partial(_load_exported, owner, name, path if file else None), owner)
+        entry = Entry(partial(_load_exported, owner, name, None if file is None else path), owner)
         # A layer within another is printed without ever being named.
         if file and name in vars(owner):
             entry.load()

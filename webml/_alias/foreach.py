@@ -19,18 +19,18 @@ def _call(tensor: Tensor, method: str, operands: list[Any], options: dict[str, A
     return getattr(tensor, method)(*operands, **options)
 
 
-def __getattr__(name: str) -> Callable[..., tuple[Tensor, ...] | None]:
+def __getattr__(name: str) -> Callable[..., Any]:
     """Return the function for a name of the table."""
     if not name.startswith("_foreach_"):
         raise AttributeError(name)
     method = name.removeprefix("_foreach_")
 
-    def apply(tensors: Any, *others: Any, **options: Any) -> tuple[Tensor, ...] | None:
+    def apply(tensors: Any, *others: Any, **options: Any) -> Any:
         if method == "pow" and not isinstance(tensors, Sequence):
             return tuple(tensors**exponent for exponent in others[0])
         columns = [each if isinstance(each, Sequence) else [each] * len(tensors) for each in others]
         rows = zip(tensors, *columns, strict=True)
         results = tuple(_call(first, method, rest, dict(options)) for first, *rest in rows)
-        return None if method.endswith("_") else results
+        return tensors if method.endswith("_") else results
 
     return apply

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import webml
@@ -16,7 +16,6 @@ Number = int | float | bool
 Device = webml.device | str | int | None
 SizeLike = webml.Size | list[int] | tuple[int, ...]
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]]
-EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
 
 def _assert(condition: Any, message: str) -> None:
@@ -58,23 +57,6 @@ def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
     device = None if kwargs.get("device") is None else webml.device(kwargs["device"])
     is_non_blocking = kwargs.get("non_blocking", False)
     return device, kwargs.get("dtype"), is_non_blocking, kwargs.get("memory_format")
-
-
-def _ntuple(n: int, name: str = "parse") -> Callable[[Any], tuple[Any, ...]]:
-    return lambda value: tuple(value) if isinstance(value, Iterable) else (value,) * n
-
-
-_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
-
-
-def _reverse_repeat_tuple(values: Sequence[Any], n: int) -> tuple[Any, ...]:
-    return tuple(value for value in reversed(values) for _ in range(n))
-
-
-def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
-    """Take a prefix, such as "module.", off the keys that have it."""
-    for key in [key for key in state_dict if key.startswith(prefix)]:
-        state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
 
 
 def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:

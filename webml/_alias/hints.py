@@ -58,6 +58,11 @@ class no_effect(ContextDecorator):
         pass
 
 
+def DispatchKeySet(key: Any) -> frozenset[Any]:
+    """Return a set of one of the keys by which PyTorch chooses kernels."""
+    return frozenset([key])
+
+
 def annotate(the_type: Any, the_value: Any) -> Any:
     """Return the value, whose type only TorchScript needs."""
     return the_value

@@ -12,6 +12,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from webml.core.dtype import ABSENT
+
 Row = dict[Any, str]
 
 _GPU = "is_available device_count synchronize empty_cache"
@@ -52,7 +54,6 @@ REAL: dict[str, Row] = {
         ".hints:zero": "current_device_index",
         ".seeds": _GPU_SEEDS,
     },
-    "accelerator.random": {".seeds": _GPU_SEEDS},
     "amp": {".precision": "custom_bwd custom_fwd is_autocast_available"},
     "backends.cuda": {".hints:yes": "is_built"},
     "backends.mps": {".gpu": "is_available", ".hints:yes": "is_built"},
@@ -97,20 +98,23 @@ REAL: dict[str, Row] = {
     "nn.modules.batchnorm": {"webml.nn.modules.batchnorm": "_BatchNorm _NormBase=_ChannelNorm"},
     "nn.modules.conv": {"webml.nn.modules.conv": "_ConvNd _ConvTransposeNd"},
     "nn.modules.instancenorm": {"webml.nn.modules.batchnorm": "_InstanceNorm"},
+    "nn.modules.linear": {"webml.nn.modules.attention": "NonDynamicallyQuantizableLinear"},
     "nn.modules.loss": {"webml.nn.modules.loss": "_Loss _WeightedLoss"},
     "nn.modules.module": {
-        ".helpers": "_EXTRA_STATE_KEY_SUFFIX=EXTRA_STATE_KEY_SUFFIX",
-        "webml.nn.modules._state": "_IncompatibleKeys=IncompatibleKeys",
+        "webml.nn.modules.module": """_EXTRA_STATE_KEY_SUFFIX _IncompatibleKeys
+            register_module_forward_hook register_module_forward_pre_hook
+            register_module_full_backward_hook register_module_full_backward_pre_hook"""
     },
     "nn.modules.transformer": {".helpers": "_get_activation_fn _get_clones"},
     "nn.modules.utils": {
-        ".helpers": """_ntuple _single _pair _triple _quadruple _reverse_repeat_tuple
-            consume_prefix_in_state_dict_if_present"""
+        "webml.nn.modules.utils": """_ntuple _single _pair _triple _quadruple
+            _reverse_repeat_tuple consume_prefix_in_state_dict_if_present"""
     },
     "ops": {".library": "load_library"},
     "optim.lr_scheduler": {"webml.optim.lr_scheduler": "_LRScheduler"},
     "optim.optimizer": {".helpers": "ParamsT required"},
     "random": {".seeds": "fork_rng", "webml": f"{_SEEDS} default_generator"},
+    "return_types": {".return_types": "cummax cummin kthvalue max median min mode sort topk"},
     "torch_version": {".identity": "TorchVersion"},
     "types": {
         ".helpers": "Device Number _size=SizeLike",
@@ -125,6 +129,7 @@ REAL: dict[str, Row] = {
         "typing:Any": "Context PyTree",
     },
     "utils.data._utils.collate": {"webml.utils.data": "default_collate default_convert"},
+    "utils.data.dataloader": {"webml.utils.data": "Dataset IterableDataset Sampler"},
     "utils.hooks": {".helpers": "RemovableHandle"},
     "utils.model_zoo": {".hub": "load_url=load_state_dict_from_url", "tqdm": "tqdm"},
     "version": {None: "cuda hip xpu"},
@@ -140,7 +145,7 @@ NEUTRAL: dict[str, Row] = {
         ".hints:one": "get_num_interop_threads get_num_threads",
         ".hints:unchanged": "compile",
     },
-    "_C": {".hints:nothing": "_get_tracing_state _log_api_usage_once"},
+    "_C": {".hints": "DispatchKeySet", ".hints:nothing": "_get_tracing_state _log_api_usage_once"},
     "_dynamo": {
         ".hints:no": "is_compiling",
         ".hints:nothing": """graph_break mark_dynamic mark_static mark_static_address
@@ -217,8 +222,8 @@ PROVIDED = (REAL, NEUTRAL)
 
 # A name with a capital is a class, whose members follow it in brackets.
 IMPORTABLE: dict[str, str] = {
-    "": "jagged",
-    "_C": "DispatchKey(AutocastCPU AutocastCUDA AutocastXPU) DispatchKeySet",
+    "": " ".join([*ABSENT, "jagged"]),
+    "_C": "DispatchKey(AutocastCPU AutocastCUDA AutocastXPU)",
     "_custom_ops": "get_ctx",
     "_dynamo": "OptimizedModule",
     "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
@@ -229,11 +234,15 @@ IMPORTABLE: dict[str, str] = {
         prepare prepare_qat quantize_dynamic""",
     "cuda": "CUDAGraph graph mem_get_info",
     "distributed": "DeviceMesh FileStore TCPStore init_device_mesh irecv isend recv send",
+    "distributed._composable.fsdp": "fully_shard",
+    "distributed._functional_collectives": "wait_tensor",
     "distributed.algorithms.join": "Join",
     "distributed.device_mesh": "DeviceMesh init_device_mesh",
     "distributed.fsdp": """CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy
         fully_shard""",
     "distributed.tensor": "DTensor Partial Placement Replicate Shard distribute_tensor",
+    "distributed.tensor._utils": "compute_local_shape_and_global_offset",
+    "distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
     "export": "Dim ExportedProgram export load save",
     "fx": "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace",
     "fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",

@@ -70,8 +70,7 @@ FILES: dict[str, dict[str, str]] = {
         "adamw": "AdamW",
         "nadam": "NAdam",
         "radam": "RAdam",
-        "_adafactor": "Adafactor",
-        "_muon": "Muon",
+        "": "Adafactor|Muon",
     },
     "utils.data": {
         "dataloader": "DataLoader|default_co.*|get_worker_info",
@@ -85,7 +84,7 @@ _FILE_FOR_EACH_CLASS = ("distributions", "optim")
 
 
 def file_of(package: str, name: str) -> str | None:
-    """Return the module within `package` in which PyTorch defines a name, if it is not its top."""
+    """Return the module within `package` in which PyTorch defines a name, if that is known."""
     for file, pattern in FILES.get(package, {}).items():
         if re.fullmatch(pattern, name):
             return file

@@ -5,6 +5,8 @@ from __future__ import annotations
 from types import GenericAlias
 from typing import Any, NoReturn
 
+from webml.core.dtype import ABSENT
+
 
 class _Unsupported:
     """Stands for a function or a constant."""
@@ -21,10 +23,10 @@ class _Unsupported:
 
 
 def placeholder(path: str, members: list[str]) -> Any:
-    """Return a class for a name with a capital first letter, and otherwise a function."""
+    """Return a class for a name with a capital first letter, and otherwise a dtype or a function."""
     module, _, name = path.rpartition(".")
     if not name.lstrip("_")[0].isupper():
-        return _Unsupported(path)
+        return ABSENT.get(name) or _Unsupported(path)
     namespace: dict[str, Any] = {each: _Unsupported(f"{path}.{each}") for each in members}
     namespace["__new__"] = staticmethod(_Unsupported(path))
     namespace["__class_getitem__"] = classmethod(GenericAlias)

@@ -124,7 +124,7 @@ def _by_field(node: Any) -> list[Any]:
 _register(tuple, lambda node: None, lambda items, _: tuple(items), _by_index)
 _register(list, lambda node: None, lambda items, _: list(items), _by_index)
 _register(deque, lambda node: node.maxlen, deque, _by_index)
-_register(Size, lambda node: None, lambda items, _: Size(items), _by_index)
+_register(Size, lambda node: None, lambda items, _: tuple(items), _by_index)
 _register(namedtuple, type, lambda items, kind: kind(*items), _by_field)
 _register(dict, list, _dict_unflatten, _by_key)
 _register(OrderedDict, list, lambda *parts: OrderedDict(_dict_unflatten(*parts)), _by_key)

@@ -9,6 +9,7 @@ import numpy as np
 from webml.core.dtype import float32, float64, int64
 from webml.ops.base import wrap_dim
 from webml.ops.reductions import ValuesAndIndices, picked
+from webml.ops.results import names_its_result
 from webml.ops.rows import widened
 from webml.ops.sorting import searchsorted
 from webml.tensor import Tensor
@@ -71,6 +72,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     return chosen.new_zeros(bins).scatter_add_(0, chosen, inside.long()).to(x.dtype)
 
 
+@names_its_result
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """Return the smallest of the most frequent elements along `dim`, and its last index."""
     if not input.ndim:

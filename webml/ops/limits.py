@@ -8,11 +8,23 @@ from webml._device import defaults
 from webml.core.dtype import INTEGER, DType
 from webml.ops.base import checked_dtype
 
+# No tensor has these dtypes, but libraries ask for their eps, max and tiny on import.
+_FLOAT8 = {
+    "float8_e4m3fn": (2.0**-3, 448.0, 2.0**-6),
+    "float8_e4m3fnuz": (2.0**-3, 240.0, 2.0**-7),
+    "float8_e5m2": (2.0**-2, 57344.0, 2.0**-14),
+}
+
 
 class finfo:
     """The `bits`, `eps`, `min`, `max`, `tiny` and `resolution` of a float dtype."""
 
     def __init__(self, type: DType | None = None) -> None:
+        if (name := getattr(type, "name", "")) in _FLOAT8:
+            self.eps, self.max, self.tiny = _FLOAT8[name]
+            self.dtype, self.bits, self.resolution = name, 8, 1.0
+            self.min, self.smallest_normal = -self.max, self.tiny
+            return
         dtype = checked_dtype(type or defaults.dtype).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo needs a floating point dtype, not {dtype}; use iinfo")

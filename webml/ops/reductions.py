@@ -27,6 +27,7 @@ from webml.ops.base import (
     wrap_dims,
 )
 from webml.ops.maps import compute_into
+from webml.ops.results import names_its_result
 from webml.tensor import Tensor, wrap
 
 
@@ -230,6 +231,7 @@ def picked(
 def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@names_its_result
 @numpy_names
 def max(
     input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False
@@ -246,6 +248,7 @@ def max(
 def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@names_its_result
 @numpy_names
 def min(
     input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False

@@ -9,6 +9,7 @@ from webml.ops.base import Gradients, Needs, emit, new, numpy_names, record, wra
 from webml.ops.creation import arange
 from webml.ops.maps import compute_into
 from webml.ops.reductions import ValuesAndIndices, accumulated, products_before
+from webml.ops.results import names_its_result
 from webml.tensor import Tensor
 
 
@@ -77,12 +78,14 @@ def _running_extreme(input: Tensor, dim: int, largest: bool) -> ValuesAndIndices
     return ValuesAndIndices(input.gather(dim, indices), indices)
 
 
+@names_its_result
 @numpy_names
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """Return the largest element so far, and the last index at which it occurred."""
     return _running_extreme(input, dim, True)
 
 
+@names_its_result
 @numpy_names
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """Return the smallest element so far, and the last index at which it occurred."""

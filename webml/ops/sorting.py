@@ -14,6 +14,7 @@ from webml.ops.base import Gradients, Needs, Value, emit, new, numpy_names, reco
 from webml.ops.creation import tensor
 from webml.ops.gather import put_along
 from webml.ops.reductions import ValuesAndIndices, picked
+from webml.ops.results import names_its_result
 from webml.tensor import Tensor
 
 
@@ -21,6 +22,7 @@ def _sort_backward(needs: Needs, gradient: Tensor, indices: Tensor, dim: int) ->
     return (put_along(gradient.new_empty(gradient.shape), dim, indices, gradient, False, False),)
 
 
+@names_its_result
 @numpy_names
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
@@ -43,6 +45,7 @@ def argsort(
     return sort(input.detach(), dim, descending).indices
 
 
+@names_its_result
 @numpy_names
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
@@ -59,6 +62,7 @@ def topk(
     return picked(input, dim, indices, True, "Topk")
 
 
+@names_its_result
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """Return the `k`-th smallest element along `dim`, counting from 1."""
     size = input.size(dim) if input.ndim else 1
@@ -73,6 +77,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
 def median(input: Tensor) -> Tensor: ...
 @overload
 def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@names_its_result
 @numpy_names
 def median(
     input: Tensor, dim: int | None = None, keepdim: bool = False

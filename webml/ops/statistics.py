@@ -10,6 +10,7 @@ from webml.ops.arithmetic import where
 from webml.ops.autocast import autocast_widens
 from webml.ops.base import Dims, named, numpy_names, wrap_dims
 from webml.ops.maps import required
+from webml.ops.results import names_its_result
 from webml.ops.rows import widened
 from webml.ops.unary import real
 from webml.tensor import Tensor
@@ -151,6 +152,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return input.bool().sum(dim)
 
 
+@names_its_result
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
     """Return `amin` and `amax`."""
     return Extremes(input.amin(dim, keepdim), input.amax(dim, keepdim))

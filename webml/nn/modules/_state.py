@@ -25,7 +25,7 @@ class IncompatibleKeys(NamedTuple):
     def __repr__(self) -> str:
         if not self.missing_keys and not self.unexpected_keys:
             return "<All keys matched successfully>"
-        return f"IncompatibleKeys(missing={self.missing_keys}, unexpected={self.unexpected_keys})"
+        return "_IncompatibleKeys(missing_keys={}, unexpected_keys={})".format(*self)
 
 
 class _Postponing(dict[str, Any]):

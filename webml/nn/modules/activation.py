@@ -192,6 +192,8 @@ class Hardtanh(_MaybeInPlace):
 class Hardsigmoid(_MaybeInPlace):
     """`relu6(x + 3) / 6`."""
 
+    extra_repr = Module.extra_repr
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardsigmoid(input, self.inplace)
 
@@ -199,12 +201,14 @@ class Hardsigmoid(_MaybeInPlace):
 class Hardswish(_MaybeInPlace):
     """`x * hardsigmoid(x)`."""
 
+    extra_repr = Module.extra_repr
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardswish(input, self.inplace)
 
 
 class _Shrink(Module):
-    _shown = ("lambd",)
+    _shown = ("*lambd",)
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()

@@ -23,6 +23,10 @@ def _additive(mask: Tensor, dtype: Any) -> Tensor:
     return webml.zeros_like(mask, dtype=dtype).masked_fill(mask, -math.inf)
 
 
+class NonDynamicallyQuantizableLinear(Linear):
+    """A `Linear`, under the name that PyTorch prints for attention's output layer."""
+
+
 class MultiheadAttention(Module):
     """Projects queries, keys and values, attends in `num_heads` heads, and projects the result.
 
@@ -67,7 +71,7 @@ class MultiheadAttention(Module):
             ("bias_v", (1, 1, embed_dim), add_bias_kv),
         ):
             self.register_parameter(name, empty_parameter(shape, device, dtype) if wanted else None)
-        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:

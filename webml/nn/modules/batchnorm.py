@@ -17,7 +17,7 @@ class _ChannelNorm(_Affine):
     num_batches_tracked: Tensor
     _ranks: tuple[int, ...]
     _version = 2
-    _shown = ("num_features", "eps", "momentum", "affine", "track_running_stats")
+    _shown = ("*num_features", "eps", "momentum", "affine", "bias", "track_running_stats")
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, Self
 
 from webml import Tensor
+from webml.nn.modules import _printing
 from webml.nn.modules.module import Module
 from webml.nn.parameter import Parameter
 
@@ -120,6 +121,9 @@ class ModuleList(_ModuleSequence):
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
+    def __repr__(self) -> str:
+        return _printing.block(self, _printing.runs(self))
+
 
 class _Dictionary(Module):
     """Registered entries that behave as a dict."""
@@ -214,6 +218,10 @@ class ParameterDict(_Dictionary):
         """Return an entry, or `default`."""
         return self._parameters.get(key, default)
 
+    def extra_repr(self) -> str:
+        items = self._parameters.items()
+        return "\n".join(_printing.parameter_line(key, each.type(), each) for key, each in items)
+
 
 class ParameterList(Module):
     """A list whose tensors are registered as parameters."""
@@ -250,3 +258,7 @@ class ParameterList(Module):
         for value in list(values):
             self.append(value)
         return self
+
+    def extra_repr(self) -> str:
+        items = self._parameters.items()
+        return "\n".join(_printing.parameter_line(key, each.dtype, each) for key, each in items)

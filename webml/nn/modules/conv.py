@@ -22,8 +22,8 @@ class _ConvNd(Module):
     transposed = False
     _rank: int
     _shown = (
-        *("in_channels", "out_channels", "kernel_size", "stride"),
-        *("padding", "dilation", "groups", "bias"),
+        *("*in_channels", "*out_channels", "kernel_size", "stride", "padding=0", "dilation=1"),
+        *("output_padding=0", "groups=1", "bias=True", "padding_mode=zeros"),
     )
 
     def __init__(
@@ -57,6 +57,7 @@ class _ConvNd(Module):
             self.padding = per_dimension(padding, self._rank)
         self.dilation = per_dimension(dilation, self._rank)
         self.groups = groups
+        self.output_padding = (0,) * len(self.kernel_size)
         self.padding_mode = padding_mode
         channels = (out_channels, in_channels // groups)
         if self.transposed:

@@ -105,6 +105,11 @@ class Embedding(Module):
 
     weight: Parameter
 
+    _shown = (
+        *("*num_embeddings", "*embedding_dim", "padding_idx=None", "max_norm=None"),
+        *("norm_type=2", "scale_grad_by_freq=False", "sparse=False"),
+    )
+
     def __init__(
         self,
         num_embeddings: int,
@@ -172,7 +177,3 @@ class Embedding(Module):
             self.scale_grad_by_freq,
             self.sparse,
         )
-
-    def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"

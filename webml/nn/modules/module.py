@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 
 import webml
 from webml import Tensor
+from webml.nn.modules import _printing
 from webml.nn.modules._hook_tables import (
     global_tables,
     register_module_forward_hook,  # noqa: F401 - programs look for these here
@@ -34,7 +35,7 @@ class Module(State):
     training: bool
     forward: Callable[..., Any] = _missing_forward
 
-    # Attributes that the repr shows.
+    # Attributes that the repr shows, in the notation of `_printing.settings`.
     _shown: tuple[str, ...] = ()
 
     def __init__(self) -> None:
@@ -268,15 +269,8 @@ class Module(State):
 
     def extra_repr(self) -> str:
         """Return the settings that the repr shows between its brackets."""
-        values = {name: getattr(self, name) for name in self._shown}
-        if "bias" in values and not isinstance(values["bias"], bool):
-            values["bias"] = values["bias"] is not None
-        return ", ".join(f"{name}={value!r}" for name, value in values.items())
+        return _printing.settings(self, self._shown)
 
     def __repr__(self) -> str:
-        lines = self.extra_repr().splitlines()
-        for name, child in self._modules.items():
-            lines += f"({name}): {child!r}".splitlines()
-        if self._modules or len(lines) > 1:
-            return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
-        return f"{type(self).__name__}({''.join(lines)})"
+        children = [f"({name}): {child!r}" for name, child in self._modules.items()]
+        return _printing.block(self, children)

@@ -41,7 +41,7 @@ def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
 class LayerNorm(_Affine):
     """`y = (x - mean) / sqrt(variance + eps) * weight + bias`, over the last dimensions."""
 
-    _shown = ("normalized_shape", "eps", "elementwise_affine", "bias")
+    _shown = ("*normalized_shape", "eps", "elementwise_affine", "bias")
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class LayerNorm(_Affine):
 class RMSNorm(_Affine):
     """`y = x / sqrt(mean(x²) + eps) * weight`, over the last dimensions."""
 
-    _shown = ("normalized_shape", "eps", "elementwise_affine")
+    _shown = ("*normalized_shape", "eps", "elementwise_affine")
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class RMSNorm(_Affine):
 class GroupNorm(_Affine):
     """Normalizes each group of channels of each sample in (N, C, ...)."""
 
-    _shown = ("num_groups", "num_channels", "eps", "affine")
+    _shown = ("*num_groups", "*num_channels", "eps", "affine", "bias")
 
     def __init__(
         self,

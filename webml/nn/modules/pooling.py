@@ -6,7 +6,7 @@ from typing import Any
 
 from webml import Tensor
 from webml.nn import functional as F
-from webml.nn.functional._convolution import Sizes
+from webml.nn.functional._convolution import Sizes, per_dimension
 from webml.nn.modules.module import Module
 
 
@@ -68,6 +68,9 @@ class _AvgPool(Module):
 
 class AvgPool1d(_AvgPool):
     """The mean of each window of (N, C, L)."""
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={per_dimension(getattr(self, name), 1)}" for name in self._shown)
 
     def forward(self, input: Tensor) -> Tensor:
         window = (self.kernel_size, self.stride, self.padding, self.ceil_mode)

@@ -68,8 +68,6 @@ class PixelUnshuffle(Module):
 class Upsample(Module):
     """Resamples the dimensions after (N, C), as `functional.interpolate` does."""
 
-    _shown = ("size", "scale_factor", "mode")
-
     def __init__(
         self,
         size: Sizes | None = None,
@@ -81,6 +79,10 @@ class Upsample(Module):
         super().__init__()
         self.size = size
         self.scale_factor = scale_factor
+        if isinstance(scale_factor, tuple):
+            self.scale_factor = tuple(map(float, scale_factor))
+        elif isinstance(scale_factor, int):
+            self.scale_factor = float(scale_factor)
         self.mode = mode
         self.align_corners = align_corners
         self.recompute_scale_factor = recompute_scale_factor
@@ -88,6 +90,10 @@ class Upsample(Module):
     def forward(self, input: Tensor) -> Tensor:
         options = (self.mode, self.align_corners, self.recompute_scale_factor)
         return F.interpolate(input, self.size, self.scale_factor, *options)
+
+    def extra_repr(self) -> str:
+        name = "size" if self.scale_factor is None else "scale_factor"
+        return f"{name}={getattr(self, name)!r}, mode={self.mode!r}"
 
 
 class UpsamplingNearest2d(Upsample):
@@ -107,7 +113,7 @@ class UpsamplingBilinear2d(Upsample):
 class _Pad(Module):
     _rank: int
     _mode = "constant"
-    _shown = ("padding",)
+    _shown: tuple[str, ...] = ("*padding",)
     value: float | None = None
 
     def __init__(self, padding: Sizes) -> None:
@@ -119,6 +125,8 @@ class _Pad(Module):
 
 
 class _ConstantPad(_Pad):
+    _shown = ("padding", "value")
+
     def __init__(self, padding: Sizes, value: float) -> None:
         super().__init__(padding)
         self.value = value

@@ -94,7 +94,10 @@ class _Recurrent(Module):
 class RNNBase(_Recurrent):
     """What `RNN`, `LSTM` and `GRU` share."""
 
-    _shown = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
+    _shown = (
+        *("*input_size", "*hidden_size", "proj_size=0", "num_layers=1", "bias=True"),
+        *("batch_first=False", "dropout=0", "bidirectional=False"),
+    )
 
     def __init__(
         self,
@@ -240,7 +243,7 @@ class GRU(RNNBase):
 class RNNCellBase(_Recurrent):
     """What `RNNCell`, `LSTMCell` and `GRUCell` share."""
 
-    _shown = ("input_size", "hidden_size", "bias")
+    _shown: tuple[str, ...] = ("*input_size", "*hidden_size", "bias=True")
 
     def __init__(
         self,
@@ -269,6 +272,8 @@ class RNNCellBase(_Recurrent):
 
 class RNNCell(RNNCellBase):
     """One step of `RNN`."""
+
+    _shown = (*RNNCellBase._shown, "nonlinearity=tanh")
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from webml.utils.data.dataset import (
     TensorDataset,
     random_split,
 )
+from webml.utils.data.distributed import DistributedSampler
 from webml.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
@@ -24,6 +25,7 @@ __all__ = [
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",
