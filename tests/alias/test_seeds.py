@@ -45,6 +45,10 @@ F.dropout(weights.half(), 0.3), F.dropout(weights.clone(), 0.3, inplace=True)
 F.dropout1d(weights[None]), F.dropout2d(weights.view(2, 3, 2, 2))
 init.xavier_uniform_(empty(5, 7)), init.kaiming_uniform_(empty(5, 7, 2)), init.uniform_(empty(3))
 torch.rand(3, generator=torch.Generator()), torch.rand(3, generator=generator(-5))
+empty(3, 4).T.geometric_(0.1), empty(5).int().geometric_(0.5)
+torch.poisson(weights * 4), torch.poisson(weights.T.double() * 90), torch.poisson(empty(0))
+torch.poisson(torch.arange(900.0)), torch.binomial(torch.arange(900.0), torch.rand(900))
+torch.binomial(torch.full((3,), 9.0), torch.tensor([0, 1, 0.5]))
 torch.rand(624), torch.tensor(torch.initial_seed())
 [list(data.RandomSampler(range(7), *each)) for each in ((), (True, 70), (False, 16))]
 list(data.RandomSampler(range(7), generator=(own := generator(1)))), own.get_state()
@@ -69,6 +73,8 @@ empty(4, 5).T.normal_(2, 3), empty(4, 10)[:, ::2].normal_(), empty(33).normal_(2
 torch.randn_like(empty(4, 5).T), torch.randn_like(empty(4, 5)), torch.normal(1, 2, (20,))
 torch.normal(weights, 2.0), torch.normal(1.0, weights.T), torch.normal(weights[0], weights)
 empty(3, 8).T.exponential_(2), empty(5).double().exponential_()
+empty(3, 8).T.cauchy_(1, 2), empty(21).log_normal_(), empty(2).double().log_normal_(0, 1)
+[torch.view_as_real(draw(9, dtype=torch.complex64)) for draw in (torch.rand, torch.randn)]
 init.xavier_normal_(empty(5, 7)), init.kaiming_normal_(empty(5, 7)), init.normal_(empty(3))
 [init.trunc_normal_(empty(4, 5), 0, 1, -bound, bound) for bound in (0.1, 0.38, 0.39, 2)]
 init.trunc_normal_(empty(40), 1, 2, 2, 3), init.trunc_normal_(empty(4, 5).T, std=0.02)
@@ -178,8 +184,8 @@ def draw_in_a_tab(lines):
 
 
 def test_a_tab_draws_the_same(torch, aliased_tab):
-    lines = EXACT[:17] + CLOSE[:7]
-    lines.append("list(data.DataLoader(range(7), 3, True))")
+    lines = EXACT[:17] + CLOSE[:8]
+    lines += ["list(data.DataLoader(range(7), 3, True))", "torch.poisson(weights * 30)"]
     for line, ours in zip(lines, aliased_tab.call(draw_in_a_tab, lines), strict=True):
         assert_same(ours, drawn(torch, line), line in EXACT)
 

@@ -19,7 +19,9 @@ def find(name):
         found = found.fget if isinstance(found, property) else found
         if callable(found):
             return found
-    return None
+    # PyTorch too has these only as methods that fill a tensor.
+    is_fill = name in ("cauchy", "exponential", "geometric", "log_normal", "uniform")
+    return find(f"{name}_") if is_fill else None
 
 
 class FunctionsAndMethods:

@@ -245,12 +245,15 @@ ELSEWHERE = {
         for name in (
             *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
             *("normal", "bernoulli", "multinomial", "manual_seed", "seed", "initial_seed"),
-            *("get_rng_state", "set_rng_state"),
+            *("get_rng_state", "set_rng_state", "poisson", "binomial"),
         )
     },
     **{
         f"Tensor.{name}": "test_random.py"
-        for name in ("uniform_", "normal_", "exponential_", "random_", "bernoulli_")
+        for name in (
+            *("uniform_", "normal_", "exponential_", "random_", "bernoulli_"),
+            *("cauchy_", "geometric_", "log_normal_"),
+        )
     },
     **{f"Tensor.{name}": "test_tensor.py" for name in ("read", "cuda", "pin_memory")},
     "torch.wgsl_op": "test_autograd.py",

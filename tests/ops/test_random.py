@@ -61,6 +61,47 @@ def check_discrete_distributions(device):
     assert order != sorted(order) == list(range(300))
 
 
+def check_rarer_fills(device):
+    webml.manual_seed(0)
+    x = webml.empty(COUNT, device=device)
+    assert follows(x.cauchy_(1, 2), lambda z: 0.5 + math.atan((z - 1) / 2) / math.pi)
+    assert follows(x.log_normal_(1, 0.5), lambda t: normal_cdf((math.log(t) - 1) / 0.5))
+    assert has_frequencies(x.long().geometric_(0.5).clamp(max=4), [0, 0.5, 0.25, 0.125, 0.125])
+
+
+def follows_counts(samples, log_weight):
+    """Compare with the distribution of these weights, which lies within the samples' range."""
+    found = np.bincount((samples - samples.min()).long().numpy())
+    weights = np.array([log_weight(samples.min().item() + k) for k in range(len(found))])
+    weights = np.exp(weights - weights.max())
+    gaps = found.cumsum() / found.sum() - weights.cumsum() / weights.sum()
+    return np.abs(gaps).max() < 2.2 / math.sqrt(found.sum())
+
+
+def check_poisson_and_binomial(device):
+    webml.manual_seed(0)
+    column = lambda values: webml.tensor(values, device=device)[:, None].expand(-1, 4000)  # noqa: E731
+    rates = [0.0, 0.3, 9.9, 10, 77, 3e4]
+    nothing, *rows = webml.poisson(column(rates)).cpu()
+    assert not nothing.any()
+    for row, rate in zip(rows, rates[1:], strict=True):
+        assert follows_counts(row, lambda k, rate=rate: k * math.log(rate) - math.lgamma(k + 1))
+        assert abs(row.mean() - rate) < 4.5 * math.sqrt(rate / 4000)
+    counts, chances = (
+        [0.0, 7, 7, 1, 19, 20, 300, 300, 1e5],
+        [0.5, 0, 1, 0.3, 0.5, 0.5, 0.99, 0.8, 0.1],
+    )
+    rows = webml.binomial(column(counts), column(chances)).cpu()
+    assert not rows[:2].any() and (rows[2] == 7).all()
+    for row, n, p in list(zip(rows, counts, chances, strict=True))[3:]:
+
+        def log_weight(k, n=n, p=p):
+            return k * math.log(p / (1 - p)) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+        assert follows_counts(row, log_weight)
+        assert abs(row.mean() - n * p) < 4.5 * math.sqrt(n * p * (1 - p) / 4000)
+
+
 def check_multinomial(device):
     webml.manual_seed(0)
     weights = webml.tensor([0, 1.0, 0, 3, 6, 0], device=device)
@@ -148,6 +189,12 @@ def test_wide_integers_on_the_cpu():
         lambda: webml.randint(300, (1,), dtype=webml.uint8),
         lambda: webml.rand(2, dtype=webml.int64),
         lambda: webml.ones(2).uniform_(1, 0),
+        lambda: webml.ones(2).cauchy_(0, 0),
+        lambda: webml.ones(2).geometric_(1),
+        lambda: webml.ones(2).log_normal_(0, -1),
+        lambda: webml.poisson(-webml.ones(2)),
+        lambda: webml.binomial(webml.ones(2), webml.ones(2) * 2),
+        lambda: webml.normal(0, -webml.ones(2)),
         lambda: webml.ones(2).normal_(0, -1),
         lambda: webml.bernoulli(webml.tensor([1.5])),
         lambda: webml.ones(2).multinomial(3),

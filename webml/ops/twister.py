@@ -19,7 +19,7 @@ _WORDS = 624
 # Normal numbers are made in blocks of this many, in which element j pairs with element j + 8.
 _BLOCK = 16
 # Long draws go in pieces whose temporaries stay in the processor's cache.
-_PIECE = 1 << 15
+_PIECE = 1 << 14
 
 # The bytes of `torch.get_rng_state()`. The gaps hold nothing that PyTorch still uses.
 _STATE = np.dtype(
@@ -52,17 +52,17 @@ class Twister:
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
-        self._source = np.random.RandomState(seed & 0xFFFFFFFF)
-        self._spare: float | None = None
+        self.source = np.random.RandomState(seed & 0xFFFFFFFF)
+        self.spare: float | None = None
 
     def state(self) -> Array:
         """Return the bytes that PyTorch's generator would give."""
-        current: Any = self._source.get_state()
+        current: Any = self.source.get_state()
         words, position = current[1:3]
         is_unused = position == _WORDS and words[0] == self.seed & 0xFFFFFFFF
         data = np.zeros(_STATE.itemsize, np.uint8)
         place = (_WORDS + 1 - position, True, 0 if is_unused else position)
-        data.view(_STATE)[0] = (self.seed, *place, words, self._spare or 0, self._spare is not None)
+        data.view(_STATE)[0] = (self.seed, *place, words, self.spare or 0, self.spare is not None)
         return data
 
     @staticmethod
@@ -73,14 +73,14 @@ class Twister:
             raise RuntimeError("set_state: these bytes are not the state of a generator")
         twister = Twister(int(state["seed"]))
         position = _WORDS + 1 - int(state["left"])
-        twister._source.set_state(("MT19937", state["words"].astype(np.uint32), position))
-        twister._spare = float(state["spare"]) if state["has_spare"] else None
+        twister.source.set_state(("MT19937", state["words"].astype(np.uint32), position))
+        twister.spare = float(state["spare"]) if state["has_spare"] else None
         return twister
 
     def _bits(self, count: int, is_wide: bool) -> Array:
         if is_wide:
-            return self._source.randint(0, 2**64, count, np.uint64)
-        return self._source.randint(0, 2**32, count, np.uint32)
+            return self.source.randint(0, 2**64, count, np.uint64)
+        return self.source.randint(0, 2**32, count, np.uint32)
 
     def units(self, count: int, dtype: DType = float64) -> Array:
         """Return float32 or float64 numbers on [0, 1), from as many low bits as they can hold."""
@@ -117,12 +117,12 @@ class Twister:
 
     def normal_pairs(self, count: int) -> Array:
         """Return float64 standard normal numbers, two at a time, and keep an odd one for later."""
-        kept = [] if self._spare is None else [self._spare]
+        kept = [] if self.spare is None else [self.spare]
         turn, distance = self.units((count - len(kept) + 1) // 2 * 2).reshape(-1, 2).T
         radius, angle = np.sqrt(-2 * np.log1p(-distance)), math.tau * turn
         pairs = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1)
         values = np.concatenate([kept, pairs.ravel()])
-        self._spare = float(values[-1]) if len(values) > count else None
+        self.spare = float(values[-1]) if len(values) > count else None
         return values[:count]
 
     def normal(

@@ -23,11 +23,13 @@ _FUNCTIONS: dict[str, str] = {
     "complex": "complex imag polar real view_as_complex view_as_real",
     "storages": "UntypedStorage frombuffer",
     "tapers": "bartlett_window blackman_window hamming_window hann_window kaiser_window",
+    "sampling": "binomial poisson",
 }
 # Methods of `Tensor` alone.
 _METHODS: dict[str, str] = {
     "complex": "_as_pairs _from_pairs _imag _magnitude _real conj_physical_ sgn_",
     "storages": "_view_dtype untyped_storage",
+    "sampling": "cauchy_ geometric_ log_normal_",
 }
 
 
