@@ -63,6 +63,11 @@ def types():
     yield from (type(each) for each in (x, x.shape, x.dtype, x.device, nn.Parameter(x), x.max(0)))
     yield x.shape, x.shape[1:], x.shape * 2, (1,) + x.shape, x.shape + (1,)  # noqa: RUF005
     yield x.dtype, str(torch.bfloat16), x.type(), torch.LongTensor, torch.channels_last
+    yield x.type("torch.LongTensor"), raised(x.type, "Long"), torch.cuda.FloatTensor
+    yield (
+        [torch.typename(each) for each in (x, 1, nn.ReLU())],
+        torch.get_device_module("cpu").__name__,
+    )
     yield x.device, str(x.device), x.device.index, x.is_xpu, x.is_mps, x.get_device()
     for device in map(torch.device, ("cuda", "cuda:0", torch.device("cuda", 0))):
         yield device, str(device), f"{device}", device.type, device.index, json.dumps(device.type)

@@ -104,6 +104,8 @@ def queries():
         0,
     )
     assert (repr(x.device), str(torch.device("cuda"))) == ("device(type='cuda', index=0)", "cuda")
+    assert isinstance(x, torch.cuda.FloatTensor) and not isinstance(x, torch.FloatTensor)
+    assert torch.cuda.LongTensor([1]).is_cuda and torch.ones(1).type(x.type()).is_cuda
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     with torch.cuda.stream(torch.cuda.Stream()):
         start.record()

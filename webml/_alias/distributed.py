@@ -6,6 +6,7 @@ import copy
 import enum
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -217,6 +218,30 @@ def reduce_scatter_tensor(
 ) -> Work | None:
     """Copy the input."""
     return _copy(output, input, async_op)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Says how a tensor would lie on several GPUs. Libraries make these when they are imported."""
+
+
+@dataclass(frozen=True)
+class Replicate(Placement):
+    """Each would have all of it."""
+
+
+@dataclass(frozen=True)
+class Shard(Placement):
+    """Each would have a part of one dimension."""
+
+    dim: int
+
+
+@dataclass(frozen=True)
+class Partial(Placement):
+    """Each would have a term of it."""
+
+    reduce_op: str = "sum"
 
 
 def spawn(

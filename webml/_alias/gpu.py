@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import time
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, Self
 
 import webml
@@ -30,6 +32,12 @@ def current_accelerator(check_available: bool = False) -> webml.device | None:
 def accelerator_or_cpu() -> webml.device:
     """Return the GPU, or else the CPU."""
     return current_accelerator() or webml.device("cpu")
+
+
+def get_device_module(device: Any = None) -> ModuleType:
+    """Return `torch.cuda` or `torch.cpu`."""
+    chosen = accelerator_or_cpu() if device is None else webml.device(device)
+    return importlib.import_module(f"torch.{chosen.type}")
 
 
 def set_device(device: Any) -> None:

@@ -37,6 +37,14 @@ def _assert_async(tensor: Tensor, assert_msg: str = "Assertion is failed") -> No
     _check(tensor, lambda: assert_msg)
 
 
+def typename(obj: Any) -> str:
+    """Return a tensor's `type()`, or else the full name of an object's class."""
+    if isinstance(obj, Tensor):
+        return str(obj.type())
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
 def _shape_as_tensor(tensor: Tensor) -> Tensor:
     return webml.tensor(tensor.shape, dtype=webml.int64, device="cpu")
 

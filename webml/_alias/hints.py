@@ -83,6 +83,15 @@ def get_float32_matmul_precision() -> str:
     return "highest"
 
 
+def get_cpu_capability() -> str:
+    """Return the name of PyTorch's kernels that need no particular processor."""
+    return "DEFAULT"
+
+
+def _default_to_fused_or_foreach(*args: Any, **kwargs: Any) -> tuple[bool, bool]:
+    return False, False
+
+
 class SDPBackend(enum.Enum):
     """PyTorch's kernels for attention."""
 

@@ -30,15 +30,21 @@ _DISTRIBUTED = """Backend GroupMember group=GroupMember ProcessGroup ReduceOp Wo
     all_gather_into_tensor all_gather_object all_reduce barrier broadcast broadcast_object_list
     destroy_process_group gather get_backend get_rank get_world_size init_process_group
     is_initialized new_group reduce reduce_scatter_tensor scatter"""
+_PLACEMENTS = "Partial Placement Replicate Shard"
 
 REAL: dict[str, Row] = {
     "": {
         ".foreach": " ".join(f"_foreach_{name} _foreach_{name}_" for name in _FOREACH.split())
         + " _foreach_copy_ _foreach_norm _foreach_zero_",
-        ".gpu": "Event",
+        ".gpu": "Event get_device_module",
+        ".legacy": "set_default_tensor_type",
+        "builtins": "sym_float=float sym_int=int sym_max=max sym_min=min",
+        "webml": "legacy_contiguous_format=contiguous_format",
+        "webml.nn.functional": "cosine_similarity",
         ".helpers": """_assert _assert_async _check _check_with _check_tensor_all=_check
-            _check_tensor_all_with=_check_with _shape_as_tensor _softmax_backward_data""",
-        ".precision": "get_autocast_gpu_dtype",
+            _check_tensor_all_with=_check_with _shape_as_tensor _softmax_backward_data
+            typename""",
+        ".precision": "get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled",
         "webml.webgpu": "OutOfMemoryError",
     },
     "_C": {
@@ -55,12 +61,15 @@ REAL: dict[str, Row] = {
         ".seeds": _GPU_SEEDS,
     },
     "amp": {".precision": "custom_bwd custom_fwd is_autocast_available"},
+    "backends.cpu": {".hints": "get_cpu_capability"},
     "backends.cuda": {".hints:yes": "is_built"},
     "backends.mps": {".gpu": "is_available", ".hints:yes": "is_built"},
     "cpu": {".hints:yes": "is_available", ".hints:one": "device_count"},
     "cuda": {
         ".gpu": f"""{_GPU} {_CUDA_MEMORY} Event device get_device_capability get_device_name
             get_device_properties is_initialized=is_available set_device""",
+        ".legacy": """BFloat16Tensor BoolTensor ByteTensor FloatTensor HalfTensor IntTensor
+            LongTensor""",
         ".hints:yes": "is_bf16_supported",
         ".hints:zero": "current_device",
         ".seeds": _GPU_SEEDS,
@@ -195,6 +204,8 @@ NEUTRAL: dict[str, Row] = {
         ".hints:no": "is_gloo_available is_mpi_available is_nccl_available",
         ".hints:yes": "is_available",
     },
+    "distributed.tensor": {".distributed": _PLACEMENTS},
+    "distributed.tensor.placement_types": {".distributed": _PLACEMENTS},
     "fx": {".hints:unchanged": "wrap"},
     "fx._pytree": {".hints:nothing": "register_pytree_flatten_spec"},
     "jit": {
@@ -215,6 +226,7 @@ NEUTRAL: dict[str, Row] = {
     "nn.parallel.distributed": {".parallel": "DistributedDataParallel"},
     "onnx": {".hints:no": "is_in_onnx_export", ".hints:nothing": "register_custom_op_symbolic"},
     "onnx.symbolic_helper": {".hints:registration": "parse_args"},
+    "optim.optimizer": {".hints": "_default_to_fused_or_foreach"},
     "xpu": {".hints:no": "is_current_stream_capturing"},
 }
 
@@ -222,7 +234,7 @@ PROVIDED = (REAL, NEUTRAL)
 
 # A name with a capital is a class, whose members follow it in brackets.
 IMPORTABLE: dict[str, str] = {
-    "": " ".join([*ABSENT, "jagged"]),
+    "": " ".join([*ABSENT, "SymBool SymFloat SymInt jagged"]),
     "_C": "DispatchKey(AutocastCPU AutocastCUDA AutocastXPU)",
     "_custom_ops": "get_ctx",
     "_dynamo": "OptimizedModule",
@@ -237,12 +249,14 @@ IMPORTABLE: dict[str, str] = {
     "distributed._composable.fsdp": "fully_shard",
     "distributed._functional_collectives": "wait_tensor",
     "distributed.algorithms.join": "Join",
+    "distributed.checkpoint": "load save",
     "distributed.device_mesh": "DeviceMesh init_device_mesh",
     "distributed.fsdp": """CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy
         fully_shard""",
-    "distributed.tensor": "DTensor Partial Placement Replicate Shard distribute_tensor",
+    "distributed.optim": "ZeroRedundancyOptimizer",
+    "distributed.tensor": "DTensor distribute_tensor",
     "distributed.tensor._utils": "compute_local_shape_and_global_offset",
-    "distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
+    "distributed.tensor.placement_types": "_StridedShard",
     "export": "Dim ExportedProgram export load save",
     "fx": "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace",
     "fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",

@@ -23,7 +23,7 @@ class _Unsupported:
 
 
 def placeholder(path: str, members: list[str]) -> Any:
-    """Return a class for a name with a capital first letter, and otherwise a dtype or a function."""
+    """Return a class for a name that starts with a capital, and else a dtype or a function."""
     module, _, name = path.rpartition(".")
     if not name.lstrip("_")[0].isupper():
         return ABSENT.get(name) or _Unsupported(path)

@@ -32,9 +32,9 @@ def is_autocast_available(device_type: str) -> bool:
     return device_type in ("cpu", "cuda", "mps", "webgpu")
 
 
-def get_autocast_gpu_dtype() -> Any:
-    """Return `get_autocast_dtype` for the GPU."""
-    return webml.get_autocast_dtype("cuda")
+get_autocast_gpu_dtype = functools.partial(webml.get_autocast_dtype, "cuda")
+get_autocast_cpu_dtype = functools.partial(webml.get_autocast_dtype, "cpu")
+is_autocast_cpu_enabled = functools.partial(webml.is_autocast_enabled, "cpu")
 
 
 def custom_fwd(

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from webml._device import device as Device
 from webml.core import flavor
 from webml.core.backend import Array
-from webml.core.dtype import DType
+from webml.core.dtype import ALL, DType
 from webml.core.layout import Shape, contiguous
 from webml.ops import arithmetic, creation, logic
 from webml.ops.base import Value, shape_of
@@ -132,29 +134,47 @@ def new(self: Tensor, *data: Any) -> Tensor:
 
 
 class LegacyType(type):
-    """A class such as `LongTensor`: it makes CPU tensors of one dtype, and recognises them."""
+    """A class such as `LongTensor`: it makes and recognises tensors of one dtype and device."""
 
     dtype: DType
+    device: str
 
     def __call__(cls, *data: Any) -> Tensor:
-        return creation.from_legacy(data, cls.dtype, "cpu")
+        return creation.from_legacy(data, cls.dtype, cls.device)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cpu
+        if not isinstance(instance, Tensor):
+            return False
+        return instance.dtype is cls.dtype and instance.device == Device(cls.device)
 
 
-def legacy_type(dtype: DType) -> LegacyType:
+def legacy_type(dtype: DType, device: str = "cpu") -> LegacyType:
     """Return the class for a dtype. It is a real one, since programs use it in annotations."""
-    members = {"dtype": dtype, "__module__": "webml", "__doc__": f"Makes a CPU tensor of {dtype}."}
+    summary = f"Makes a tensor of {dtype} on {device!r}."
+    members = {"dtype": dtype, "device": device, "__module__": "webml", "__doc__": summary}
     return LegacyType(f"{dtype.label}Tensor", (), members)
 
 
-def type_(self: Tensor, dtype: DType | LegacyType | None = None, non_blocking: bool = False) -> Any:
+def named_type(name: str) -> LegacyType:
+    """Return the class for a name that `Tensor.type` gives, such as "torch.cuda.FloatTensor"."""
+    parts = re.fullmatch(r"(?:torch|webml)\.(?:(cuda|webgpu|meta)\.)?(\w+)Tensor", name)
+    for dtype in ALL:
+        if parts and dtype.label == parts[2]:
+            return legacy_type(dtype, parts[1] or "cpu")
+    raise ValueError(f"{name!r} is not the name of a type of tensor, such as 'torch.FloatTensor'")
+
+
+def type_(
+    self: Tensor, dtype: DType | LegacyType | str | None = None, non_blocking: bool = False
+) -> Any:
     """Convert to a dtype, or to a class such as `LongTensor`. Without one, name the class."""
     if dtype is None:
         place = "" if self.is_cpu else f"{self.device.type}."
         return f"{flavor.package()}.{place}{self.dtype.label}Tensor"
-    return to(self, "cpu", dtype.dtype) if isinstance(dtype, LegacyType) else to(self, dtype=dtype)
+    kind = named_type(dtype) if isinstance(dtype, str) else dtype
+    return (
+        to(self, kind.device, kind.dtype) if isinstance(kind, LegacyType) else to(self, dtype=kind)
+    )
 
 
 def _adopted(kind: type[Tensor], data: Tensor, requires_grad: bool) -> Tensor:
