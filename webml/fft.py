@@ -15,6 +15,7 @@ from typing import Unpack
 import numpy as np
 
 from webml._device import defaults
+from webml.ops.autocast import is_autocast
 from webml.ops.base import Dims, sizes, wrap_dim
 from webml.ops.creation import Options, from_values
 from webml.ops.public import publish
@@ -78,6 +79,8 @@ def _run(op: str, input: Tensor, s: _Lengths, dim: Dims, norm: _Norm) -> Tensor:
     takes_real, gives_real = op.startswith(("rfft", "ihfft")), op.startswith(("irfft", "hfft"))
     if norm not in _POWERS:
         raise RuntimeError(f"{op}: norm is 'backward', 'forward' or 'ortho', not {norm!r}")
+    if is_autocast(input):
+        input = input.float()
     if input.dtype.is_widened or (takes_real and input.is_complex()):
         raise RuntimeError(f"{op}: Unsupported dtype {input.dtype}")
     lengths = _lengths(op, input, s, dim, gives_real)

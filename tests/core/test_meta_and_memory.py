@@ -43,6 +43,12 @@ def test_a_model_is_built_on_meta_as_in_pytorch(run):
     agree(run, built_on_meta)
 
 
+def test_loading_into_meta_without_assign_warns():
+    with pytest.warns(UserWarning, match="weight is a meta tensor"):
+        layer = webml.nn.Linear(1, 1, bias=False, device="meta")
+        layer.load_state_dict({"weight": webml.ones(1, 1)})
+
+
 def test_meta_takes_no_memory_and_no_random_numbers():
     before, state = live_bytes("cpu"), webml.get_rng_state().tolist()
     layer = webml.nn.Linear(10**6, 10**6, device="meta")

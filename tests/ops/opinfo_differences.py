@@ -30,6 +30,13 @@ ROUNDED_ONCE = "webml keeps 32 bits where PyTorch rounds to 16 on the way, or ov
 
 DELIBERATE = [
     Difference(
+        "PyTorch's gradient subtracts angles in float32, which loses the digits of large ones.",
+        ops="logsumexp",
+        detail=r"gradient 0: \d+ of",
+        dtypes="complex64",
+        applies=lambda sample: bool((sample.input.imag.abs() > 1000).any()),
+    ),
+    Difference(
         "PyTorch leaves open which of equal elements an index names. webml's sorting is stable.",
         ops="sort|topk|kthvalue|mode",
         detail=r"result 1: \d+ of",

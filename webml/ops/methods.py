@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from webml.core import dtype as dtypes
 from webml.ops import (
     activations,
@@ -440,6 +442,16 @@ class Methods:
     _sum_to = reductions.sum_to
     _from_array = staticmethod(creation.as_tensor)
     _from_legacy = staticmethod(creation.from_legacy)
+
+    # The rare methods that other ops call. They load on first use.
+    adjoint: Callable[[], Tensor]
+    conj: Callable[[], Tensor]
+    _as_pairs: Callable[[], Tensor]
+    _from_pairs: Callable[[], Tensor]
+    _real: Callable[[], Tensor]
+    _imag: Callable[[], Tensor]
+    _magnitude: Callable[[], Tensor]
+    _view_dtype: Callable[..., Tensor]
 
 
 for _name, _member in vars(Methods).items():

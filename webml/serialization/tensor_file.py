@@ -59,7 +59,7 @@ class Entry:
         dtype = _TYPES[self.code]
         data = await self.source.read(self.start + first * dtype.itemsize, count * dtype.itemsize)
         if self.code == "BOOL":
-            return np.frombuffer(data, np.uint8) != 0  # Any byte but 0 is true.
+            return np.frombuffer(data, np.uint8).astype(bool)  # Any byte but 0 is true.
         return from_stored(np.frombuffer(data, dtype.stored.newbyteorder("<")), dtype)
 
     async def array(self) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -121,6 +122,9 @@ class State(Hooked):
         is_parameter = name in self._parameters
         current = (self._parameters if is_parameter else self._buffers)[name]
         if not assign:
+            if current.is_meta and not value.is_meta:
+                message = f"{name} is a meta tensor, so copying to it does nothing; use assign=True"
+                warnings.warn(message, stacklevel=2)
             with webml.no_grad():
                 current.copy_(value)
         elif not is_parameter:

@@ -35,8 +35,8 @@ def _cosines(op: str, count: int, a: Sequence[float], sym: bool, options: Option
     def shape(x: Array, half: float) -> Array:
         if not half:
             return np.ones_like(x)
-        waves: Array = np.cos(np.outer(x * np.pi / half, np.arange(len(a))))
-        return waves @ np.array(a)
+        sums: Array = np.cos(np.outer(x * np.pi / half, np.arange(len(a)))) @ np.array(a)
+        return sums
 
     return _window(op, count, sym, options, shape)
 
