@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.metadata
 import io
 import subprocess
 import sys
@@ -67,6 +68,7 @@ def queries():
     from torch.optim.lr_scheduler import StepLR
     from torch.utils.data import DataLoader
 
+    assert importlib.metadata.version("torch") == torch.__version__ == "2.13.0"
     assert F.relu is webml.nn.functional.relu
     assert (Normal, DataLoader) == (webml.distributions.Normal, webml.utils.data.DataLoader)
     assert StepLR is webml.optim.lr_scheduler.StepLR

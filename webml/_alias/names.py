@@ -245,14 +245,16 @@ IMPORTABLE: dict[str, str] = {
     "ao.quantization": """DeQuantStub QConfig QuantStub convert fuse_modules get_default_qconfig
         prepare prepare_qat quantize_dynamic""",
     "cuda": "CUDAGraph graph mem_get_info",
-    "distributed": "DeviceMesh FileStore TCPStore init_device_mesh irecv isend recv send",
+    "distributed": """DeviceMesh FileStore TCPStore all_to_all_single get_process_group_ranks
+        init_device_mesh irecv isend recv send""",
     "distributed._composable.fsdp": "fully_shard",
-    "distributed._functional_collectives": "wait_tensor",
+    "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
     "distributed.algorithms.join": "Join",
     "distributed.checkpoint": "load save",
     "distributed.device_mesh": "DeviceMesh init_device_mesh",
     "distributed.fsdp": """CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy
         fully_shard""",
+    "distributed.fsdp.fully_sharded_data_parallel": "FullyShardedDataParallel StateDictType",
     "distributed.optim": "ZeroRedundancyOptimizer",
     "distributed.tensor": "DTensor distribute_tensor",
     "distributed.tensor._utils": "compute_local_shape_and_global_offset",
