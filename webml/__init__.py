@@ -39,6 +39,7 @@ from webml.core.dtype import (
     uint64,
 )
 from webml.core.dtype import bool_ as bool
+from webml.core.sparsity import layout, sparse_coo, sparse_csc, sparse_csr, strided
 from webml.ops import methods as _methods  # noqa: F401 (gives Tensor its methods)
 from webml.ops import rare as _rare
 from webml.ops.activations import relu, relu_, sigmoid, tanh
@@ -509,6 +510,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_anomaly_enabled",
     "is_autocast_enabled",
     "is_complex",
     "is_floating_point",
@@ -523,6 +525,7 @@ __all__ = [
     "isposinf",
     "kron",
     "kthvalue",
+    "layout",
     "le",
     "lerp",
     "less",
@@ -631,6 +634,9 @@ __all__ = [
     "sinh",
     "softmax",
     "sort",
+    "sparse_coo",
+    "sparse_csc",
+    "sparse_csr",
     "split",
     "sqrt",
     "square",
@@ -638,6 +644,7 @@ __all__ = [
     "stack",
     "std",
     "std_mean",
+    "strided",
     "sub",
     "subtract",
     "sum",
@@ -671,6 +678,7 @@ __all__ = [
     "unsqueeze",
     "var",
     "var_mean",
+    "vmap",
     "vstack",
     "webgpu",
     "wgsl_op",
@@ -687,14 +695,17 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "display": ("webml.display", None),
     "distributions": ("webml.distributions", None),
     "fft": ("webml.fft", None),
+    "func": ("webml.func", None),
     "linalg": ("webml.linalg", None),
     "signal": ("webml.signal", None),
     "models": ("webml.models", None),
     "nn": ("webml.nn", None),
     "optim": ("webml.optim", None),
     "overrides": ("webml.overrides", None),
+    "profiler": ("webml.profiler", None),
     "safetensors": ("webml.safetensors", None),
     "serialization": ("webml.serialization", None),
+    "sparse": ("webml.sparse", None),
     "testing": ("webml.testing", None),
     "training": ("webml.training", None),
     "utils": ("webml.utils", None),
@@ -705,6 +716,8 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "load": ("webml.serialization", "load"),
     "save": ("webml.serialization", "save"),
     "profile": ("webml._profiling", "profile"),
+    "vmap": ("webml.func", "vmap"),
+    "is_anomaly_enabled": ("webml.autograd.anomaly_mode", "is_anomaly_enabled"),
     "wgsl_op": ("webml.ops.custom", "wgsl_op"),
 }
 
@@ -714,6 +727,8 @@ if TYPE_CHECKING:
     from webml._alias import alias_torch
     from webml._capture import CaptureError, CaptureWarning, capture
     from webml._profiling import profile
+    from webml.autograd.anomaly_mode import is_anomaly_enabled
+    from webml.func import vmap
     from webml.ops.custom import wgsl_op
     from webml.serialization import load, save
 else:

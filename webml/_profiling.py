@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from webml.backends.webgpu import backend
 from webml.backends.webgpu.builder import Launch
@@ -60,15 +62,18 @@ class Profile:
     def __str__(self) -> str:
         return self.table()
 
-    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write the last 100,000 dispatches as a trace for Perfetto or chrome://tracing."""
+    def trace_events(self) -> list[dict[str, Any]]:
+        """Return the last 100,000 dispatches, in the format of chrome://tracing."""
         origin = min((start for _, start, _ in self._events), default=0)
-        events = [
+        return [
             {"name": name, "ph": "X", "pid": 0, "tid": "GPU"}
             | {"ts": (start - origin) / 1e3, "dur": duration / 1e3}
             for name, start, duration in self._events
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write `trace_events()` as a file for Perfetto or chrome://tracing."""
+        Path(path).write_text(json.dumps({"traceEvents": self.trace_events()}), encoding="utf-8")
 
     def _add(self, launch: Launch, span: tuple[float, float] | None) -> None:
         key = (launch.name, launch.shader.source)
@@ -95,6 +100,17 @@ class Profile:
         try:
             if kind is None and _has_device():
                 backend.fence().result()
+        finally:
+            self._stop()
+
+    @contextmanager
+    def without_waiting(self) -> Iterator[None]:
+        """Time a block's kernels. Their times arrive when something else waits for the GPU."""
+        self.__enter__()
+        try:
+            yield
+            if _has_device():
+                backend.flush()
         finally:
             self._stop()
 

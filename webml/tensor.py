@@ -19,6 +19,7 @@ from webml.core import flavor, recording
 from webml.core.dtype import DType
 from webml.core.instructions import Operand
 from webml.core.layout import Layout
+from webml.core.sparsity import strided
 from webml.core.storage import Storage
 
 if TYPE_CHECKING:
@@ -115,6 +116,9 @@ class Tensor(Methods):
     _leaf: Leaf | None
     _base: Tensor | None
     _base_edge: object
+
+    is_sparse = False
+    layout = strided
 
     # Makes NumPy leave `array * tensor` to the tensor.
     __array_priority__ = 1000
@@ -222,11 +226,6 @@ class Tensor(Methods):
     def is_meta(self) -> bool:
         """Whether the device is "meta", on which tensors have no values."""
         return self._storage.backend is meta
-
-    @property
-    def is_sparse(self) -> bool:
-        """False: every tensor is dense."""
-        return False
 
     @property
     def ndim(self) -> int:

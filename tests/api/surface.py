@@ -21,7 +21,7 @@ import webml
 from webml.cli import main, reference
 
 # The docs name these beside the modules of the reference.
-OTHER_MODULES = ("webml.autograd.functional", "webml.nn.utils.rnn", "webml.serialization")
+OTHER_MODULES = ("webml.nn.utils.rnn", "webml.serialization")
 # What Python's own machinery puts on a class. Every other name with two underscores is API.
 MACHINERY = {
     *("__annotations__", "__dict__", "__doc__", "__module__", "__slots__", "__weakref__"),

@@ -2,28 +2,18 @@
 
 import copy
 import gc
-import importlib
 import inspect
 
 import pytest
+from same_program import like_pytorch
 
 import webml
 
 
-def like_pytorch(program):
-    """Make a test of a function of (library, nn, F), which must return the same under both."""
-
-    def outcome(name):
-        parts = ("", ".nn", ".nn.functional")
-        return program(*(importlib.import_module(name + part) for part in parts))
-
-    def test():
-        try:
-            assert outcome("webml") == outcome("torch")
-        finally:
-            gc.collect()  # While its classes live, every other test's ops would be relayed.
-
-    return test
+@pytest.fixture(autouse=True, scope="module")
+def forget_the_classes():
+    yield
+    gc.collect()  # While they live, every other test's ops would be relayed.
 
 
 def kinds(*values):

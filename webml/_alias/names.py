@@ -50,6 +50,7 @@ REAL: dict[str, Row] = {
     "_C": {
         ".gpu": "_get_accelerator=accelerator_or_cpu",
         "webml": "Generator Size device dtype",
+        "webml.tensor": "_disabled_torch_function_impl=disabled_torch_function",
         "webml.overrides": "DisableTorchFunction DisableTorchFunctionSubclass",
     },
     "_C._nn": {".helpers": "_parse_to"},
@@ -131,7 +132,7 @@ REAL: dict[str, Row] = {
         "webml": "_device=device _dtype=dtype",
     },
     "utils._pytree": {
-        ".pytree": """SUPPORTED_NODES GetAttrKey MappingKey SequenceKey TreeSpec keystr
+        "webml._pytree": """SUPPORTED_NODES GetAttrKey MappingKey SequenceKey TreeSpec keystr
             register_pytree_node tree_all tree_any tree_flatten tree_flatten_with_path tree_is_leaf
             tree_leaves tree_leaves_with_path tree_map tree_map_ tree_map_only tree_map_with_path
             tree_structure tree_unflatten _dict_flatten _dict_flatten_with_keys _dict_unflatten""",

@@ -9,7 +9,7 @@ from typing import Any
 import webml
 from webml import Tensor, nn
 from webml._alias import distributed, gpu
-from webml._alias.pytree import tree_map_only
+from webml._pytree import tree_map_only
 
 
 class _Wrapper(nn.Module):

@@ -8,7 +8,7 @@ from typing import Any
 
 import webml
 from webml import Tensor, amp
-from webml._alias.pytree import tree_map_only
+from webml._pytree import tree_map_only
 
 
 class CudaAutocast(webml.autocast):

@@ -46,6 +46,6 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-    if name in ("anomaly_mode", "function", "functional"):
+    if name in ("anomaly_mode", "function", "functional", "profiler"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -73,8 +73,6 @@ def override(
         result = each.__torch_function__(function, types, args, kwargs)
         if result is not NotImplemented:
             return result
-    if function.__name__.endswith("__"):
-        return NotImplemented  # Python then asks the other operand.
     names = ", ".join(kind.__name__ for kind in (*map(type, stack[-1:]), *types))
     raise TypeError(
         f"no implementation found for '{function.__name__}' on types that implement "
@@ -177,6 +175,8 @@ class _Interception:
         for name, member in vars(Tensor).items():
             is_private = name.startswith("_") and not name.endswith("__")
             if type(member) is FunctionType and not is_private and name not in _NOT_OVERRIDDEN:
+                if vars(Tensor).get(member.__name__) is not member:
+                    member.__name__ = name  # Handlers go by it, and know no name such as "convert".
                 self._intercept(member)
             elif name in _TENSOR_PROPERTIES and isinstance(member, property):
                 self._intercept(member.fget, member.__get__)  # type: ignore[arg-type]

@@ -13,6 +13,11 @@ from typing import Any
 MODULES = (
     "webml",
     "webml.autograd",
+    "webml.autograd.functional",
+    "webml.func",
+    "webml.overrides",
+    "webml.profiler",
+    "webml.sparse",
     "webml.linalg",
     "webml.fft",
     "webml.signal.windows",

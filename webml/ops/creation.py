@@ -10,6 +10,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from webml._device import DeviceLike, backend_of, defaults
+from webml.core import sparsity
 from webml.core.backend import Array
 from webml.core.dtype import INTEGER, DType, from_name, int64, join
 from webml.core.layout import Shape, contiguous
@@ -36,6 +37,7 @@ class Options(TypedDict, total=False):
     requires_grad: bool
     pin_memory: bool
     memory_format: memory_format
+    layout: sparsity.layout | None
 
 
 _OPTIONS = frozenset(Options.__annotations__)
@@ -47,6 +49,10 @@ def blank(op: str, shape: Shape, default: DType, options: Options) -> Tensor:
     if not options.keys() <= _OPTIONS:
         raise TypeError(
             f"{op}() got an unexpected keyword argument {min(options.keys() - _OPTIONS)!r}"
+        )
+    if options.get("layout") not in (None, sparsity.strided):
+        raise NotImplementedError(
+            f"{op}: layout={options['layout']} is not supported; see sparse_coo_tensor"
         )
     layout = contiguous(checked_dtype(options.get("dtype") or default), shape)
     order = options.get("memory_format", preserve_format)

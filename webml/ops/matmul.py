@@ -157,8 +157,9 @@ def _linear_backward(needs: Any, gradient: Tensor, x: Tensor, weight: Tensor) ->
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias` for an input (..., in) and a weight (out, in)."""
     extra = () if bias is None else bias._layout.shape
-    if len(weight._layout.shape) != 2 or len(extra) > 1 or not input.is_floating_point():
-        result = matmul(input, weight.t())
+    is_plain = input.is_floating_point() and not input.is_sparse
+    if not is_plain or len(weight._layout.shape) != 2 or len(extra) > 1:
+        result = input @ weight.t()
         return result if bias is None else (result + bias).to(result.dtype)
     if is_autocast(input) and (dtype := autocast_dtype(weight)):
         weight = half_weight(weight, dtype)

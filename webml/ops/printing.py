@@ -138,12 +138,16 @@ def describe(tensor: Tensor) -> str:
     """Return the text that `print` shows. On the GPU this waits for the values."""
     kind = type(tensor).__name__
     prefix = "tensor(" if kind in ("Tensor", "Parameter", "Buffer") else f"{kind}("
-    result = prefix + _body(tensor, len(prefix))
+    return with_notes(prefix + _body(tensor, len(prefix)), _notes(tensor), len(prefix))
+
+
+def with_notes(result: str, notes: list[str], indent: int) -> str:
+    """Add notes to a tensor's text, on new lines where they do not fit, and close its bracket."""
     used = len(result) - result.rfind("\n") + 1
-    for note in _notes(tensor):
+    for note in notes:
         if used + len(note) + 2 > _options.linewidth:
-            result += ",\n" + " " * len(prefix) + note
-            used = len(prefix) + len(note)
+            result += ",\n" + " " * indent + note
+            used = indent + len(note)
         else:
             result += ", " + note
             used += len(note) + 2

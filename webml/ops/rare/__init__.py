@@ -21,6 +21,7 @@ _BOTH: dict[str, str] = {
 # Names of `webml` alone.
 _FUNCTIONS: dict[str, str] = {
     "complex": "complex imag polar real view_as_complex view_as_real",
+    "sparse_ops": "sparse_coo_tensor spmm",
     "storages": "UntypedStorage frombuffer",
     "tapers": "bartlett_window blackman_window hamming_window hann_window kaiser_window",
     "sampling": "binomial poisson",
@@ -28,6 +29,7 @@ _FUNCTIONS: dict[str, str] = {
 # Methods of `Tensor` alone.
 _METHODS: dict[str, str] = {
     "complex": "_as_pairs _from_pairs _imag _magnitude _real conj_physical_ sgn_",
+    "sparse_ops": "to_dense to_sparse",
     "storages": "_view_dtype untyped_storage",
     "sampling": "cauchy_ geometric_ log_normal_",
 }

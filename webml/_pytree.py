@@ -1,4 +1,4 @@
-"""`torch.utils._pytree`: nested containers as a list of leaves and a description of the rest."""
+"""Nested containers as a list of leaves and a description of the rest: `torch.utils._pytree`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from webml import Size
+from webml.tensor import Size
 
 IsLeaf = Callable[[Any], bool] | None
 Flattened = tuple[list[Any], Any]
