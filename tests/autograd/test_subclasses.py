@@ -178,3 +178,11 @@ def test_ops_are_relayed_only_while_a_subclass_exists():
     del Marked
     gc.collect()
     assert state() == before
+
+
+def test_torch_dispatch_is_not_passed_over():
+    class Deep(webml.Tensor):
+        __torch_dispatch__ = None
+
+    with pytest.raises(NotImplementedError, match="Deep: __torch_dispatch__"):
+        Deep([1.0]) + 1

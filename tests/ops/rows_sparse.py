@@ -20,7 +20,7 @@ ROWS = [
                 "torch.sparse.softmax(s * 50, 1).to_dense()",
                 "torch.sparse.log_softmax(s, 0).values()",
                 "torch.sparse.mm(d.relu().to_sparse(), m), d.to_sparse(1).to_dense(), d.to_dense()",
-                "torch.eye(3) + torch.sparse_coo_tensor(i % 3, [1] * 5), s.long().to_dense()",
+                "torch.eye(3) + torch.sparse_coo_tensor(i % 3, [1] * 5, (3, 3)), s.long().to_dense()",
                 "a = s.detach().requires_grad_()\ntorch.sparse.mm(a, m.detach()).sum().backward()\n"
                 "a.grad.to_dense(), a.is_leaf, str(a.layout)[-10:]",
                 "h = torch.sparse_coo_tensor(i[:1, :3], d)\nh.to_dense(), torch.sparse.sum(h, 0)",

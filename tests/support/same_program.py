@@ -1,6 +1,7 @@
 """Runs one program under webml and under PyTorch."""
 
 import importlib
+from itertools import zip_longest
 
 import pytest
 
@@ -24,9 +25,11 @@ def like_pytorch(program):
         return plain(program(*(importlib.import_module(name + part) for part in parts)))
 
     def test():
-        assert outcome("webml") == [
+        ours, theirs = outcome("webml"), outcome("torch")
+        expected = [
             pytest.approx(each, rel=1e-5, abs=1e-6) if isinstance(each, float) else each
-            for each in outcome("torch")
+            for each in theirs
         ]
+        assert ours == expected, next(x for x in zip_longest(ours, expected) if x[0] != x[1])
 
     return test

@@ -205,8 +205,16 @@ def _ignore_arguments(self: Tensor, *args: Any, **kwargs: Any) -> None:
     pass
 
 
+def _refuse_torch_dispatch(kind: type, *call: Any) -> Any:
+    raise NotImplementedError(
+        f"{kind.__name__}: __torch_dispatch__ is not supported, only __torch_function__"
+    )
+
+
 def adopt(kind: type[Tensor]) -> None:
     """Prepare for a program's own subclass of `Tensor`."""
+    if "__torch_dispatch__" in vars(kind):
+        kind.__torch_function__ = classmethod(_refuse_torch_dispatch)  # type: ignore[assignment]
     # Its `__new__` builds the tensor, from arguments that the built-in `__init__` may not know.
     initialiser: Callable[..., None] = kind.__init__
     if "__new__" in vars(kind) and initialiser.__module__.startswith("webml."):

@@ -33,7 +33,7 @@ from webml.ops import (
 from webml.ops import gather as gather_ops
 from webml.ops import matmul as matmul_ops
 from webml.ops import softmax as softmax_ops
-from webml.ops.protocols import converter, reflected
+from webml.ops.protocols import as_operator, converter, reflected
 from webml.ops.writes import in_place
 from webml.tensor import Tensor
 
@@ -369,16 +369,16 @@ class Methods:
     type = protocols.type_
 
     __add__ = arithmetic.add
-    __radd__ = arithmetic.add
+    __radd__ = as_operator(arithmetic.add)
     __iadd__ = add_
     __sub__ = arithmetic.sub
-    __rsub__ = arithmetic.rsub
+    __rsub__ = as_operator(arithmetic.rsub)
     __isub__ = sub_
     __mul__ = arithmetic.mul
-    __rmul__ = arithmetic.mul
+    __rmul__ = as_operator(arithmetic.mul)
     __imul__ = mul_
     __truediv__ = arithmetic.div
-    __rtruediv__ = arithmetic.divided_into
+    __rtruediv__ = as_operator(arithmetic.divided_into)
     __itruediv__ = div_
     __floordiv__ = arithmetic.floor_divide
     __rfloordiv__ = reflected(arithmetic.floor_divide)

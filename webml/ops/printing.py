@@ -99,7 +99,8 @@ def _nested(
     return "[" + ("," + "\n" * max(len(cut) - 1, 1) + " " * (indent + 1)).join(parts) + "]"
 
 
-def _body(tensor: Tensor, indent: int) -> str:
+def body(tensor: Tensor, indent: int) -> str:
+    """Return the values as nested lists, for a text in which they start at column `indent`."""
     if tensor.is_meta:
         return "..."
     if not tensor.numel():
@@ -138,12 +139,15 @@ def describe(tensor: Tensor) -> str:
     """Return the text that `print` shows. On the GPU this waits for the values."""
     kind = type(tensor).__name__
     prefix = "tensor(" if kind in ("Tensor", "Parameter", "Buffer") else f"{kind}("
-    return with_notes(prefix + _body(tensor, len(prefix)), _notes(tensor), len(prefix))
+    return with_notes(prefix + body(tensor, len(prefix)), _notes(tensor), len(prefix))
 
 
-def with_notes(result: str, notes: list[str], indent: int) -> str:
-    """Add notes to a tensor's text, on new lines where they do not fit, and close its bracket."""
-    used = len(result) - result.rfind("\n") + 1
+def with_notes(result: str, notes: list[str], indent: int, breaks: bool = False) -> str:
+    """Add notes to a tensor's text, on new lines where they do not fit, and close its bracket.
+
+    With `breaks`, the first note starts a line.
+    """
+    used = math.inf if breaks else len(result) - result.rfind("\n") + 1
     for note in notes:
         if used + len(note) + 2 > _options.linewidth:
             result += ",\n" + " " * indent + note

@@ -33,6 +33,15 @@ def reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Value], Ten
     return method
 
 
+def as_operator(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Value], Tensor]:
+    """Return the operator for a tensor on the right, from an op that takes that tensor first."""
+
+    def method(self: Tensor, other: Value) -> Tensor:
+        return op(self, other)
+
+    return method
+
+
 def equals(self: Tensor, other: Any) -> Tensor:
     """Return `self == other`, or leave it to Python if `other` is no number."""
     return logic.eq(self, other) if isinstance(other, _COMPARABLE) else NotImplemented  # type: ignore[arg-type]

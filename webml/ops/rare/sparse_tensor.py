@@ -20,7 +20,7 @@ from webml.core.layout import Shape, contiguous
 from webml.core.recording import module_of
 from webml.core.sparsity import sparse_coo
 from webml.ops.base import named, needs_grad
-from webml.ops.printing import with_notes
+from webml.ops.printing import body, with_notes
 from webml.tensor import Tensor, wrap
 
 _OPS = ("webml.ops.", "webml.nn.functional.", "webml.autograd.engine", "webml.linalg")
@@ -195,10 +195,10 @@ class SparseTensor(Tensor):
     def __repr__(self) -> str:
         start, indent = "tensor(", " " * len("tensor(")
         fields = {"indices=": self._coordinates, "values=": self._entries.detach()}
-        lines = [
-            name + repr(each).replace("\n", f"\n{indent}{' ' * len(name)}")
-            for name, each in fields.items()
-        ]
+        lines = []
+        for name, each in fields.items():
+            size = "" if each.numel() else f", size={tuple(each.shape)}"
+            lines.append(f"{name}{start}{body(each, len(indent + name + start))}{size})")
         notes = [] if self.is_cpu else [f"device='{self.device}'"]
         notes += [f"size={tuple(self.shape)}", f"nnz={self._nnz()}"]
         if self.dtype.name not in ("float32", "int64", "bool"):
@@ -207,8 +207,7 @@ class SparseTensor(Tensor):
         if self.requires_grad:
             node = self.grad_fn
             notes.append("requires_grad=True" if node is None else f"grad_fn=<{node.name()}>")
-        text = start + f",\n{indent}".join([*lines, notes[0]])
-        return with_notes(text, notes[1:], len(start))
+        return with_notes(start + f",\n{indent}".join(lines), notes, len(start), breaks=True)
 
 
 def _forwarded(holder: str, name: str) -> property:
