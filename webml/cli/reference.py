@@ -29,6 +29,7 @@ MODULES = (
     "webml.optim.lr_scheduler",
     "webml.utils.data",
     "webml.utils.checkpoint",
+    "webml.utils.tensorboard",
     "webml.distributions",
     "webml.amp",
     "webml.webgpu",

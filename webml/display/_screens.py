@@ -143,6 +143,11 @@ def use(screen: Screen | None) -> None:
     _current = screen
 
 
+def page() -> Page | None:
+    """Return the page in which new figures appear, if they do in one."""
+    return _current if isinstance(_current, Page) else None
+
+
 def current() -> Screen:
     global _current
     if _current is None:
