@@ -34,7 +34,7 @@ def records(folder):
 def digest_of(call, writer, library, folder):
     names = {"tensor": library.tensor, "when": {"global_step": 300, "walltime": 5.0}}
     with writer(folder) as names["writer"]:
-        eval(f"writer.{call[:-1]})", names)
+        eval(f"writer.{call[:-1]}, **when)", names)
     first, record = records(folder)
     assert b"brain.Event:2" in first
     return hashlib.sha256(record).hexdigest()[:12]

@@ -121,7 +121,8 @@ def by_class(path: str) -> tuple[dict[str, Entry], ...]:
 @cache
 def entries(path: str) -> dict[str, Entry]:
     """Return all of a module's names, apart from the submodules that webml does not export."""
-    return {name: entry for each in reversed(by_class(path)) for name, entry in each.items()}
+    exported, real, neutral, importable = by_class(path)
+    return importable | neutral | exported | real
 
 
 def starred(path: str) -> list[str]:

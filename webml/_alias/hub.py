@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
-import webml
+from webml._alias.loading import load
 from webml._files.progress import resolve_progress
 
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
@@ -80,4 +80,4 @@ def load_state_dict_from_url(
         path.parent.mkdir(parents=True, exist_ok=True)
         promised = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, path, promised[1] if promised else None, progress)
-    return webml.load(path, map_location=map_location, weights_only=weights_only)
+    return load(path, map_location=map_location, weights_only=weights_only)

@@ -44,7 +44,9 @@ REAL: dict[str, Row] = {
         ".helpers": """_assert _assert_async _check _check_with _check_tensor_all=_check
             _check_tensor_all_with=_check_with _shape_as_tensor _softmax_backward_data
             typename""",
+        ".loading": "load",
         ".precision": "get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled",
+        ".saving": "save",
         "webml.webgpu": "OutOfMemoryError",
     },
     "_C": {
@@ -124,6 +126,11 @@ REAL: dict[str, Row] = {
     "optim.lr_scheduler": {"webml.optim.lr_scheduler": "_LRScheduler"},
     "optim.optimizer": {".helpers": "ParamsT required"},
     "random": {".seeds": "fork_rng", "webml": f"{_SEEDS} default_generator"},
+    "serialization": {
+        ".loading": """add_safe_globals clear_safe_globals get_safe_globals
+            get_unsafe_globals_in_checkpoint load safe_globals""",
+        ".saving": "save",
+    },
     "return_types": {".return_types": "cummax cummin kthvalue max median min mode sort topk"},
     "torch_version": {".identity": "TorchVersion"},
     "types": {

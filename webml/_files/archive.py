@@ -30,6 +30,8 @@ Location = str | os.PathLike[str] | Iterable[Any]
 """The path of a folder or a zip archive, or JavaScript Files: those of a folder, or one archive."""
 
 _DIRECTORY_BYTES = 8 * 2**20
+_LARGE_BYTES = 2**30
+_ZIP64_FIELD_BYTES = 20
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -144,17 +146,20 @@ class _Spool(io.RawIOBase):
 
     def __init__(self) -> None:
         self.pieces: list[Any] = []
+        self.size = 0
 
     def write(self, data: Any) -> int:
         self.pieces.append(data)
+        self.size += len(data)
         return len(data)
 
 
 class ZipWriter(Writable):
     """Writes an uncompressed archive from front to back: weights do not compress."""
 
-    def __init__(self, write: Write) -> None:
+    def __init__(self, write: Write, alignment: int = 1) -> None:
         self._write = write
+        self._alignment = alignment
         self._spool = _Spool()
         self._archive = zipfile.ZipFile(self._spool, "w")
 
@@ -163,10 +168,16 @@ class ZipWriter(Writable):
             await self._write(self._spool.pieces.pop(0))
 
     @asynccontextmanager
-    async def create(self, name: str) -> AsyncIterator[Write]:
+    async def create(self, name: str, size: int = 0) -> AsyncIterator[Write]:
+        is_large = size > _LARGE_BYTES or name.endswith(".safetensors")
         info = zipfile.ZipInfo(name)
         info.external_attr = 0o644 << 16
-        with self._archive.open(info, "w", force_zip64=name.endswith(".safetensors")) as member:
+        if self._alignment > 1:
+            # Readers pass over an extra field of a kind that they do not know.
+            header = _LOCAL_HEADER.size + len(name.encode()) + 4 + _ZIP64_FIELD_BYTES * is_large
+            padding = -(self._spool.size + header) % self._alignment
+            info.extra = struct.pack(f"<2sH{padding}x", b"FB", padding)
+        with self._archive.open(info, "w", force_zip64=is_large) as member:
 
             async def write(data: bytes | memoryview) -> None:
                 member.write(data)

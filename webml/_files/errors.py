@@ -14,6 +14,10 @@ class TruncatedError(FormatError):
     """The end of a file is gone, or all of it."""
 
 
+class RefusedCodeError(FormatError):
+    """A pickle names code that may not run."""
+
+
 class StorageUnavailableError(OSError):
     """The browser gives this page no private file system, as in some private windows."""
 

@@ -81,13 +81,10 @@ def put_along(
     _check_not_empty(target._layout.shape, dim, index)
     if not isinstance(source, Tensor):
         source = target.new_full((), source)
-    elif source.dtype is not target.dtype and (source.dtype, target.dtype) == (
-        NUMPY_INTEGER,
-        int64,
-    ):
-        source = source.long()
     elif source.dtype is not target.dtype:
-        raise RuntimeError(f"scatter: the source is {source.dtype}, the target {target.dtype}")
+        if (source.dtype, target.dtype) != (NUMPY_INTEGER, int64):
+            raise RuntimeError(f"scatter: the source is {source.dtype}, the target {target.dtype}")
+        source = source.long()
     elif source._storage is target._storage:
         source = source.clone()
     if source._layout.shape != index._layout.shape:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter, OrderedDict
-from typing import IO, Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 import webml
-from webml._files.errors import FormatError, check_version, parse_json
+from webml._files.errors import FormatError, RefusedCodeError, check_version, parse_json
 from webml._files.folders import FileSource, Source, create_file, writer
 from webml._files.waiting import block
 from webml.core.dtype import DType, from_name
@@ -19,6 +20,13 @@ from webml.serialization.tensor_file import Array, Entry, read_header, write_ten
 from webml.tensor import Tensor
 
 File = str | os.PathLike[str] | IO[bytes]
+
+PLAIN_RECORD = "webml-plain-v1.pkl"
+"""A second pickle, which PyTorch passes over: the object as `webml.save` would have stored it.
+
+Version 0.1 saved NumPy's values, named tuples and the like as plain data, and loaded them without
+`weights_only=False`. Where only such things keep the first pickle from loading, this one serves.
+"""
 
 _VERSION = 1
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
@@ -64,25 +72,84 @@ def load(
 
 async def load_async(f: File, map_location: Any = None) -> Any:
     """`load` for browsers without JSPI."""
-    source: Source
-    if isinstance(f, str | os.PathLike):
-        source = FileSource.open(f)
-    else:
-        source = FileSource(f, str(getattr(f, "name", "the file")))
     place = placement(map_location)
+
+    async def unpickle(source: Source, record: str) -> Any:
+        from webml.serialization.torch_loader import Loader
+
+        return await Loader(source, place, is_exact=record == PLAIN_RECORD).load(record)
+
+    return await load_any(f, place, unpickle)
+
+
+def open_source(f: File) -> Source:
+    if isinstance(f, str | os.PathLike):
+        return FileSource.open(f)
+    return FileSource(f, str(getattr(f, "name", "the file")))
+
+
+async def load_any(f: File, place: Place, unpickle: Callable[[Source, str], Awaitable[Any]]) -> Any:
+    """Load a file of any format. `unpickle` gives the object of a record in a file of PyTorch's."""
+    source = open_source(f)
     start = await source.read(0, min(source.size, 9))
-    if start.startswith((b"PK\x03\x04", b"\x80")) and start[7:] != b"\0{":
-        from webml.serialization.torch_file import load_torch_file
+    if not start.startswith((b"PK\x03\x04", b"\x80")) or start[7:] == b"\0{":
+        return await _load_tensor_file(source, place)
+    try:
+        return await unpickle(source, "data.pkl")
+    except RefusedCodeError:
+        from webml._files.archive import ZipReader
 
-        return await load_torch_file(source, place)
+        if start[0] != ord("P") or await (await ZipReader.read(source)).open(PLAIN_RECORD) is None:
+            raise
+    match await unpickle(source, PLAIN_RECORD):
+        case (str(outline), dict(tensors)) if all(isinstance(t, Tensor) for t in tensors.values()):
+            entries = {name: _Loaded(tensor) for name, tensor in tensors.items()}
+            return await _build(source, outline, entries, place)
+    raise FormatError(f"{source.name} is damaged: {PLAIN_RECORD} holds no outline")
 
+
+def as_plain(obj: object) -> tuple[str, dict[str, Tensor]] | None:
+    """Return the content of `PLAIN_RECORD`, or None for what `save` would refuse."""
+    outliner = _Outliner()
+    try:
+        outline = json.dumps({"root": outliner.outline(obj, "obj")})
+        return outline, {name: _as_tensor(value) for name, value in outliner.tensors.items()}
+    except (TypeError, ValueError):
+        return None
+
+
+def _as_tensor(value: Tensor | Array) -> Tensor:
+    if isinstance(value, Tensor):
+        return Tensor._make_subclass(Tensor, value)
+    return webml.from_numpy(np.asarray(value, value.dtype.newbyteorder("="), order="C"))
+
+
+class _Loaded(NamedTuple):
+    """Stands for an `Entry` whose tensor is in its place already."""
+
+    data: Tensor
+
+    async def tensor(self, device: Any) -> Tensor:
+        return self.data
+
+    async def array(self) -> Array:
+        return await self.data.read()
+
+
+async def _load_tensor_file(source: Source, place: Place) -> Any:
     header = await read_header(source)
     if header.metadata.get("format") != "webml":
         return {name: await entry.tensor(place("cpu")) for name, entry in header.entries.items()}
     check_version(source.name, header.metadata.get("version"), _VERSION)
-    outline = parse_json(f"the outline of {source.name}", header.metadata.get("outline", ""))
+    return await _build(source, header.metadata.get("outline", ""), header.entries, place)
+
+
+async def _build(
+    source: Source, text: str, entries: Mapping[str, Entry | _Loaded], place: Place
+) -> Any:
+    outline = parse_json(f"the outline of {source.name}", text)
     try:
-        return await _Builder(header.entries, place).build(outline["root"])
+        return await _Builder(entries, place).build(outline["root"])
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise FormatError(f"{source.name} is damaged: {error!r} in its outline") from None
 
@@ -148,7 +215,7 @@ class _Outliner:
 class _Builder:
     """The inverse of `_Outliner`."""
 
-    def __init__(self, entries: dict[str, Entry], place: Place) -> None:
+    def __init__(self, entries: Mapping[str, Entry | _Loaded], place: Place) -> None:
         self._entries = entries
         self._place = place
         self._tensors: dict[str, Tensor] = {}

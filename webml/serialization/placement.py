@@ -20,6 +20,7 @@ def placement(map_location: Any) -> Place:
         names = [name for name in ("webgpu", "cuda:0", "cuda", "mps:0", "mps") if name in mapped]
         if names:
             mapped["webgpu"] = mapped[names[0]]
+            mapped.setdefault("cuda:0", mapped["webgpu"])
         return lambda saved: mapped.get(saved) or _same_kind(saved)
     if callable(map_location):
         return lambda saved: _ask(map_location, saved)

@@ -35,9 +35,10 @@ def item_size(code: str) -> int:
     return _TYPES[code].itemsize
 
 
-def dtype_of(code: str) -> DType:
-    """Return the dtype in which another library's tensor is loaded."""
-    return from_name(_WIDER[code]) if code in _WIDER and not flavor.is_pytorch else _TYPES[code]
+def dtype_of(code: str, is_exact: bool = False) -> DType:
+    """Return the dtype in which a tensor is loaded. `is_exact` says that webml stored it."""
+    is_widened = code in _WIDER and not (is_exact or flavor.is_pytorch)
+    return from_name(_WIDER[code]) if is_widened else _TYPES[code]
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Entry:
         return True
 
     async def tensor(self, device: Any) -> Tensor:
-        dtype = _TYPES[self.code] if self.is_exact else dtype_of(self.code)
+        dtype = dtype_of(self.code, self.is_exact)
         target = webml.empty(self.shape, dtype=dtype, device=device)
         await self.read_into(target)
         return target

@@ -16,14 +16,12 @@ from typing import Any
 
 import webml
 from webml._files.archive import ZipReader
-from webml._files.errors import FormatError, is_count
+from webml._files.errors import FormatError, RefusedCodeError, is_count
 from webml._files.folders import SMALL_FILE_BYTES, Source
 from webml.core.dtype import ALL
-from webml.serialization.placement import Place, finish_tensor
-from webml.serialization.tensor_file import Entry, dtype_of, item_size
-from webml.tensor import Tensor
+from webml.serialization.tensor_file import Entry, item_size
 
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,22 @@ class _StorageType:
 
 
 @dataclass(frozen=True)
-class _Builder:
+class Builder:
+    """A function that a file may call."""
+
     call: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.call(*arguments)
+
+
+@dataclass(frozen=True)
+class _UntypedStorage:
+    """A storage whose dtype only its tensor will tell."""
+
+    key: str
+    device: str
+    size: int
 
 
 def reach(offset: Any, shape: Any, strides: Any) -> int:
@@ -44,43 +56,34 @@ def reach(offset: Any, shape: Any, strides: Any) -> int:
     return 0 if 0 in shape else int(last) + 1
 
 
-def _device(name: str, *_: Any) -> Any:
-    return webml.device("cpu" if name == "cpu" else "webgpu")
+def _device(name: str, *index: Any) -> Any:
+    return webml.device(name if name in ("cpu", "meta") else "webgpu:0" if index else "webgpu")
 
 
 def _bytes(text: str, _encoding: str) -> bytes:
     return text.encode("latin-1")
 
 
-_STORAGES = {
-    "Bool": "BOOL",
-    "Byte": "U8",
-    "Char": "I8",
-    "Short": "I16",
-    "Int": "I32",
-    "Long": "I64",
-    "Half": "F16",
-    "BFloat16": "BF16",
-    "Float": "F32",
-    "Double": "F64",
-    "ComplexFloat": "C64",
-    "ComplexDouble": "C128",
-}
+# PyTorch has a class of storage for each dtype but the wider unsigned integers.
+STORAGE_CODES = {dtype.label: dtype.code for dtype in ALL if not dtype.label.startswith("UInt")}
 _ALLOWED: dict[str, object] = {
-    "collections.OrderedDict": _Builder(lambda items=(): OrderedDict(items)),
-    "collections.Counter": _Builder(lambda counts: Counter(dict(counts))),
-    "builtins.set": _Builder(lambda items: set(list.copy(items))),
-    "builtins.bytes": _Builder(lambda: b""),
-    "_codecs.encode": _Builder(_bytes),
-    "torch.Size": _Builder(lambda sizes: webml.Size(sizes)),
-    "torch.device": _Builder(_device),
-    **{f"torch.{name}Storage": _StorageType(code) for name, code in _STORAGES.items()},
+    "collections.OrderedDict": Builder(lambda items=(): OrderedDict(items)),
+    "collections.Counter": Builder(lambda counts: Counter(dict(counts))),
+    "builtins.set": Builder(lambda items: set(list.copy(items))),
+    "builtins.bytes": Builder(lambda: b""),
+    "builtins.bytearray": Builder(lambda data=b"": bytearray(memoryview(data))),
+    "builtins.complex": Builder(lambda real, imaginary: complex(real, imaginary)),
+    "torch.storage.UntypedStorage": _StorageType(""),
+    "_codecs.encode": Builder(_bytes),
+    "torch.Size": Builder(lambda sizes: webml.Size(sizes)),
+    "torch.device": Builder(_device),
+    **{f"torch.{name}Storage": _StorageType(code) for name, code in STORAGE_CODES.items()},
     **{f"torch.{dtype.name}": dtype for dtype in ALL},
 }
 _LITERALS = {
     *("BININT", "BININT1", "BININT2", "LONG1", "LONG4", "BINFLOAT"),
     *("BINUNICODE", "SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"),
-    *("BINBYTES", "SHORT_BINBYTES"),
+    *("BINBYTES", "SHORT_BINBYTES", "BYTEARRAY8"),
 }
 _EMPTY: dict[str, Callable[[], object]] = {
     "NONE": lambda: None,
@@ -99,7 +102,7 @@ class Machine(ABC):
     def __init__(self, source: Source) -> None:
         self.storages: dict[str, tuple[str, int, Any]] = {}
         """Each storage's type, its length, and what `new_storage` made of it."""
-        self._name = source.name
+        self.name = source.name
         self._bytes_left = source.size
 
     @abstractmethod
@@ -112,6 +115,27 @@ class Machine(ABC):
 
     @abstractmethod
     def new_parameter(self, data: Any, *rest: Any) -> Any: ...
+
+    def known(self, name: str) -> object:
+        """Return what stands for a name that any file may use, or else None."""
+        builders: dict[str, Callable[..., Any]] = {
+            "torch._utils._rebuild_tensor": self.new_tensor,
+            "torch._utils._rebuild_tensor_v2": self.new_tensor,
+            "torch._utils._rebuild_tensor_v3": self._new_untyped_tensor,
+            "torch._utils._rebuild_parameter": self.new_parameter,
+        }
+        return Builder(builders[name]) if name in builders else _ALLOWED.get(name)
+
+    def unknown(self, name: str) -> object:
+        """Answer for any other name."""
+        raise RefusedCodeError(
+            f"{self.name} refers to {name}, and webml loads only tensors and plain data, "
+            "never code; save a state_dict() and plain Python values instead"
+        )
+
+    def is_allowed(self, code: object) -> bool:
+        """Whether a file may call this class or function, and give state to its instances."""
+        return False
 
     def run(self, program: io.BytesIO) -> Any:
         try:
@@ -126,7 +150,7 @@ class Machine(ABC):
             OverflowError,
             RuntimeError,
         ) as error:
-            raise FormatError(f"{self._name} is damaged or incomplete: {error}") from None
+            raise FormatError(f"{self.name} is damaged or incomplete: {error}") from None
 
     def _run(self, program: io.BytesIO) -> Any:
         stack: list[Any] = []
@@ -143,7 +167,7 @@ class Machine(ABC):
                 case "MARK":
                     outer.append(stack)
                     stack = []
-                case "TUPLE" | "APPENDS" | "SETITEMS" | "ADDITEMS" as name:
+                case "TUPLE" | "APPENDS" | "SETITEMS" | "ADDITEMS" | "FROZENSET" as name:
                     items, stack = stack, outer.pop()
                     _collect(name, stack, items)
                 case "TUPLE1" | "TUPLE2" | "TUPLE3" as name:
@@ -162,37 +186,59 @@ class Machine(ABC):
                     stack.append(self._look_up(str(argument).replace(" ", ".")))
                 case "STACK_GLOBAL":
                     stack.append(self._look_up(".".join(_pop(stack, 2))))
-                case "REDUCE":
-                    builder, arguments = _pop(stack, 2)
-                    if not isinstance(builder, _Builder) or not isinstance(arguments, tuple):
-                        raise ValueError("a call of something that is no builder")
-                    stack.append(builder.call(*arguments))
-                case "BUILD" if type(stack[-2]) is OrderedDict:
-                    stack.pop()  # A state dict's module versions, which nothing here needs.
+                case "REDUCE" | "NEWOBJ" as name:
+                    stack.append(self._call(name, *_pop(stack, 2)))
+                case "BUILD":
+                    self._give_state(stack[-2], stack.pop())
                 case "BINPERSID":
-                    stack.append(self._storage(stack.pop()))
+                    stack.append(self.storage(stack.pop()))
                 case name:
                     raise ValueError(f"the unsupported pickle instruction {name}")
         return stack.pop()
 
     def _look_up(self, name: str) -> object:
         name = name.replace("__builtin__.", "builtins.")
-        if name in ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2"):
-            return _Builder(self.new_tensor)
-        if name == "torch._utils._rebuild_parameter":
-            return _Builder(self.new_parameter)
-        if name not in _ALLOWED:
-            raise FormatError(
-                f"{self._name} refers to {name}, and webml loads only tensors and plain data, "
-                "never code; save a state_dict() and plain Python values instead"
-            )
-        return _ALLOWED[name]
+        known = self.known(name)
+        return self.unknown(name) if known is None else known
 
-    def _storage(self, reference: Any) -> Any:
+    def _call(self, instruction: str, code: Any, arguments: Any) -> Any:
+        is_builder = isinstance(code, Builder) and instruction == "REDUCE"
+        if not (is_builder or self.is_allowed(code)) or not isinstance(arguments, tuple):
+            raise ValueError("a call of something that is no builder")
+        return code(*arguments) if instruction == "REDUCE" else code.__new__(code, *arguments)
+
+    def _give_state(self, target: Any, state: Any) -> None:
+        if type(target) is OrderedDict:
+            if "_metadata" in state:  # The versions of a state dict's modules.
+                vars(target)["_metadata"] = state["_metadata"]
+        elif not self.is_allowed(type(target)):
+            self.unknown(f"{type(target).__module__}.{type(target).__qualname__}")
+            raise ValueError("a state for something that takes none")
+        elif hasattr(target, "__setstate__"):
+            target.__setstate__(state)
+        else:
+            attributes, slots = state if isinstance(state, tuple) else (state, {})
+            if attributes:
+                vars(target).update(attributes)
+            for name, value in slots.items():
+                object.__setattr__(target, name, value)
+
+    def _new_untyped_tensor(self, untyped: Any, *rest: Any) -> Any:
+        *layout, dtype = rest[:6]
+        if not isinstance(untyped, _UntypedStorage) or dtype not in ALL:
+            raise ValueError("a malformed storage")
+        count = untyped.size // dtype.itemsize
+        kind = _StorageType(dtype.code)
+        storage = self.storage(("storage", kind, untyped.key, untyped.device, count))
+        return self.new_tensor(storage, *layout, *rest[6:])
+
+    def storage(self, reference: Any) -> Any:
         match reference:
             case ("storage", _StorageType(code), str(key), str(device), int(count), *view) if (
                 count >= 0 and view in ([], [None])
             ):
+                if not code:
+                    return _UntypedStorage(key, device, count)
                 if key not in self.storages:
                     self._bytes_left -= count * item_size(code)
                     if self._bytes_left < 0:
@@ -202,26 +248,6 @@ class Machine(ABC):
         raise ValueError("a malformed storage")
 
 
-class _Loader(Machine):
-    """Makes webml tensors. Their storages stay empty until the caller fills them."""
-
-    def __init__(self, source: Source, place: Place) -> None:
-        super().__init__(source)
-        self._place = place
-
-    def new_storage(self, key: str, code: str, count: int, device: str) -> Tensor:
-        return webml.empty(count, dtype=dtype_of(code), device=self._place(device))
-
-    def new_tensor(self, storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> Tensor:
-        if not isinstance(storage, Tensor) or reach(offset, shape, strides) > storage.numel():
-            raise ValueError("a tensor that reaches outside its storage")
-        view = storage.as_strided(tuple(shape), tuple(strides), offset)
-        return finish_tensor(view, bool(rest and rest[0]), is_parameter=False)
-
-    def new_parameter(self, data: Any, *rest: Any) -> Tensor:
-        return finish_tensor(data, bool(rest[0]), is_parameter=True)
-
-
 def _pop(stack: list[Any], count: int) -> list[Any]:
     return [stack.pop() for _ in range(count)][::-1]
 
@@ -229,6 +255,8 @@ def _pop(stack: list[Any], count: int) -> list[Any]:
 def _collect(instruction: str, stack: list[Any], items: list[Any]) -> None:
     if instruction == "TUPLE":
         stack.append(tuple(items))
+    elif instruction == "FROZENSET":
+        stack.append(frozenset(items))
     elif instruction == "APPENDS":
         list.extend(stack[-1], items)
     elif instruction == "ADDITEMS":
@@ -240,44 +268,42 @@ def _collect(instruction: str, stack: list[Any], items: list[Any]) -> None:
         raise ValueError("items for something that is no dict")
 
 
-async def load_torch_file(source: Source, place: Place) -> Any:
-    """Return the object in a PyTorch file, with webml tensors in it."""
-    machine = _Loader(source, place)
-    result, storages = await read_torch_file(source, machine)
-    for key, entry in storages.items():
-        await entry.read_into(machine.storages[key][2])
-    return result
-
-
-async def read_torch_file(source: Source, machine: Machine) -> tuple[Any, dict[str, Entry]]:
+async def read_torch_file(
+    source: Source, machine: Machine, record: str = "data.pkl"
+) -> tuple[Any, dict[str, Entry]]:
     """Return what `machine` makes of the file's object, and where each storage lies."""
     if await source.read(0, 1) == b"P":
-        return await _read_zip(source, machine)
+        return await _read_zip(source, machine, record)
     return await _read_legacy(source, machine)
 
 
-async def _read_zip(source: Source, machine: Machine) -> tuple[Any, dict[str, Entry]]:
+async def open_storage(archive: ZipReader, key: str, code: str, count: int) -> Entry:
+    member = await archive.open(f"data/{key}")
+    if member is None or member.size != count * item_size(code):
+        raise FormatError(f"{archive.name} is damaged: storage {key} is missing or cut short")
+    return Entry(member, code, (count,), 0)
+
+
+async def _read_zip(source: Source, machine: Machine, record: str) -> tuple[Any, dict[str, Entry]]:
     archive = await ZipReader.read(source)
-    program = await archive.open("data.pkl")
+    program = await archive.open(record)
     if program is None or await archive.open("constants.pkl") is not None:
         raise FormatError(f"{source.name} is a zip archive, but not one from torch.save")
     order = await archive.open("byteorder")
     if order is not None and await order.read_all() != b"little":
         raise FormatError(f"{source.name} was saved on a big-endian machine")
-    result = machine.run(io.BytesIO(await program.read_all()))
-    storages = {}
-    for key, (code, count, _) in machine.storages.items():
-        member = await archive.open(f"data/{key}")
-        if member is None or member.size != count * item_size(code):
-            raise FormatError(f"{source.name} is damaged: storage {key} is missing or cut short")
-        storages[key] = Entry(member, code, (count,), 0)
-    return result, storages
+    # NumPy's arrays lie in the pickle, so it can be large.
+    result = machine.run(io.BytesIO(await program.read(0, program.size)))
+    return result, {
+        key: await open_storage(archive, key, code, count)
+        for key, (code, count, _) in machine.storages.items()
+    }
 
 
 async def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, Entry]]:
     programs = io.BytesIO(await source.read(0, min(source.size, SMALL_FILE_BYTES)))
     magic = machine.run(programs)
-    if type(magic) is not int or magic != _LEGACY_MAGIC:
+    if type(magic) is not int or magic != LEGACY_MAGIC:
         raise FormatError(f"{source.name} is a pickle, but not one from torch.save")
     _version, _platform, result, keys = (machine.run(programs) for _ in range(4))
     if not isinstance(keys, list) or sorted(map(repr, keys)) != sorted(map(repr, machine.storages)):
@@ -286,7 +312,8 @@ async def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str,
     storages = {}
     for key in keys:
         code, count, _ = machine.storages[key]
-        if int.from_bytes(await source.read(offset, 8), "little") != count:
+        length = count if code in STORAGE_CODES.values() else count * item_size(code)
+        if int.from_bytes(await source.read(offset, 8), "little") != length:
             raise FormatError(f"{source.name} is damaged: storage {key} has the wrong length")
         storages[key] = Entry(source, code, (count,), offset + 8)
         offset += 8 + storages[key].size
