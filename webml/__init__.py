@@ -698,6 +698,8 @@ _LAZY: dict[str, tuple[str, str | None]] = {
     "func": ("webml.func", None),
     "linalg": ("webml.linalg", None),
     "signal": ("webml.signal", None),
+    "special": ("webml.special", None),
+    "masked": ("webml.masked", None),
     "models": ("webml.models", None),
     "nn": ("webml.nn", None),
     "optim": ("webml.optim", None),

@@ -37,6 +37,18 @@ DELIBERATE = [
         applies=lambda sample: bool((sample.input.imag.abs() > 1000).any()),
     ),
     Difference(
+        "PyTorch passes the input a gradient even where that was overwritten.",
+        ops="as_strided_scatter",
+        detail=r"gradient 0: \d+ of",
+    ),
+    Difference(
+        "Beside elements in the thousands, PyTorch's gradient loses three digits that webml keeps.",
+        ops="logcumsumexp",
+        detail=r"gradient 0: \d+ of",
+        dtypes="float32",
+        applies=lambda sample: bool(sample.input.max() > 1000),
+    ),
+    Difference(
         "PyTorch leaves open which of equal elements an index names. webml's sorting is stable.",
         ops="sort|topk|kthvalue|mode",
         detail=r"result 1: \d+ of",

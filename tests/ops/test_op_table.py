@@ -68,6 +68,7 @@ def public_ops():
     from webml.ops.methods import Methods
 
     modules = {"torch": "", "torch.linalg": ".linalg", "F": ".nn.functional", "nn": ".nn"}
+    modules |= {"torch.special": ".special", "torch.masked": ".masked"}
     found = {f"Tensor.{name}": op for name, op in vars(Methods).items() if name[0] != "_"}
     for prefix, suffix in modules.items():
         module = importlib.import_module("webml" + suffix)
@@ -85,7 +86,7 @@ def names_in(snippet):
     for node in ast.walk(ast.parse(snippet)):
         if isinstance(node, ast.Attribute):
             owner = ast.unparse(node.value)
-            is_module = owner in ("torch", "torch.linalg", "F", "nn", "np")
+            is_module = owner.partition(".")[0] == "torch" or owner in ("F", "nn", "np")
             yield f"{owner if is_module else 'Tensor'}.{node.attr}"
 
 

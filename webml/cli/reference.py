@@ -19,6 +19,8 @@ MODULES = (
     "webml.profiler",
     "webml.sparse",
     "webml.linalg",
+    "webml.special",
+    "webml.masked",
     "webml.fft",
     "webml.signal.windows",
     "webml.nn",

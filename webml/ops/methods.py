@@ -378,7 +378,7 @@ class Methods:
     __rmul__ = as_operator(arithmetic.mul)
     __imul__ = mul_
     __truediv__ = arithmetic.div
-    __rtruediv__ = as_operator(arithmetic.divided_into)
+    __rtruediv__ = __rdiv__ = as_operator(arithmetic.divided_into)
     __itruediv__ = div_
     __floordiv__ = arithmetic.floor_divide
     __rfloordiv__ = reflected(arithmetic.floor_divide)

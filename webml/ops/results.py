@@ -28,9 +28,9 @@ def result_type(package: str, op: str, fields: type) -> Any:
     return type(op, (fields,), members)
 
 
-def names_its_result(op: Op) -> Op:
+def names_its_result(op: Op, prefix: str = "") -> Op:
     """Decorate an op that may return a named tuple."""
-    name = f"linalg_{op.__name__}" if op.__module__.startswith("webml.linalg") else op.__name__
+    name = prefix + op.__name__
 
     @functools.wraps(op)
     def call(*args: Any, **kwargs: Any) -> Any:

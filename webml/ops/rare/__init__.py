@@ -17,6 +17,25 @@ _BOTH: dict[str, str] = {
     "complex": "adjoint angle conj conj_physical is_conj is_neg isreal resolve_conj resolve_neg "
     "sgn",
     "spectrograms": "istft stft",
+    "bessel": "i0 i0_",
+    "elementwise": "copysign float_power fmax fmin frexp gcd gcd_ heaviside lcm lcm_ ldexp ldexp_ "
+    "logaddexp2 nextafter signbit sinc sinc_",
+    "elimination": "det logdet",
+    "gamma": "digamma igamma igammac lgamma mvlgamma polygamma",
+    "gaussian": "erfc erfc_",
+    "histograms": "histogram nonzero_static unique_consecutive",
+    "older_linalg": "inverse lu lu_solve orgqr pinverse qr slogdet svd",
+    "orthogonal": "geqrf ormqr",
+    "products": "addbmm addmv addmv_ addr matrix_exp matrix_power vdot",
+    "scatters": "as_strided_scatter diagonal_scatter index_reduce put scatter_reduce "
+    "select_scatter slice_scatter",
+    "series": "logcumsumexp msort nanmedian nanquantile renorm",
+    "shapes": "diagflat dsplit hsplit narrow_copy resize_as_ split_with_sizes unsafe_chunk "
+    "unsafe_split vsplit",
+    "spellings": "acos_ acosh_ arccos_ arccosh arccosh_ arcsin_ arcsinh arcsinh_ arctan_ arctanh "
+    "arctanh_ asin_ asinh_ atan_ atanh_ cosh_ deg2rad_ exp2_ fix fix_ ger logit_ "
+    "negative_ rad2deg_ sinh_ xlogy_",
+    "triangular": "cholesky cholesky_inverse cholesky_solve triangular_solve",
 }
 # Names of `webml` alone.
 _FUNCTIONS: dict[str, str] = {
@@ -25,6 +44,19 @@ _FUNCTIONS: dict[str, str] = {
     "storages": "UntypedStorage frombuffer",
     "tapers": "bartlett_window blackman_window hamming_window hann_window kaiser_window",
     "sampling": "binomial poisson",
+    "elimination": "lu_unpack",
+    "histograms": "histogramdd unravel_index",
+    "older_linalg": "chain_matmul vander",
+    "orthogonal": "pca_lowrank svd_lowrank",
+    "scatters": "fill",
+    "spellings": "abs_ ceil_ clamp_ clamp_max_ clamp_min_ clip_ cos_ detach_ erf_ exp_ expm1_ "
+    "fill_ floor_ frac_ index_put_ log10_ log1p_ log2_ log_ nan_to_num_ neg_ "
+    "reciprocal_ round_ rsqrt_ sigmoid_ sin_ sqrt_ square_ tan_ tanh_ trunc_ zero_",
+    "series": "cumulative_trapezoid gradient trapezoid trapz",
+    "shapes": "alias_copy as_strided_copy combinations constant_pad_nd diagonal_copy "
+    "empty_permuted empty_strided expand_copy permute_copy row_stack scalar_tensor select_copy "
+    "split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy unfold_copy "
+    "unsqueeze_copy view_copy",
 }
 # Methods of `Tensor` alone.
 _METHODS: dict[str, str] = {
@@ -32,6 +64,14 @@ _METHODS: dict[str, str] = {
     "sparse_ops": "to_dense to_sparse",
     "storages": "_view_dtype untyped_storage",
     "sampling": "cauchy_ geometric_ log_normal_",
+    "elementwise": "copysign_ float_power_ heaviside_ nextafter_",
+    "gamma": "digamma_ igamma_ igammac_ lgamma_ mvlgamma_ polygamma_",
+    "products": "addbmm_ addr_",
+    "scatters": "index_reduce_ put_ scatter_reduce_",
+    "series": "renorm_",
+    "spellings": "absolute_ arctan2_ baddbmm_ divide_ greater_ greater_equal_ hypot_ less_ "
+    "less_equal_ multiply_ not_equal_ subtract_ true_divide_",
+    "shapes": "new_empty_strided",
 }
 
 
