@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib
 import sys
 
+import webml
 from webml._alias import identity, modules
 from webml._device import ALIASES
 from webml.core import flavor
@@ -30,4 +31,6 @@ def alias_torch() -> None:
     identity.disguise_core()
     sys.meta_path.insert(0, modules.Finder())
     sys.modules.pop("torch", None)
-    vars(importlib.import_module("torch"))["__version__"] = identity.VERSION
+    vars(importlib.import_module("torch")).update(
+        __version__=identity.VERSION, __file__=webml.__file__
+    )
