@@ -307,7 +307,8 @@ def only_under_the_alias():
 
     for path in catalog.walk():
         module = importlib.import_module(path)
-        classes = catalog.by_class(path)
+        exported, real, *others = catalog.by_class(path)
+        classes = [exported | real, *others]
         for name in catalog.entries(path):
             assert sum(name in each for each in classes) == 1, f"{path}.{name} is in two classes"
             value = getattr(module, name)
