@@ -367,5 +367,5 @@ def test_samples_follow_their_distributions():
     shares, mean, slope = on_webml("cpu", draws)
     np.testing.assert_allclose(shares, [[0.25, 0, 0.75], [0, 1, 0]], atol=0.03)
     np.testing.assert_allclose([mean, slope], [1, 1], atol=0.1)
-    with pytest.raises(ValueError, match="scale must be positive"):
+    with pytest.raises(ValueError, match="scale must satisfy GreaterThan"):
         webml.distributions.Normal(0.0, -1.0)

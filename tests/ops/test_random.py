@@ -78,7 +78,7 @@ def follows_counts(samples, log_weight):
     return np.abs(gaps).max() < 2.2 / math.sqrt(found.sum())
 
 
-def check_poisson_and_binomial(device):
+def draw_poisson_and_binomial(device):
     webml.manual_seed(0)
     column = lambda values: webml.tensor(values, device=device)[:, None].expand(-1, 4000)  # noqa: E731
     rates = [0.0, 0.3, 9.9, 10, 77, 3e4]
@@ -159,6 +159,11 @@ def check_a_replayed_step_draws_what_an_eager_one_does(device):
 @each_check(globals())
 def test_random_numbers(run, check):
     run(check)
+
+
+@pytest.mark.backends("cpu")
+def test_poisson_and_binomial(run):
+    run(draw_poisson_and_binomial)
 
 
 def test_state_and_seeds():

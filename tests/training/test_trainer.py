@@ -72,6 +72,12 @@ async def losses(device, **changes):
     return trainer.history["train"]
 
 
+def test_the_alias_does_not_change_a_run(monkeypatch):
+    expected = asyncio.run(losses("cpu", dropout=0.2))
+    monkeypatch.setattr("webml.core.flavor.is_pytorch", True)
+    assert asyncio.run(losses("cpu", dropout=0.2)) == expected
+
+
 async def losses_across_a_resume(device, folder):
     settings = WITH_DROPOUT.replace(validate_every=5)
     first = await Trainer.create(TEXT, settings, device=device, run=Run(folder))

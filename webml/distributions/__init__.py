@@ -1,7 +1,80 @@
 """Probability distributions to sample from and to differentiate through."""
 
-from webml.distributions.continuous import Normal
-from webml.distributions.discrete import Categorical
-from webml.distributions.distribution import Distribution, kl_divergence
+from webml.distributions import constraints, transforms
+from webml.distributions.categorical import (
+    Categorical,
+    Multinomial,
+    OneHotCategorical,
+    OneHotCategoricalStraightThrough,
+)
+from webml.distributions.composite import Independent, MixtureSameFamily, TransformedDistribution
+from webml.distributions.continuous import (
+    Cauchy,
+    Exponential,
+    Gumbel,
+    HalfNormal,
+    Laplace,
+    LogNormal,
+    Normal,
+    Uniform,
+)
+from webml.distributions.discrete import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
+from webml.distributions.distribution import Distribution
+from webml.distributions.gamma import Beta, Chi2, Dirichlet, Gamma, StudentT
+from webml.distributions.kl import kl_divergence, register_kl
+from webml.distributions.multivariate_normal import MultivariateNormal
+from webml.distributions.relaxed import RelaxedBernoulli, RelaxedOneHotCategorical
+from webml.distributions.transforms import (
+    AffineTransform,
+    ComposeTransform,
+    ExpTransform,
+    SigmoidTransform,
+    SoftplusTransform,
+    TanhTransform,
+    Transform,
+    identity_transform,
+)
 
-__all__ = ["Categorical", "Distribution", "Normal", "kl_divergence"]
+__all__ = [
+    "AffineTransform",
+    "Bernoulli",
+    "Beta",
+    "Binomial",
+    "Categorical",
+    "Cauchy",
+    "Chi2",
+    "ComposeTransform",
+    "Dirichlet",
+    "Distribution",
+    "ExpTransform",
+    "Exponential",
+    "Gamma",
+    "Geometric",
+    "Gumbel",
+    "HalfNormal",
+    "Independent",
+    "Laplace",
+    "LogNormal",
+    "MixtureSameFamily",
+    "Multinomial",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Normal",
+    "OneHotCategorical",
+    "OneHotCategoricalStraightThrough",
+    "Poisson",
+    "RelaxedBernoulli",
+    "RelaxedOneHotCategorical",
+    "SigmoidTransform",
+    "SoftplusTransform",
+    "StudentT",
+    "TanhTransform",
+    "Transform",
+    "TransformedDistribution",
+    "Uniform",
+    "constraints",
+    "identity_transform",
+    "kl_divergence",
+    "register_kl",
+    "transforms",
+]

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from webml.core.backend import Array
 from webml.core.dtype import DType, float64
@@ -52,17 +53,31 @@ class Twister:
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
-        self.source = np.random.RandomState(seed & 0xFFFFFFFF)
+        self._source = np.random.RandomState(seed & 0xFFFFFFFF)
         self.spare: float | None = None
+
+    def place(self) -> tuple[Array, int]:
+        """Return the current block of words, and how many of them are spent."""
+        current: Any = self._source.get_state()
+        return current[1], current[2]
+
+    def move_to(self, words: ArrayLike, position: int) -> None:
+        """Go on from a `place`."""
+        self._source.set_state(("MT19937", np.asarray(words).astype(np.uint32), position, 0, 0.0))
 
     def state(self) -> Array:
         """Return the bytes that PyTorch's generator would give."""
-        current: Any = self.source.get_state()
-        words, position = current[1:3]
+        words, position = self.place()
         is_unused = position == _WORDS and words[0] == self.seed & 0xFFFFFFFF
         data = np.zeros(_STATE.itemsize, np.uint8)
-        place = (_WORDS + 1 - position, True, 0 if is_unused else position)
-        data.view(_STATE)[0] = (self.seed, *place, words, self.spare or 0, self.spare is not None)
+        counters = (_WORDS + 1 - position, True, 0 if is_unused else position)
+        data.view(_STATE)[0] = (
+            self.seed,
+            *counters,
+            words,
+            self.spare or 0,
+            self.spare is not None,
+        )
         return data
 
     @staticmethod
@@ -72,15 +87,14 @@ class Twister:
         if not (state["is_seeded"] and 0 < state["left"] <= _WORDS and state["next"] <= _WORDS):
             raise RuntimeError("set_state: these bytes are not the state of a generator")
         twister = Twister(int(state["seed"]))
-        position = _WORDS + 1 - int(state["left"])
-        twister.source.set_state(("MT19937", state["words"].astype(np.uint32), position))
+        twister.move_to(state["words"], _WORDS + 1 - int(state["left"]))
         twister.spare = float(state["spare"]) if state["has_spare"] else None
         return twister
 
     def _bits(self, count: int, is_wide: bool) -> Array:
         if is_wide:
-            return self.source.randint(0, 2**64, count, np.uint64)
-        return self.source.randint(0, 2**32, count, np.uint32)
+            return self._source.randint(0, 2**64, count, np.uint64)
+        return self._source.randint(0, 2**32, count, np.uint32)
 
     def units(self, count: int, dtype: DType = float64) -> Array:
         """Return float32 or float64 numbers on [0, 1), from as many low bits as they can hold."""

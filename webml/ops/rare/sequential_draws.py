@@ -6,7 +6,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
@@ -57,14 +57,14 @@ class Draws:
 
     def __init__(self, twister: Twister) -> None:
         self._twister = twister
-        state: Any = twister.source.get_state()
+        words, position = twister.place()
         self._source = random.Random(0)
-        self._source.setstate((3, (*state[1].tolist(), state[2]), None))
+        self._source.setstate((3, (*words.tolist(), position), None))
 
     def hand_back(self) -> None:
         """Move the twister on past what was drawn."""
         *words, position = self._source.getstate()[1]
-        self._twister.source.set_state(("MT19937", np.array(words, np.uint32), position))
+        self._twister.move_to(words, position)
 
     def unit(self) -> float:
         """As `Twister.units`."""

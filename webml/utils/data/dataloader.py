@@ -144,8 +144,9 @@ class DataLoader(Generic[Sample]):
     def __iter__(self) -> Iterator[Any]:
         is_stream = isinstance(self.dataset, IterableDataset)
         order = self.sampler if self.batch_sampler is None else self.batch_sampler
-        indices = iter(() if is_stream else order)
         is_pytorchs = follows_pytorch(generator=self.generator)
+        # PyTorch starts the sampler before it draws a seed.
+        indices = iter(order) if is_pytorchs and not is_stream else order
         if not self.num_workers:
             if is_pytorchs:
                 draw_seed(self.generator)  # PyTorch draws the workers' seed even without workers.
