@@ -1,6 +1,7 @@
 """Gradient penalties on a GPU, where the fused backward kernels give way to compositions."""
 
 import numpy as np
+import pytest
 
 import webml
 from webml import nn
@@ -20,6 +21,7 @@ def penalty_gradients(device):
     return np.concatenate([each.grad.numpy().ravel() for each in (x, *critic.parameters())])
 
 
+@pytest.mark.slow
 def test_a_gradient_penalty_equals_the_cpus(run_gpu):
     expected = penalty_gradients("cpu")
     assert np.abs(expected).max() > 0.01

@@ -136,11 +136,12 @@ def profiled(device, path):
             loss.backward()
             profile.step()
     profile.export_chrome_trace(path)
-    return cycles, cycles[0].table(sort_by="self_cuda_time_total")
+    is_timed = device != "cpu" and "timestamp-query" in webml.webgpu.info()["features"]
+    return cycles, cycles[0].table(sort_by="self_cuda_time_total"), is_timed
 
 
 def test_a_profile_holds_what_ran(run, tmp_path):
-    cycles, table = run(profiled, tmp_path / "trace.json")
+    cycles, table, is_timed = run(profiled, tmp_path / "trace.json")
     assert len(cycles) == 2
     events = {event.key: event for event in cycles[1]}
     names = ["ProfilerStep*", "forward", "webml::linear", "webml::backward", "AddmmBackward0"]
@@ -151,6 +152,7 @@ def test_a_profile_holds_what_ran(run, tmp_path):
     assert cycles[1].self_cpu_time_total == pytest.approx(step.cpu_time_total)
     kernels = sum(event.self_device_time_total or 0 for event in cycles[1])
     assert (step.device_time_total or 0) == pytest.approx(kernels)
+    assert (events["forward"].device_time_total is not None) == is_timed == ("Self GPU" in table)
     trace = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in trace].count("forward") == 2
 
