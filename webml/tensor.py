@@ -12,7 +12,7 @@ from webml._device import device as Device
 from webml.autograd import engine
 from webml.autograd.aliasing import edge_of
 from webml.autograd.grad_mode import enabled
-from webml.autograd.graph import Edge, Leaf, Node, RemovableHandle
+from webml.autograd.graph import Edge, Leaf, Node, RemovableHandle, presented
 from webml.backends.cpu import backend as cpu
 from webml.backends.meta import backend as meta
 from webml.core import flavor, recording
@@ -413,11 +413,7 @@ class Tensor(Methods):
     def grad_fn(self) -> Node | None:
         """The node of the op that made this tensor, or None for a leaf."""
         edge = edge_of(self)
-        if edge is None or isinstance(edge[0], Leaf):
-            return None
-        from webml.autograd.names import presented
-
-        return presented(edge)
+        return None if edge is None or isinstance(edge[0], Leaf) else presented(edge)
 
     @property
     def is_leaf(self) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from webml.autograd.aliasing import edge_of
 from webml.autograd.grad_mode import enabled
-from webml.autograd.graph import Edge, Gradients, Leaf, Needs, Node
+from webml.autograd.graph import Edge, Gradients, Leaf, Needs, Node, presented
 from webml.core import recording
 from webml.core.layout import Layout, contiguous
 
@@ -158,8 +158,6 @@ class _Pass:
 
 
 def _observed(node: Node, needs: Needs, incoming: Any) -> Gradients:
-    from webml.autograd.names import presented
-
     def differentiate() -> Gradients:
         assert node.backward is not None
         return node.backward(needs, incoming, *_unpacked(node))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -83,8 +84,6 @@ class Node:
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         """For each input, the node that takes its gradient and which output of that node it is."""
-        from webml.autograd.names import presented
-
         edges = self.edges if self.shown is None else self.shown[1]
         return tuple((presented(edge), edge[1]) if edge else (None, 0) for edge in edges)
 
@@ -138,6 +137,35 @@ class Leaf(Node):
 
     def name(self) -> str:
         return "torch::autograd::AccumulateGrad" if flavor.is_pytorch else "AccumulateGrad"
+
+
+def _stand_in(name: str, edges: Sequence[Edge | None]) -> Edge | None:
+    """Return a node that PyTorch would have, and whose work a fused op does here."""
+    present = next((edge for edge in edges if edge), None)
+    if present is None:
+        return None
+    node = Node(name, (), None)
+    node.shown = (name, edges)
+    return node, 0, present[2]
+
+
+@functools.lru_cache(maxsize=1024)
+def _class_named(name: str, base: type[Node]) -> type[Node]:
+    return type(name, (base,), {"__slots__": (), "__module__": "builtins"})
+
+
+def presented(edge: Edge) -> Node:
+    """Return the node of an edge, which now has a class of PyTorch's name."""
+    node = edge[0]
+    if node.shown is None:
+        from webml.autograd.names import shown
+
+        node.shown = shown(node.op, node.edges, len(edge[2].shape), _stand_in)
+    name, _, rest = node.shown[0].partition(" ")
+    if rest:
+        node.shown = (name, [_stand_in(rest, node.shown[1])])
+    node.__class__ = _class_named(name, Leaf if isinstance(node, Leaf) else Node)
+    return node
 
 
 class RemovableHandle:

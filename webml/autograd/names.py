@@ -6,12 +6,15 @@ of others says with `named` which single node it passes for.
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from webml.autograd.graph import Edge, Leaf, Node, Shown
+Shown = tuple[str, Sequence[Any]]
+StandIn = Callable[[str, Sequence[Any]], Any]
+"""Gives an edge to a node that exists only to be seen, from its name and its own edges."""
 
 _NAMES = {
+    "accumulate": "AccumulateGrad",
     "clamp": "ClampBackward1",
     "copy": "CopyBackwards",
     "copy_slices": "CopySlices",
@@ -32,51 +35,24 @@ _NAMES = {
 _INPUTS = {"clamp": slice(1), "pow": slice(1), "where": slice(1, 3)}
 
 
-def _stand_in(name: str, edges: Sequence[Edge | None]) -> Edge | None:
-    """Return a node that PyTorch would have, and whose work a fused op does here."""
-    present = next((edge for edge in edges if edge), None)
-    if present is None:
-        return None
-    node = Node(name, (), None)
-    node.shown = (name, edges)
-    return node, 0, present[2]
-
-
-def _linear(node: Node, rank: int) -> Shown:
-    rows, weight, bias = node.edges
-    rows = rows if rank == 2 else _stand_in("ViewBackward0", [rows])
-    factors = [rows, _stand_in("TBackward0", [weight])]
-    has_bias = node.op == "linear"
+def _linear(op: str, edges: Sequence[Any], rank: int, stand_in: StandIn) -> Shown:
+    rows, weight, bias = edges
+    rows = rows if rank == 2 else stand_in("ViewBackward0", [rows])
+    factors = [rows, stand_in("TBackward0", [weight])]
+    has_bias = op == "linear"
     product = ("AddmmBackward0", [bias, *factors]) if has_bias else ("MmBackward0", factors)
     if rank == 2:
         return product
-    return "ViewBackward0" if has_bias else "UnsafeViewBackward0", [_stand_in(*product)]
+    return "ViewBackward0" if has_bias else "UnsafeViewBackward0", [stand_in(*product)]
 
 
-def _shown(node: Node, rank: int) -> Shown:
-    if node.op in ("linear", "linear without bias"):
-        return _linear(node, rank)
-    if node.op == "matmul" and rank == 2:
-        return "MmBackward0", node.edges[:2]
-    if node.op == "matmul":
-        return "UnsafeViewBackward0", [_stand_in("BmmBackward0", node.edges[:2])]
-    words = "".join(word[:1].upper() + word[1:] for word in node.op.replace(" ", "_").split("_"))
-    return _NAMES.get(node.op, f"{words}Backward0"), node.edges[_INPUTS.get(node.op, slice(None))]
-
-
-@functools.lru_cache(maxsize=1024)
-def _class_named(name: str, base: type[Node]) -> type[Node]:
-    return type(name, (base,), {"__slots__": (), "__module__": "builtins"})
-
-
-def presented(edge: Edge) -> Node:
-    """Return the node of an edge, which now has a class of PyTorch's name."""
-    node = edge[0]
-    if node.shown is None:
-        is_leaf = isinstance(node, Leaf)
-        node.shown = ("AccumulateGrad", ()) if is_leaf else _shown(node, len(edge[2].shape))
-    name, _, rest = node.shown[0].partition(" ")
-    if rest:
-        node.shown = (name, [_stand_in(rest, node.shown[1])])
-    node.__class__ = _class_named(name, Leaf if isinstance(node, Leaf) else Node)
-    return node
+def shown(op: str, edges: Sequence[Any], rank: int, stand_in: StandIn) -> Shown:
+    """Return the name and the inputs of a node whose result has `rank` dimensions."""
+    if op in ("linear", "linear without bias"):
+        return _linear(op, edges, rank, stand_in)
+    if op == "matmul" and rank == 2:
+        return "MmBackward0", edges[:2]
+    if op == "matmul":
+        return "UnsafeViewBackward0", [stand_in("BmmBackward0", edges[:2])]
+    words = "".join(word[:1].upper() + word[1:] for word in op.replace(" ", "_").split("_"))
+    return _NAMES.get(op, f"{words}Backward0"), edges[_INPUTS.get(op, slice(None))]

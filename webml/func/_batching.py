@@ -27,7 +27,7 @@ def _batch_size(leaves: list[Any], dims: list[int | None]) -> int:
     mapped = [(each, dim) for each, dim in zip(leaves, dims, strict=True) if dim is not None]
     if not all(isinstance(each, Tensor) and -each.ndim <= dim < each.ndim for each, dim in mapped):
         raise ValueError("vmap: an argument lacks its dimension of in_dims; give it None there")
-    sizes = {each.size(dim) for each, dim in mapped}
+    sizes: set[int] = {each.size(dim) for each, dim in mapped}
     if len(sizes) != 1 or 0 in sizes:
         raise ValueError(f"vmap: the mapped dimensions need one size above 0, not {sorted(sizes)}")
     return sizes.pop()

@@ -71,7 +71,8 @@ class _Call:
             returned = func(*arguments, **kwargs)
         if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
             raise RuntimeError(f"{op}: with has_aux, the function must return (output, aux)")
-        self._value, *self._aux = returned if has_aux else (returned,)
+        self._value = returned[0] if has_aux else returned
+        self._aux: list[Any] = [returned[1]] if has_aux else []
         self.outputs, self.output_tree = _tensors(op, "function's results", self._value)
         # From here on, only what an outer transform or the program asked for counts as a leaf.
         for each in fresh:

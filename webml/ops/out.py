@@ -26,7 +26,7 @@ _ACCUMULATING = _names("cumprod cumsum mean nanmean nansum prod sum")
 # `out` must have the dtype of these functions' results. Any other may be cast, within its kind.
 _EXACT = _names(
     """abs absolute addbmm addmm addmv amax amin aminmax argmax argmin baddbmm bitwise_not bmm
-    bucketize ceil complex cross cummax cummin det diag diff dot fix floor frac frexp gather
+    bucketize ceil complex conj_physical cross cummax cummin det diag diff dot fix floor frac frexp gather
     heaviside histc histogram index_add index_copy index_reduce index_select inner inverse isin
     isneginf isposinf kthvalue log_softmax logcumsumexp lu_solve lu_unpack masked_select matmul
     median mm mode msort multinomial mv nan_to_num nanmedian nanquantile neg negative nonzero norm

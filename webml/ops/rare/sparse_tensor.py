@@ -69,7 +69,7 @@ class SparseTensor(Tensor):
 
     is_sparse = True
     layout = sparse_coo
-    _storage = _layout = _operand = _edge = _base = _leaf = property(_refuse_dense_access)  # type: ignore[assignment]
+    _storage = _layout = _operand = _edge = _base = _leaf = property(_refuse_dense_access)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> SparseTensor:
         return object.__new__(cls)
