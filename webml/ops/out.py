@@ -26,13 +26,13 @@ _ACCUMULATING = _names("cumprod cumsum mean nanmean nansum prod sum")
 # `out` must have the dtype of these functions' results. Any other may be cast, within its kind.
 _EXACT = _names(
     """abs absolute addbmm addmm addmv amax amin aminmax argmax argmin baddbmm bitwise_not bmm
-    bucketize ceil complex conj_physical cross cummax cummin det diag diff dot fix floor frac frexp gather
-    heaviside histc histogram index_add index_copy index_reduce index_select inner inverse isin
-    isneginf isposinf kthvalue log_softmax logcumsumexp lu_solve lu_unpack masked_select matmul
+    bucketize ceil complex conj_physical cross cummax cummin det diag diff dot fix floor frac frexp
+    gather heaviside histc histogram index_add index_copy index_reduce index_select inner inverse
+    isin isneginf isposinf kthvalue log_softmax logcumsumexp lu_solve lu_unpack masked_select matmul
     median mm mode msort multinomial mv nan_to_num nanmedian nanquantile neg negative nonzero norm
-    polar qr quantile renorm round scatter scatter_add scatter_reduce searchsorted sgn sign signbit
-    softmax sort svd take take_along_dim tensordot topk triangular_solve tril triu trunc vdot where
-    """
+    normal ormqr polar qr quantile renorm round scatter scatter_add scatter_reduce searchsorted sgn
+    sign signbit slice_scatter softmax sort svd take take_along_dim tensordot topk triangular_solve
+    tril triu trunc vdot where"""
 ) | _names(
     """cholesky cholesky_ex cross det eigh eigvalsh inv inv_ex lu lu_factor lu_factor_ex lu_solve
     matmul matrix_norm multi_dot norm qr slogdet solve solve_ex solve_triangular svd svdvals vecdot
@@ -102,7 +102,8 @@ def call_into(
     if len(outs) != len(results) or isinstance(out, Tensor) != isinstance(returned, Tensor):
         wanted = "a tensor" if isinstance(returned, Tensor) else f"{len(results)} tensors"
         raise TypeError(f"{name}(): out must be {wanted}")
-    is_exact = name in _EXACT or (name in ("max", "min") and len(results) > 1)
+    is_exact = name in _EXACT or name.endswith("_copy")
+    is_exact |= name in ("max", "min") and len(results) > 1
     for result, each in zip(results, outs, strict=True):
         _check(name, result, each, is_exact)
     for result, each in zip(results, outs, strict=True):

@@ -55,10 +55,10 @@ def _with_out(op: FunctionType, module: str, name: str) -> Any:
     return public
 
 
-def publish(namespace: dict[str, Any], *, takes_out: bool = True) -> None:
+def publish(namespace: dict[str, Any], *, takes_out: bool | str = True) -> None:
     """Make the ops that a module exports public, also those that it loads later.
 
-    Call it last in the module, as `publish(globals())`.
+    Call it last in the module, as `publish(globals())`. `takes_out` may list some of the names.
     """
     module = namespace["__name__"]
     homes = "webml.ops." if module == "webml" else "webml."
@@ -66,8 +66,9 @@ def publish(namespace: dict[str, Any], *, takes_out: bool = True) -> None:
     def prepared(name: str, value: Any) -> Any:
         is_op = type(value) is FunctionType and value.__module__.startswith(homes)
         if is_op and value.__module__ not in _NO_OPS:
+            wraps = name in takes_out.split() if isinstance(takes_out, str) else takes_out
             value = namespace[name] = overridable(
-                _with_out(value, module, name) if takes_out else value
+                _with_out(value, module, name) if wraps else value
             )
         return value
 

@@ -160,4 +160,6 @@ __all__ = [
     "unfold",
 ]
 
-_publish(globals(), takes_out=False)
+_publish(
+    globals(), takes_out="avg_pool2d avg_pool3d hardshrink logsigmoid normalize softplus softshrink"
+)
