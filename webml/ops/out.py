@@ -30,7 +30,7 @@ _EXACT = _names(
     gather heaviside histc histogram index_add index_copy index_reduce index_select inner inverse
     isin isneginf isposinf kthvalue log_softmax logcumsumexp lu_solve lu_unpack masked_select matmul
     median mm mode msort multinomial mv nan_to_num nanmedian nanquantile neg negative nonzero norm
-    normal ormqr polar qr quantile renorm round scatter scatter_add scatter_reduce searchsorted sgn
+    ormqr polar qr quantile renorm round scatter scatter_add scatter_reduce searchsorted sgn
     sign signbit slice_scatter softmax sort svd take take_along_dim tensordot topk triangular_solve
     tril triu trunc vdot where"""
 ) | _names(

@@ -141,9 +141,11 @@ def nansum(
 
 
 @numpy_names
-def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def nanmean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
     """Average the elements that are not NaN."""
-    x, dtype = _widened("nanmean", input)
+    x, dtype = _widened("nanmean", input.to(dtype))
     return (nansum(x, dim, keepdim) / (~x.isnan()).sum(dim, keepdim)).to(dtype)
 
 
