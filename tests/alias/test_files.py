@@ -236,3 +236,25 @@ def test_what_the_release_saved_still_loads_without_flags(aliased_tab, tmp_path)
     assert torch.load(tmp_path / "new", weights_only=False)[2] == Point(1, 2)
     for path in (tmp_path / "new", FIXTURES / "plain-record-v1.pt"):
         assert repr(webml.load(path)) == AS_THE_RELEASE_GAVE_IT
+
+
+def save_other_tensors(path):
+    import torch
+
+    conjugate = torch.tensor([1 + 2j]).conj()
+    parts = torch.view_as_real(torch.tensor([3 + 4j]))
+    torch.save([torch.eye(2).to_sparse(), conjugate, parts, torch.ones(2, device="meta")], path)
+
+
+def load_other_tensors(path):
+    import torch
+
+    return repr(torch.load(path))
+
+
+def test_sparse_complex_and_meta_tensors_cross_both_ways(aliased_tab, tmp_path):
+    ours, theirs = tmp_path / "ours.pt", tmp_path / "theirs.pt"
+    aliased_tab.call(save_other_tensors, ours)
+    save_other_tensors(theirs)
+    expected = load_other_tensors(theirs)
+    assert load_other_tensors(ours) == aliased_tab.call(load_other_tensors, theirs) == expected

@@ -8,9 +8,10 @@ import io
 import pickle
 import pickletools
 import pkgutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import webml
 from webml import Tensor, nn
 from webml._alias.pickled_names import MOVED, name_of
 from webml._files.archive import ZipReader
@@ -102,9 +103,11 @@ class _WeightsLoader(Loader):
         return -tensor if flags.get("neg") else tensor
 
     def known(self, name: str) -> object:
-        builders = {
+        builders: dict[str, Callable[..., Any]] = {
             "torch._utils._rebuild_parameter_with_state": self._parameter_with_state,
             "torch._tensor._rebuild_from_type_v2": self._from_type,
+            "torch._utils._rebuild_sparse_tensor": self._sparse_tensor,
+            "torch.serialization._get_layout": _layout,
         }
         if name in builders:
             return Builder(builders[name])
@@ -126,11 +129,25 @@ class _WeightsLoader(Loader):
     def _parameter_with_state(self, data: Any, requires_grad: Any, _: Any, state: Any) -> Tensor:
         return _with_state(self.new_parameter(data, requires_grad), state)
 
+    def _sparse_tensor(self, layout: Any, parts: Any) -> Tensor:
+        if layout is not webml.sparse_coo or self.archive is None:
+            raise FormatError(f"{self.name}: webml loads sparse tensors only as COO, from zip files")
+        indices, values, size, *is_coalesced = parts
+        options = {"check_invariants": True, "is_coalesced": any(is_coalesced)}
+        return webml.sparse_coo_tensor(indices, values, size, **options)
+
     def _from_type(self, rebuild: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
         if not (isinstance(rebuild, Builder) and issubclass(kind, Tensor)):
             raise ValueError("a malformed subclass of Tensor")
         data = rebuild(*arguments)
         return _with_state(Tensor._make_subclass(kind, data, data.requires_grad), state)
+
+
+def _layout(name: str) -> Any:
+    layout = getattr(webml, name.removeprefix("torch."), None)
+    if not isinstance(layout, webml.layout):
+        raise ValueError(f"the unknown layout {name}")
+    return layout
 
 
 def _with_state(tensor: Tensor, state: Any) -> Tensor:

@@ -117,6 +117,11 @@ class _Pickler(pickle._Pickler):
         if isinstance(obj, webml.device):
             place = (obj.type,) if obj.index is None else (obj.type, obj.index)
             return _Global("torch", "device"), place
+        if isinstance(obj, webml.layout):
+            return _Global("torch.serialization", "_get_layout"), (str(obj),)
+        if isinstance(obj, Tensor) and obj.is_sparse:
+            parts = (obj._indices(), obj._values(), obj.shape, obj.is_coalesced())
+            return _rebuilder("sparse_tensor"), (obj.layout, parts)
         if isinstance(obj, Tensor) and not _pickles_itself(obj):
             return self._reduce_tensor(obj)
         if isinstance(obj, nn.Module):

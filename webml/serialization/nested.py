@@ -114,7 +114,7 @@ def as_plain(obj: object) -> tuple[str, dict[str, Tensor]] | None:
     try:
         outline = json.dumps({"root": outliner.outline(obj, "obj")})
         return outline, {name: _as_tensor(value) for name, value in outliner.tensors.items()}
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, NotImplementedError):
         return None
 
 
