@@ -121,7 +121,7 @@ def layers():
                 nn.MaxPool1d(2),
                 nn.Flatten(),
             ),
-            "tied": nn.Sequential(tied, nn.GELU(), tied, nn.RMSNorm(4), nn.Dropout()),
+            "tied": nn.Sequential(tied, nn.ReLU6(), tied, nn.RNNCell(4, 4), nn.RMSNorm(4)),
             "lstm": nn.LSTM(4, 3, 2, bidirectional=True, proj_size=2),
             "encoder": nn.TransformerEncoder(
                 nn.TransformerEncoderLayer(4, 2, 8, activation="gelu", batch_first=True), 1
@@ -136,7 +136,7 @@ def outputs(model):
 
     model.double()
     x = torch.linspace(-1, 1, 24, dtype=torch.float64).view(2, 3, 4)
-    results = [model[name](x) for name in ("convolutions", "tied", "encoder")]
+    results = [model["convolutions"](x), model["tied"](x[0]), model["encoder"](x)]
     results += [model["lstm"](x)[0], *model["lists"][0], model["lists"][1]["a"]]
     assert model["lists"][0][0] is model["tied"][2].bias
     return [each.tolist() for each in results]

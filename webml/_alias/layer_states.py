@@ -49,6 +49,8 @@ _DERIVED: dict[str, Callable[[Any], State]] = {
     "TransformerEncoder": lambda layer: dict.fromkeys(
         ("enable_nested_tensor", "use_nested_tensor", "mask_check"), False
     ),
+    "ReLU6": lambda layer: {"min_val": 0.0, "max_val": 6.0},
+    **{f"ZeroPad{rank}d": lambda layer: {"value": 0.0} for rank in (1, 2, 3)},
     "ParameterList": lambda layer: {"_size": len(layer)},
     "ParameterDict": lambda layer: {"_keys": dict.fromkeys(layer.keys())},
 }

@@ -7,7 +7,6 @@ import importlib
 import io
 import pickle
 import pickletools
-import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -131,7 +130,9 @@ class _WeightsLoader(Loader):
 
     def _sparse_tensor(self, layout: Any, parts: Any) -> Tensor:
         if layout is not webml.sparse_coo or self.archive is None:
-            raise FormatError(f"{self.name}: webml loads sparse tensors only as COO, from zip files")
+            raise FormatError(
+                f"{self.name}: webml loads sparse tensors only as COO, from zip files"
+            )
         indices, values, size, *is_coalesced = parts
         options = {"check_invariants": True, "is_coalesced": any(is_coalesced)}
         return webml.sparse_coo_tensor(indices, values, size, **options)
@@ -189,7 +190,7 @@ class _Unpickler(pickle.Unpickler):
             return super().find_class(module, name)
         path = f"{module}.{name}"
         if path in MOVED:
-            return pkgutil.resolve_name(MOVED[path])
+            return importlib.import_module(MOVED[path])
         known = self._loader.known(path)
         if known is not None:
             return known

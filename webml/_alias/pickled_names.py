@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from webml._alias import catalog, paths
+from webml._alias import catalog, names, paths
 
 _PACKAGES = (*paths.FILES, "nn.functional", "optim.lr_scheduler", "")
 
 MOVED = {
     "torch._C._nn": "torch.nn.functional",
     "torch._C._VariableFunctionsClass": "torch",
-    "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": "torch.nn.Linear",
 }
-"""Names that only files use, and what stands for each of them here."""
+"""Modules that only files name, and where their functions are here."""
 
 
 def name_of(code: Any) -> tuple[str, str]:
@@ -25,4 +24,7 @@ def name_of(code: Any) -> tuple[str, str]:
             if getattr(catalog.mirrored(path), code.__name__, None) is code:
                 file = paths.file_of(package, code.__name__)
                 return f"{path}.{file}" if file else path, code.__name__
+        for path, row in names.REAL.items():
+            if path and code.__name__ in row.get(module, "").split():
+                return f"torch.{path}", code.__name__
     return module, code.__qualname__

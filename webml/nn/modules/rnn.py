@@ -288,6 +288,10 @@ class RNNCell(RNNCellBase):
         self.nonlinearity = nonlinearity
         super().__init__(input_size, hidden_size, bias, device, dtype)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # PyTorch's files have no mode.
+        super().__setstate__({"mode": _plain_mode(state.get("nonlinearity", "tanh")), **state})
+
 
 class LSTMCell(RNNCellBase):
     """One step of `LSTM`."""
