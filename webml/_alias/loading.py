@@ -129,13 +129,14 @@ class _WeightsLoader(Loader):
         return _with_state(self.new_parameter(data, requires_grad), state)
 
     def _sparse_tensor(self, layout: Any, parts: Any) -> Tensor:
+        from webml.ops.rare.sparse_ops import sparse_coo_tensor
+
         if layout is not webml.sparse_coo or self.archive is None:
-            raise FormatError(
-                f"{self.name}: webml loads sparse tensors only as COO, from zip files"
-            )
+            raise FormatError(f"{self.name}: a sparse tensor must be COO, in the zip format")
         indices, values, size, *is_coalesced = parts
-        options = {"check_invariants": True, "is_coalesced": any(is_coalesced)}
-        return webml.sparse_coo_tensor(indices, values, size, **options)
+        return sparse_coo_tensor(
+            indices, values, size, check_invariants=True, is_coalesced=any(is_coalesced)
+        )
 
     def _from_type(self, rebuild: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
         if not (isinstance(rebuild, Builder) and issubclass(kind, Tensor)):

@@ -19,12 +19,13 @@ def name_of(code: Any) -> tuple[str, str]:
     """Return the module and the name of a class or a function: PyTorch's, if it is webml's."""
     module = getattr(code, "__module__", None) or ""
     if module.partition(".")[0] == "webml":
+        name: str = code.__name__
         for package in _PACKAGES:
             path = f"torch.{package}".rstrip(".")
-            if getattr(catalog.mirrored(path), code.__name__, None) is code:
-                file = paths.file_of(package, code.__name__)
-                return f"{path}.{file}" if file else path, code.__name__
+            if getattr(catalog.mirrored(path), name, None) is code:
+                file = paths.file_of(package, name)
+                return f"{path}.{file}" if file else path, name
         for path, row in names.REAL.items():
-            if path and code.__name__ in row.get(module, "").split():
-                return f"torch.{path}", code.__name__
+            if path and name in row.get(module, "").split():
+                return f"torch.{path}", name
     return module, code.__qualname__

@@ -100,7 +100,7 @@ class _Pickler(pickle._Pickler):
             own: Any = self
             own.write(pickle.GLOBAL + f"{obj.module}\n{obj.name}\n".encode())
         else:
-            super().save(obj, save_persistent_id)
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
 
     def persistent_id(self, obj: Any) -> Any:
         if not isinstance(obj, _Storage):
@@ -120,7 +120,8 @@ class _Pickler(pickle._Pickler):
         if isinstance(obj, webml.layout):
             return _Global("torch.serialization", "_get_layout"), (str(obj),)
         if isinstance(obj, Tensor) and obj.is_sparse:
-            parts = (obj._indices(), obj._values(), obj.shape, obj.is_coalesced())
+            sparse: Any = obj
+            parts = (sparse._indices(), sparse._values(), obj.shape, sparse.is_coalesced())
             return _rebuilder("sparse_tensor"), (obj.layout, parts)
         if isinstance(obj, Tensor) and not _pickles_itself(obj):
             return self._reduce_tensor(obj)

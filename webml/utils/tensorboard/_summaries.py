@@ -71,11 +71,11 @@ def histogram(tag: str, values: Array, bins: Any, max_bins: int | None) -> bytes
     if not filled.size:
         raise ValueError(f"add_histogram: no value of {tag} lies within the bins")
     # A bucket has only its upper limit, so an empty one before the first gives that its lower one.
-    counts, limits = [0, *counts[filled[0] : filled[-1] + 1]], edges[filled[0] : filled[-1] + 2]
+    buckets, limits = [0, *counts[filled[0] : filled[-1] + 1]], edges[filled[0] : filled[-1] + 2]
     totals = (values.min(), values.max(), values.size, values.sum(), values @ values)
     fields = [field(number, float(total)) for number, total in enumerate(totals, 1)]
     fields += [field(6, np.asarray(limits, "<f8").tobytes())]
-    fields += [field(7, np.asarray(counts, "<f8").tobytes())]
+    fields += [field(7, np.asarray(buckets, "<f8").tobytes())]
     return field(1, tag) + field(5, b"".join(fields))
 
 
