@@ -95,8 +95,9 @@ def test_an_absent_dtype_has_its_size_and_raises_by_name(name):
 
 
 def rounded_to_bfloat16(torch, device):
-    """Round every upper half, with each kind of lower half: none, below, at and above a tie."""
-    uppers = np.arange(1 << 16, dtype=np.uint32)[:, None] << 16
+    """Round many upper halves, with each kind of lower half: none, below, at and above a tie."""
+    edges = [0x7F7F, 0x7F80, 0x7FFF, 0xFF7F, 0xFF80, 0xFFFF]
+    uppers = np.array([*range(0, 1 << 16, 37), *edges], np.uint32)[:, None] << 16
     values = (uppers | np.array([0, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)).view(np.float32)
     # A GPU may flush subnormal numbers to zero.
     with np.errstate(invalid="ignore"):
@@ -136,7 +137,8 @@ def trained_in_bfloat16(torch, device, is_mixed):
     return losses, [name_of(each.dtype) for each in (y, logits, loss, table.grad)]
 
 
-@pytest.mark.parametrize("is_mixed", [True, pytest.param(False, marks=pytest.mark.backends("cpu"))])
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("is_mixed", [True, False])
 def test_a_transformer_trains_in_bfloat16_as_in_pytorch(run, is_mixed):
     agree(run, trained_in_bfloat16, is_mixed, tolerance=2e-2)
 

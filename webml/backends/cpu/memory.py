@@ -29,6 +29,13 @@ class FinishedRead(PendingRead):
         return self._values
 
 
+def _needs_decoding(instruction: Instruction) -> bool:
+    for each in instruction.inputs + instruction.outputs:
+        if type(each) is tuple and not each[1].dtype.is_in_numpy:
+            return True
+    return False
+
+
 class CPUBackend(Backend):
     """Interprets instructions as they arrive."""
 
@@ -79,7 +86,7 @@ class CPUBackend(Backend):
             raise NotImplementedError(f"the {kind} kernel runs only on the device 'webgpu'")
         if recording.active is not None:
             recording.active.note_instruction(self, instruction)
-        if self._decodes:
+        if self._decodes and _needs_decoding(instruction):
             self._run_decoded(instruction)
             return
         values = [self.view(each) if isinstance(each, tuple) else each for each in inputs]
