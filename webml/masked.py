@@ -71,8 +71,8 @@ def _reduction(reduce: Callable[..., Tensor], neutral: float) -> Callable[..., T
         mask: Mask = None,
     ) -> Tensor:
         result = reduce(_filled(input, mask, neutral, dtype), dim, keepdim)
-        # As in PyTorch, even indices come in the input's dtype.
-        return result.to(dtype or (input.dtype if reduce.__name__.startswith("arg") else None))
+        # As in PyTorch, only sums and products widen. Even indices come in the input's dtype.
+        return result.to(dtype or (input.dtype if math.isinf(neutral) else None))
 
     return _named(masked, reduce)
 

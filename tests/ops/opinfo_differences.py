@@ -37,6 +37,50 @@ DELIBERATE = [
         applies=lambda sample: bool((sample.input.imag.abs() > 1000).any()),
     ),
     Difference(
+        "PyTorch's own results have only about seven digits.",
+        ops=r"special\.bessel_[jy][01]",
+        detail=r"result 0: \d+ of",
+        dtypes="float64",
+    ),
+    Difference(
+        "PyTorch leaves the order of equal elements open, and so which gets which gradient.",
+        ops="msort",
+        detail=r"gradient 0: \d+ of",
+        applies=has_unordered_ties,
+    ),
+    Difference(
+        "At NaN or infinity, PyTorch's kernels give what they happen to.",
+        ops=r"copysign|igammac?|polygamma|special\.(i1e?|log_ndtr|polygamma)",
+        detail=r"\w+ 0: \d+ of .*nan",
+        applies=holds_nan_or_infinity,
+    ),
+    Difference(
+        "At a pole the slope is infinite. PyTorch's is finite only since it rounds π.",
+        ops="digamma",
+        detail=r"gradient 0: \d+ of \d+: \[inf",
+        applies=lambda sample: bool(((sample.input < 0) & (sample.input.frac() == 0)).any()),
+    ),
+    Difference(
+        "Near zero, the two terms of PyTorch's gradient cancel. webml uses the series.",
+        ops="sinc",
+        detail=r"gradient 0: \d+ of",
+        dtypes="float32",
+        applies=lambda sample: bool((sample.input.abs() < 1e-3).any()),
+    ),
+    Difference(
+        "Far below zero the wave is so fast that float32 loses its phase, in both libraries.",
+        ops="special.airy_ai",
+        detail=r"result 0: \d+ of",
+        dtypes="float32",
+        applies=lambda sample: bool((sample.input < -100).any()),
+    ),
+    Difference(
+        "PyTorch's gradient of the largest complex element's norm is NaN.",
+        ops="renorm",
+        detail=r"gradient 0: .* instead of \[nan",
+        dtypes="complex.*",
+    ),
+    Difference(
         "PyTorch passes the input a gradient even where that was overwritten.",
         ops="as_strided_scatter",
         detail=r"gradient 0: \d+ of",
@@ -94,7 +138,8 @@ DELIBERATE = [
     ),
     Difference(
         "A Python number is taken for either operand of a pointwise op, with its plain meaning.",
-        ops="atan2|clamp_m..|eq|ne|[gl][et]|fmod|maximum|minimum|rsub|__r.*__",
+        ops="copysign|fmax|fmin|gcd|igammac?|lcm|ldexp|"
+        "atan2|clamp_m..|eq|ne|[gl][et]|fmod|maximum|minimum|rsub|__r.*__",
         detail="raises TypeError",
         dtypes="errors",
     ),

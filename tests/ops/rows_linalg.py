@@ -86,6 +86,8 @@ ROWS = [
         "values, vectors = torch.linalg.eig(a)\n"
         "(vectors.abs() * values.abs()[:, None]).sum(-1), "
         "torch.linalg.eigvals(a).exp().real.sum(-1)",
+        "values, vectors = torch.linalg.eig(a)\n"
+        "((vectors * values[:, None].exp()) @ torch.linalg.inv(vectors)).real",
         **OPTIONS | {"variants": ("plain",)},
     ),
     Row(

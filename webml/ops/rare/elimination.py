@@ -80,7 +80,7 @@ def _eliminate(matrices: Array, swaps: bool) -> tuple[Array, Array, Array]:
     """Return the fields of `FactoredAndInfo`. NumPy does not give LAPACK's."""
     *batch, rows, columns = matrices.shape
     count, steps = math.prod(batch), min(rows, columns)
-    work = matrices.reshape(count, rows, columns).astype(np.float64)
+    work = matrices.reshape(count, rows, columns).astype(np.result_type(matrices, np.float64))
     pivots, info = np.zeros((count, steps), np.int32), np.zeros(count, np.int32)
     every = np.arange(count)
     for k in range(steps):
@@ -178,11 +178,11 @@ def lu_solve(
     """As `solve`, from the result of `lu_factor`. With `adjoint`, the matrix is transposed."""
     check_system("linalg.lu_solve", LU, B, left)
     if not left:
-        return lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
+        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
     permutation = _permutation("linalg.lu_solve", pivots, LU)
     if adjoint:
-        half = solve_triangular(LU.mT, B, upper=False)
-        return times(permutation, solve_triangular(LU.mT, half, upper=True, unitriangular=True))
+        half = solve_triangular(LU.mH, B, upper=False)
+        return times(permutation, solve_triangular(LU.mH, half, upper=True, unitriangular=True))
     half = solve_triangular(LU, times(permutation.mT, B), upper=False, unitriangular=True)
     return solve_triangular(LU, half, upper=True)
 
@@ -237,7 +237,7 @@ def _inv_backward(needs: Needs, gradient: Tensor, inverse: Tensor) -> Gradients:
 
 
 def _inverse(op: str, matrix: Tensor, check_errors: bool) -> InverseAndInfo:
-    check_square(op, matrix)
+    check_square(op, matrix, takes_complex=True)
     result, info = _solve(op, matrix.detach(), identity(matrix, matrix.size(-1)), check_errors)
     record("linalg_inv_ex", result, (matrix,), _inv_backward, result)
     return InverseAndInfo(result, info)
@@ -267,7 +267,7 @@ def _det_backward(needs: Needs, gradient: Tensor, matrix: Tensor, result: Tensor
 
 def det(A: Tensor) -> Tensor:
     """Return the determinant."""
-    check_square("linalg.det", A)
+    check_square("linalg.det", A, takes_complex=True)
     (result,) = on_host("linalg.det", lambda a: [np.linalg.det(a)], A)
     record("linalg_det", result, (A,), _det_backward, A, result)
     return result

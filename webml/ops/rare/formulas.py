@@ -59,7 +59,7 @@ def composed(op: str, formula: Formula, inputs: Sequence[Value], *slopes: Formul
 
 def by_precision(x: Tensor, single: int, double: int) -> int:
     """Return the number of terms or steps that the dtype of `x` needs."""
-    return single if x.dtype is float32 else double
+    return single if x.dtype.digits == float32.digits else double
 
 
 def polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:

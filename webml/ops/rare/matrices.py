@@ -22,32 +22,32 @@ class LinAlgError(RuntimeError):
     __module__ = "webml.linalg"
 
 
-def check_matrices(op: str, *matrices: Tensor) -> None:
+def check_matrices(op: str, *matrices: Tensor, takes_complex: bool = False) -> None:
     """Raise unless all are matrices, or batches of them, of one dtype that LAPACK has."""
     for each in matrices:
         if not isinstance(each, Tensor):
             raise TypeError(f"{op}: expected a tensor, not {type(each).__name__}")
         if each.ndim < 2:
             raise RuntimeError(f"{op}: needs at least 2 dimensions, not shape {tuple(each.shape)}")
-        if each.dtype not in (float32, float64):
-            kind = NotImplementedError if each.dtype.is_complex else RuntimeError
-            raise kind(f"{op}: supports float32 and float64, not {each.dtype}")
+        if each.is_complex() and not takes_complex:
+            raise NotImplementedError(f"{op}: complex numbers are not supported")
+        if not each.is_complex() and each.dtype not in (float32, float64):
+            raise RuntimeError(f"{op}: supports float32 and float64, not {each.dtype}")
         if each.dtype is not matrices[0].dtype:
-            raise RuntimeError(
-                f"{op}: expected one dtype, not {matrices[0].dtype} and {each.dtype}"
-            )
+            dtypes = f"{matrices[0].dtype} and {each.dtype}"
+            raise RuntimeError(f"{op}: expected one dtype, not {dtypes}")
 
 
-def check_square(op: str, matrix: Tensor, *others: Tensor) -> None:
+def check_square(op: str, matrix: Tensor, *others: Tensor, takes_complex: bool = False) -> None:
     """As `check_matrices`, where the first has to be square."""
-    check_matrices(op, matrix, *others)
+    check_matrices(op, matrix, *others, takes_complex=takes_complex)
     if matrix.size(-1) != matrix.size(-2):
         raise RuntimeError(f"{op}: needs square matrices, not shape {tuple(matrix.shape)}")
 
 
 def check_system(op: str, matrix: Tensor, sides: Tensor, left: bool = True) -> None:
     """Raise unless `matrix @ X = sides` can be solved for X, or without `left`, `X @ matrix`."""
-    check_square(op, matrix, sides)
+    check_square(op, matrix, sides, takes_complex=True)
     if matrix.size(-1) != sides.size(-2 if left else -1):
         shapes = f"{tuple(matrix.shape)} and {tuple(sides.shape)}"
         raise RuntimeError(f"{op}: the shapes {shapes} do not fit {'AX' if left else 'XA'} = B")

@@ -103,7 +103,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 def matrix_exp(input: Tensor) -> Tensor:
     """Return the matrix exponential. On the GPU, this waits for the largest norm."""
     matrix = widened(input)
-    check_square("linalg.matrix_exp", matrix)
+    check_square("linalg.matrix_exp", matrix, takes_complex=True)
     if not matrix.numel():
         return input.clone()
     # Each matrix is halved until Taylor's series is short, and its result squared as often.

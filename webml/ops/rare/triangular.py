@@ -150,6 +150,7 @@ def _cholesky_solve_backward(
 
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve `A @ X = input`, where `input2` is `cholesky(A, upper)`."""
+    check_square("cholesky_solve", input2)
     check_system("cholesky_solve", input2, input)
     factor = input2.mT if upper else input2
     half = solve_triangular(factor.detach(), input.detach(), upper=False)
