@@ -267,6 +267,7 @@ IMPORTABLE: dict[str, str] = {
     "distributed.tensor": "DTensor distribute_tensor",
     "distributed.tensor._utils": "compute_local_shape_and_global_offset",
     "distributed.tensor.placement_types": "_StridedShard",
+    "distributions.wishart": "Wishart",
     "export": "Dim ExportedProgram export load save",
     "fx": "Graph GraphModule Interpreter Node Proxy Tracer symbolic_trace",
     "fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
