@@ -2,6 +2,7 @@
 
 from op_table import Row, normal
 
+SLOW_ON_A_GPU = True
 INPUTS = {
     "a": normal(2, 3, 3),
     "b": normal(2, 3, 2),

@@ -4,6 +4,7 @@ from math import inf, nan
 
 from op_table import Row, bools, given, integers, normal, uniform
 
+SLOW_ON_A_GPU = True
 INPUTS = {
     "x": normal(4, 5),
     "y": normal(4, 5),

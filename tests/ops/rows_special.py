@@ -2,6 +2,7 @@
 
 from op_table import Row, integers, normal, uniform
 
+SLOW_ON_A_GPU = True
 INPUTS = {"x": normal(3, 5, std=3), "a": uniform(0.2, 12, 3, 5), "p": uniform(0.01, 0.99, 3, 5)}
 TWICE = ("plain", "second order")
 

@@ -9,7 +9,7 @@ import numpy as np
 import op_table
 import pytest
 from lowering import TARGETS, posing_as
-from op_samples import all_rows, samples_for_a_gpu, table_files
+from op_samples import all_rows, quick_rows, samples_for_a_gpu, table_files
 
 import webml
 
@@ -34,7 +34,7 @@ def evaluate_as_hardware(device, inputs, samples):
         return op_table.evaluate_webml(device, inputs, samples)
 
 
-@each_row
+@pytest.mark.parametrize("row", quick_rows(), ids=lambda row: row.name)
 def test_row_in_the_forms_of_hardware(run_gpu, row):
     chosen = samples_for_a_gpu()
     samples = [sample for sample in row.samples() if (row.name, *sample) in chosen]

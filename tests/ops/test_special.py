@@ -37,7 +37,6 @@ def evaluate(device, name, arguments):
     return getattr(webml.special, name)(*tensors).numpy()
 
 
-@pytest.mark.backends("cpu")
 @pytest.mark.parametrize("name", CASES)
 def test_float32_is_close_to_pytorchs_float64(run, name):
     import torch

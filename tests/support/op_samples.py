@@ -22,11 +22,16 @@ def all_rows():
     return [row for file in table_files() for row in file["ROWS"]]
 
 
+def quick_rows():
+    """Leave out the files of long compositions, which bring many shaders and no new piece."""
+    return [row for file in table_files() if not file.get("SLOW_ON_A_GPU") for row in file["ROWS"]]
+
+
 @functools.cache
 def launches_by_sample():
     """Return what each (row name, snippet, variant) launches on an NVIDIA GPU."""
     found = {}
-    for row in all_rows():
+    for row in quick_rows():
         # Strides are handled alike for all ops, so one snippet of a row will do.
         strided = row.samples(["strided"])[:1]
         for sample in op_table.references(row, row.samples(["plain", "half", "empty"]) + strided):
@@ -41,7 +46,7 @@ def samples_for_a_gpu():
     # Picked values, such as NaN and ties, reach branches that no form tells apart.
     picked = [
         (row.name, snippet, "plain")
-        for row in all_rows()
+        for row in quick_rows()
         for snippet in row.snippets
         if row.has_given_values(snippet)
     ]

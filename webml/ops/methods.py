@@ -451,6 +451,7 @@ class Methods:
     _real: Callable[[], Tensor]
     _imag: Callable[[], Tensor]
     _magnitude: Callable[[], Tensor]
+    _nuclear_norm: Callable[..., Tensor]
     _view_dtype: Callable[..., Tensor]
 
 

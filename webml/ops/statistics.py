@@ -6,10 +6,9 @@ import math
 from typing import NamedTuple
 
 from webml.core.dtype import DType, float32, join
-from webml.ops import rare
 from webml.ops.arithmetic import where
 from webml.ops.autocast import autocast_widens
-from webml.ops.base import Dims, named, numpy_names, sizes, wrap_dims
+from webml.ops.base import Dims, named, numpy_names, wrap_dims
 from webml.ops.maps import required
 from webml.ops.results import names_its_result
 from webml.ops.rows import widened
@@ -202,9 +201,7 @@ def norm(
 ) -> Tensor:
     """Return the `p`-norm of the elements, by default the Euclidean one."""
     if p == "nuc":
-        dims = tuple(range(input.ndim)) if dim is None else sizes((dim,))
-        nuclear: Tensor = rare.load("spectra", "singular_norm")(input.to(dtype), p, dims, keepdim)
-        return nuclear
+        return input.to(dtype)._nuclear_norm(dim, keepdim)
     if isinstance(p, str) and p != "fro":
         if p not in ("inf", "-inf"):
             raise NotImplementedError(f"norm: p={p!r} is not supported")

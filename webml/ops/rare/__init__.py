@@ -69,6 +69,7 @@ _METHODS: dict[str, str] = {
     "products": "addbmm_ addr_",
     "scatters": "index_reduce_ put_ scatter_reduce_",
     "series": "renorm_",
+    "spectra": "_nuclear_norm",
     "spellings": "absolute_ arctan2_ baddbmm_ divide_ greater_ greater_equal_ hypot_ less_ "
     "less_equal_ multiply_ not_equal_ subtract_ true_divide_",
     "shapes": "new_empty_strided",

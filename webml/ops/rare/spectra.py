@@ -9,7 +9,7 @@ import numpy as np
 
 from webml.core.backend import Array
 from webml.ops.arithmetic import where
-from webml.ops.base import Gradients, Needs, Value, needs_grad, record, record_once, wrap_dims
+from webml.ops.base import Dims, Gradients, Needs, Value, needs_grad, record, record_once, wrap_dims
 from webml.ops.rare.matrices import check_matrices, check_square, identity, lapack, or_zeros, times
 from webml.tensor import Tensor
 
@@ -102,6 +102,10 @@ def singular_norm(input: Tensor, ord: float | str, dim: Sequence[int], keepdim: 
     else:
         result = values.amax(-1) if ord == 2 else values.amin(-1)
     return result[..., None, None].movedim((-2, -1), dim) if keepdim else result
+
+
+def _nuclear_norm(input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    return singular_norm(input, "nuc", wrap_dims("norm", dim, input.ndim), keepdim)
 
 
 def _eig_slope(values: Array, vectors: Array, of_values: Array, of_vectors: Array) -> list[Array]:
