@@ -113,7 +113,7 @@ class GradScaler:
         self._stepped.add(id(optimizer))
         finite = self._finite[id(optimizer)]
         is_built_in = getattr(optimizer.step, "__module__", "") == "webml.optim._live"
-        if is_built_in and not (finite.is_cpu or args or kwargs):
+        if is_built_in and not (finite.is_cpu or args or kwargs or optimizer._has_step_hooks()):
             return optimizer._step_if(finite)
         return optimizer.step(*args, **kwargs) if finite.item() else None
 

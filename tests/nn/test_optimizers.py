@@ -22,6 +22,11 @@ CASES = {
     "rmsprop-centered": ("RMSprop", {"centered": True, "momentum": 0.5, "alpha": 0.8}),
     "adagrad": ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
     "adadelta": ("Adadelta", {"weight_decay": 0.1}),
+    "nadam": ("NAdam", {"weight_decay": 0.1, "momentum_decay": 0.5}),
+    "radam": ("RAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+    "asgd": ("ASGD", {"lambd": 0.1, "t0": 2, "weight_decay": 0.1}),
+    "rprop": ("Rprop", {"step_sizes": (0.02, 0.13), "maximize": True}),
+    "adafactor": ("Adafactor", {"weight_decay": 0.1}),
     "muon": ("Muon", {"adjust_lr_fn": "match_rms_adamw"}),
 }
 

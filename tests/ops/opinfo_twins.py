@@ -109,6 +109,8 @@ class Twins:
             return value, webml.Size(value)
         if isinstance(value, torch.nn.LinearCrossEntropyOptions):
             return value, webml.nn.LinearCrossEntropyOptions(value.batch_chunk_size)
+        if isinstance(value, torch.nn.PairwiseDistance):
+            return value, webml.nn.PairwiseDistance(value.norm, value.eps, value.keepdim)
         if isinstance(value, slice):
             return tuple(slice(*each) for each in self.of([value.start, value.stop, value.step]))
         if isinstance(value, dict):

@@ -106,7 +106,6 @@ ROWS = [
             "F.interpolate(x)",
             "F.interpolate(x, 3, mode='linear')",
             "F.interpolate(x, 3, align_corners=True)",
-            ("F.interpolate(x, 3, mode='bilinear', antialias=True)", "NotImplementedError"),
         ],
         variants=("plain", "broadcast"),
         tolerance=5e-5,

@@ -110,6 +110,7 @@ REAL: dict[str, Row] = {
     "nn.modules.batchnorm": {"webml.nn.modules.batchnorm": "_BatchNorm _NormBase=_ChannelNorm"},
     "nn.modules.conv": {"webml.nn.modules.conv": "_ConvNd _ConvTransposeNd"},
     "nn.modules.instancenorm": {"webml.nn.modules.batchnorm": "_InstanceNorm"},
+    "nn.modules.lazy": {"webml.nn.modules.lazy": "LazyModuleMixin"},
     "nn.modules.linear": {"webml.nn.modules.attention": "NonDynamicallyQuantizableLinear"},
     "nn.modules.loss": {"webml.nn.modules.loss": "_Loss _WeightedLoss"},
     "nn.modules.module": {
@@ -123,8 +124,14 @@ REAL: dict[str, Row] = {
             _reverse_repeat_tuple consume_prefix_in_state_dict_if_present"""
     },
     "ops": {".library": "load_library"},
+    "nn.parameter": {"webml.nn.parameter": "is_lazy"},
+    "nn.utils.spectral_norm": {"webml.nn.utils._spectral_norm": "SpectralNorm"},
+    "nn.utils.weight_norm": {"webml.nn.utils._weight_norm": "WeightNorm"},
     "optim.lr_scheduler": {"webml.optim.lr_scheduler": "_LRScheduler"},
-    "optim.optimizer": {".helpers": "ParamsT required"},
+    "optim.optimizer": {
+        ".helpers": "ParamsT required",
+        "webml.optim._hooks": "register_optimizer_step_post_hook register_optimizer_step_pre_hook",
+    },
     "random": {".seeds": "fork_rng", "webml": f"{_SEEDS} default_generator"},
     "serialization": {
         ".loading": """add_safe_globals clear_safe_globals get_safe_globals

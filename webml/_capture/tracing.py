@@ -25,7 +25,11 @@ _ENGINE = (
     "webml.utils.checkpoint.",
     "numpy.",
 )
-_WITHIN_THE_ENGINE_BUT_TRACED = ("webml.optim.lr_scheduler.", "numpy.random.", "numpy.lib._npyio")
+_WITHIN_THE_ENGINE_BUT_TRACED = (
+    *(f"webml.optim.{name}." for name in ("lr_scheduler", "swa_utils", "_hooks")),
+    "numpy.random.",
+    "numpy.lib._npyio",
+)
 
 _type_has = hasattr  # The builtin reports to the trace while one runs.
 

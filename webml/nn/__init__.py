@@ -1,5 +1,8 @@
 """Layers and losses. Their parameters have PyTorch's names, shapes and initial distributions."""
 
+from typing import TYPE_CHECKING
+
+from webml._lazy import export_lazily
 from webml.nn import functional, init, modules, utils
 from webml.nn.functional._classification import LinearCrossEntropyOptions
 from webml.nn.modules.activation import (
@@ -225,5 +228,22 @@ __all__ = [
     "utils",
 ]
 
+if TYPE_CHECKING:
+    from webml.nn._uninitialized import *  # noqa: F403
+    from webml.nn.modules._other_losses import *  # noqa: F403
+    from webml.nn.modules._other_pooling import *  # noqa: F403
+    from webml.nn.modules._variants import *  # noqa: F403
+    from webml.nn.modules._volumes import *  # noqa: F403
+    from webml.nn.modules.lazy import *  # noqa: F403
+
 # Programs also write `nn.modules.Linear`, as PyTorch allows.
-vars(modules).update({name: globals()[name] for name in __all__ if name[0].isupper()})
+_common = {name: globals()[name] for name in __all__ if name[0].isupper()}
+export_lazily(
+    __name__,
+    {
+        ".modules": " ".join(name for name in modules.__all__ if name[0].isupper()),
+        "._uninitialized": "UninitializedBuffer UninitializedParameter",
+    },
+)
+vars(modules).update(_common)
+modules.__all__.extend(_common)

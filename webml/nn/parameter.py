@@ -6,7 +6,13 @@ from typing import Any, Self
 
 import webml
 from webml import Tensor
+from webml._lazy import export_lazily
 from webml.tensor import disabled_torch_function
+
+__all__ = ["Buffer", "Parameter"]
+export_lazily(
+    __name__, {"webml.nn._uninitialized": "UninitializedBuffer UninitializedParameter is_lazy"}
+)
 
 
 def _overrides_ops(data: Tensor) -> bool:

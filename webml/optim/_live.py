@@ -67,12 +67,14 @@ class LiveOptimizer(Optimizer):
 
     # Settings of which only the truth matters to `_update`. A change records the step again.
     _switches: tuple[str, ...] = ()
+    # Settings that may be negative.
+    _signed: tuple[str, ...] = ()
 
     def __init__(self, params: Parameters, **defaults: Any) -> None:
         if defaults.get("differentiable"):
             raise NotImplementedError("differentiable=True is not supported in optimizers")
         for name, value in defaults.items():
-            if isinstance(value, int | float) and not value >= 0:
+            if isinstance(value, int | float) and not value >= 0 and name not in self._signed:
                 raise ValueError(f"Invalid {name}: {value}")
         if not all(0 <= beta < 1 for beta in defaults.get("betas", ())):
             raise ValueError(f"Invalid betas: {defaults['betas']}; each must be in [0, 1)")
@@ -86,6 +88,10 @@ class LiveOptimizer(Optimizer):
     def _buffers(self, group: Group) -> dict[str, float]:
         """Return the names of a parameter's state tensors, with their initial values."""
         raise NotImplementedError
+
+    def _shape_of(self, name: str, parameter: Tensor) -> tuple[int, ...] | None:
+        """Return the shape of one of `_buffers`, or None if this parameter does without it."""
+        return parameter.shape
 
     def _counts_steps(self, group: Group) -> bool:
         return True
@@ -102,7 +108,8 @@ class LiveOptimizer(Optimizer):
 
     def _check_state(self, parameter: Tensor, state: State) -> None:
         for name, value in state.items():
-            if isinstance(value, Tensor) and name != "step" and value.shape != parameter.shape:
+            needed = self._shape_of(name, parameter)
+            if isinstance(value, Tensor) and name != "step" and value.shape != needed:
                 shapes = f"{tuple(value.shape)}, but its parameter has {tuple(parameter.shape)}"
                 raise ValueError(f"the optimizer's {name} has shape {shapes}")
 
@@ -162,10 +169,19 @@ class LiveOptimizer(Optimizer):
                     self._counts.adopt(slot, state)
                 for name in buffers:
                     if state.get(name) is None:
-                        state[name] = parameter.new_full(parameter.shape, buffers[name])
+                        self._start(state, name, parameter, buffers[name])
                 entry = Entry(slot, number, parameter, gradient, state)
                 entries.append(_in_parts(entry) if parameter._layout.dtype.is_complex else entry)
         return entries
+
+    def _start(self, state: State, name: str, parameter: Tensor, value: float) -> None:
+        shape = self._shape_of(name, parameter)
+        if shape == parameter.shape:
+            both_parts: Any = complex(value, value) if parameter.is_complex() else value
+            state[name] = parameter.new_full(shape, both_parts)
+        elif shape is not None:
+            dtype = webml.float64 if parameter.dtype is webml.float64 else webml.float32
+            state[name] = parameter.new_full(shape, value, dtype=dtype)
 
     def _table(self) -> Array:
         """Return each group's settings as they are now."""
@@ -207,7 +223,7 @@ class LiveOptimizer(Optimizer):
         steps = self._advance(entries, proceed) if counted else None
         for place, (_, number, parameter, gradient, state) in enumerate(entries):
             group = self.param_groups[number]
-            names = self._buffers(group)
+            names = [name for name in self._buffers(group) if name in state]
             new = {name: widened(state[name]) for name in names}
             if steps is not None:
                 new["step"] = steps[place]

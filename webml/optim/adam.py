@@ -23,6 +23,12 @@ def _warmth(rate: Tensor, step: Tensor) -> Tensor:
     return -(step * (-rate).log1p()).expm1()
 
 
+def decays_of(group: Group) -> tuple[Any, Any]:
+    """Return what multiplies a parameter before a step, and the share of it in its gradient."""
+    decay = group["weight_decay"]
+    return (1 - group["lr"] * decay, 0) if group["decoupled_weight_decay"] else (1, decay)
+
+
 class Adam(LiveOptimizer):
     """Steps by the running mean of the gradient over the root of that of its square.
 
@@ -68,8 +74,7 @@ class Adam(LiveOptimizer):
         return dict.fromkeys(("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 2 + group["amsgrad"]], 0)
 
     def _settings(self, group: Group) -> Sequence[Any]:
-        lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
-        decays = (1 - lr * decay, 0) if group["decoupled_weight_decay"] else (1, decay)
+        lr, (beta1, beta2), decays = group["lr"], group["betas"], decays_of(group)
         return *decays, 1 - beta1, 1 - beta2, group["eps"], lr, 1, -1 if group["maximize"] else 1
 
     def _update(

@@ -10,7 +10,9 @@ from typing import Any
 
 import webml
 from webml import Tensor
+from webml.autograd.graph import RemovableHandle
 from webml.core import recording
+from webml.optim._hooks import Tables, add_hook, has_step_hooks, hooks_of, with_hooks
 
 Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
@@ -22,6 +24,14 @@ class Optimizer:
     `params` lists parameters, or dicts that each have "params" and any settings that differ from
     `defaults`. Settings may change between steps, as in `group["lr"] = x`, also after `capture`.
     """
+
+    # This stays empty. An optimizer gets tables of its own with its first hook.
+    _hook_tables: Tables = {}  # noqa: RUF012
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "step" in vars(cls):
+            cls.step = with_hooks(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, params: Parameters, defaults: Group) -> None:
         if isinstance(params, Tensor):
@@ -85,21 +95,70 @@ class Optimizer:
         """Update the parameters that have a gradient, after calling `closure` if there is one."""
         raise NotImplementedError(f"{type(self).__name__} has no step method")
 
+    _has_step_hooks = has_step_hooks
+
+    def _add_hook(
+        self, moment: str, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        return add_hook(vars(self).setdefault("_hook_tables", {}), moment, hook, prepend)
+
+    def _through_hooks(self, moment: str, state_dict: dict[str, Any]) -> dict[str, Any]:
+        for hook in hooks_of(self, moment):
+            changed = hook(self, state_dict)
+            state_dict = state_dict if changed is None else changed
+        return state_dict
+
+    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return the last two."""
+        return self._add_hook("step_pre", hook)
+
+    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return self._add_hook("step_post", hook)
+
+    def register_state_dict_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` before `state_dict`."""
+        return self._add_hook("state_dict_pre", hook, prepend)
+
+    def register_state_dict_post_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` after `state_dict`. It may return another dict."""
+        return self._add_hook("state_dict_post", hook, prepend)
+
+    def register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` before loading. It may return another dict."""
+        return self._add_hook("load_state_dict_pre", hook, prepend)
+
+    def register_load_state_dict_post_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` after `load_state_dict`."""
+        return self._add_hook("load_state_dict_post", hook, prepend)
+
     def state_dict(self) -> dict[str, Any]:
         """Return the settings and the state, by parameter number. The tensors are not copies."""
         recording.interrupt("reads an optimizer's state")
+        for hook in hooks_of(self, "state_dict_pre"):
+            hook(self)
         numbers = {parameter: number for number, parameter in enumerate(self._all_parameters())}
-        return {
+        state_dict = {
             "state": {numbers[p]: dict(self.state[p]) for p in numbers if self.state.get(p)},
             "param_groups": [
                 {**group, "params": [numbers[parameter] for parameter in group["params"]]}
                 for group in self.param_groups
             ],
         }
+        return self._through_hooks("state_dict_post", state_dict)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore what `state_dict` returned, here or in PyTorch. Tensors are copied in place."""
         recording.interrupt("loads an optimizer's state")
+        state_dict = self._through_hooks("load_state_dict_pre", dict(state_dict))
         groups = state_dict["param_groups"]
         found, wanted = ([len(g["params"]) for g in each] for each in (groups, self.param_groups))
         if found != wanted:
@@ -118,6 +177,8 @@ class Optimizer:
                     name: _restored(name, value, current.get(name), parameter)
                     for name, value in state.items()
                 }
+        for hook in hooks_of(self, "load_state_dict_post"):
+            hook(self)
 
     def _check_state(self, parameter: Tensor, state: dict[str, Any]) -> None:
         """Raise if a loaded state cannot belong to `parameter`."""
@@ -131,6 +192,8 @@ class Optimizer:
 
 
 def _restored(name: str, value: Any, current: Any, parameter: Tensor) -> Any:
+    if type(value) is list:
+        return [_restored(name, each, None, parameter) for each in value]
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
     if not (isinstance(current, Tensor) and current.shape == value.shape):

@@ -1,5 +1,8 @@
 """The functions behind the layers, with PyTorch's names and arguments."""
 
+from typing import TYPE_CHECKING
+
+from webml._lazy import export_lazily
 from webml.nn.functional._activations import (
     celu,
     elu,
@@ -29,6 +32,7 @@ from webml.nn.functional._activations import (
     tanhshrink,
     threshold,
 )
+from webml.nn.functional._attention import multi_head_attention_forward
 from webml.nn.functional._classification import cross_entropy, linear_cross_entropy, nll_loss
 from webml.nn.functional._convolution import (
     conv1d,
@@ -129,6 +133,7 @@ __all__ = [
     "max_pool2d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "nll_loss",
     "normalize",
     "one_hot",
@@ -160,6 +165,39 @@ __all__ = [
     "unfold",
 ]
 
+if TYPE_CHECKING:
+    from webml.nn.functional._bags import *  # noqa: F403
+    from webml.nn.functional._ctc import *  # noqa: F403
+    from webml.nn.functional._grids import *  # noqa: F403
+    from webml.nn.functional._margins import *  # noqa: F403
+    from webml.nn.functional._other_pooling import *  # noqa: F403
+    from webml.nn.functional._variants import *  # noqa: F403
+    from webml.nn.functional._volumes import *  # noqa: F403
+
+export_lazily(
+    __name__,
+    {
+        "._bags": "embedding_bag",
+        "._ctc": "ctc_loss",
+        "._grids": "affine_grid grid_sample",
+        "._margins": (
+            "multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss "
+            "triplet_margin_with_distance_loss"
+        ),
+        "._other_pooling": (
+            "fractional_max_pool2d fractional_max_pool3d local_response_norm lp_pool1d "
+            "lp_pool2d lp_pool3d max_unpool1d max_unpool2d max_unpool3d"
+        ),
+        "._variants": (
+            "celu_ channel_shuffle dropout3d elu_ feature_alpha_dropout hardtanh_ "
+            "leaky_relu_ pdist rrelu rrelu_ selu_ threshold_ upsample upsample_bilinear "
+            "upsample_nearest"
+        ),
+        "._volumes": (
+            "adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d conv3d conv_transpose3d max_pool3d"
+        ),
+    },
+)
 _publish(
     globals(), takes_out="avg_pool2d avg_pool3d hardshrink logsigmoid normalize softplus softshrink"
 )

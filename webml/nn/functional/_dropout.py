@@ -53,10 +53,15 @@ def alpha_dropout(
     """Dropout that keeps the mean and variance of SELU's results."""
     if not _is_active(p, training):
         return input
-    floor = -SELU_ALPHA * SELU_SCALE
-    gain = ((1 - p) * (1 + p * floor**2)) ** -0.5 if p < 1 else 0.0
     if follows_pytorch(input):
         dropped = dropout(input.detach().clone().fill_(1), p) == 0
     else:
         dropped = webml.rand_like(input, dtype=webml.float32) < p
+    return saturate(input, dropped, p, inplace)
+
+
+def saturate(input: Tensor, dropped: Tensor, p: float, inplace: bool) -> Tensor:
+    """Give dropped elements SELU's lowest value, and restore the mean and variance."""
+    floor = -SELU_ALPHA * SELU_SCALE
+    gain = ((1 - p) * (1 + p * floor**2)) ** -0.5 if p < 1 else 0.0
     return apply(lambda x: (x.masked_fill(dropped, floor) - floor * p) * gain, input, inplace)

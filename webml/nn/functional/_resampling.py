@@ -10,6 +10,7 @@ import numpy as np
 
 import webml
 from webml import Tensor
+from webml.nn.functional._antialiasing import filter_axis, weigh_bytes
 from webml.nn.functional._convolution import Sizes, per_dimension
 from webml.nn.functional._pooling import adaptive_average
 
@@ -81,17 +82,7 @@ def _blend_bytes(
         repeats = indices[:, tap] == indices[:, tap - 1]
         weights[:, tap - 1] += weights[:, tap] * repeats
         weights[repeats, tap] = 0
-    # The most fractional bits with which every weight fits 16 bits.
-    bits = max(each for each in range(1, 23) if int(0.5 + weights.max() * 2**each) < 2**15)
-    whole = np.trunc(weights * 2**bits + np.copysign(0.5, weights)).astype(np.int32)
-
-    total: Any = 1 << (bits - 1)
-    for chosen, factors in zip(indices.T, whole.T, strict=True):
-        picked = input.index_select(dim, webml.tensor(chosen, device=input.device))
-        shaped = factors.reshape(size, *[1] * (input.ndim - dim - 1))
-        total = total + picked * webml.tensor(shaped, device=input.device)
-    blended: Tensor = (total >> bits).clamp(0, 255).byte()
-    return blended
+    return weigh_bytes(input, dim, indices, weights)
 
 
 def interpolate(
@@ -105,11 +96,12 @@ def interpolate(
 ) -> Tensor:
     """Resample the dimensions after (N, C), to `size` or by `scale_factor`.
 
-    The modes are nearest, nearest-exact, area, linear, bilinear, bicubic and trilinear.
+    The modes are nearest, nearest-exact, area, linear, bilinear, bicubic and trilinear. With
+    `antialias`, shrinking averages all the pixels that a new one covers.
     """
     lengths = input.shape[2:]
-    if antialias:
-        raise NotImplementedError("interpolate: antialias=True is not supported")
+    if antialias and (mode not in ("bilinear", "bicubic") or len(lengths) != 2):
+        raise ValueError("interpolate: antialias is for bilinear and bicubic resizing of images")
     if mode not in _RANKS and mode not in ("nearest", "nearest-exact", "area"):
         raise NotImplementedError(f"interpolate: there is no mode {mode!r}")
     if not 1 <= len(lengths) <= 3 or len(lengths) != _RANKS.get(mode, len(lengths)):
@@ -134,11 +126,12 @@ def interpolate(
     if input.shape[2:] == sizes:
         return input.clone()
 
+    blend = filter_axis if antialias else _blend_bytes if is_picture else _blend
     for axis in reversed(range(len(sizes))):
         given = factors is not None and not recompute_scale_factor
         ratio = 1 / factors[axis] if given else lengths[axis] / sizes[axis]
         if mode in _RANKS:
-            blend, cubic = _blend_bytes if is_picture else _blend, mode == "bicubic"
+            cubic = mode == "bicubic"
             input = blend(input, axis + 2, sizes[axis], ratio, cubic, bool(align_corners))
         else:
             input = _nearest(input, axis + 2, sizes[axis], ratio, mode == "nearest-exact")

@@ -78,7 +78,7 @@ class _ConvNd(Module):
             before, after = resolve_padding(padding, self.kernel_size, self.stride, self.dilation)
             sides = [side for pair in zip(before[::-1], after[::-1], strict=True) for side in pair]
             input, padding = F.pad(input, sides, self.padding_mode), 0
-        convolve = F.conv1d if self._rank == 1 else F.conv2d
+        convolve = F.conv2d if self._rank == 2 else F.conv1d if self._rank == 1 else F.conv3d
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
 
@@ -140,9 +140,10 @@ class _ConvTransposeNd(_ConvNd):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         extra = self._padding_for(input, output_size) if output_size else self.output_padding
-        convolve = F.conv_transpose1d if self._rank == 1 else F.conv_transpose2d
+        convolve = getattr(F, f"conv_transpose{self._rank}d")
         options = (self.stride, self.padding, extra, self.groups, self.dilation)
-        return convolve(input, self.weight, self.bias, *options)
+        result: Tensor = convolve(input, self.weight, self.bias, *options)
+        return result
 
 
 class ConvTranspose1d(_ConvTransposeNd):
