@@ -237,10 +237,11 @@ def test_skip_init_draws_nothing():
 
 
 def captured_training(device, captured):
-    """A lazy layer, both kinds of parametrization, an optimizer's hook and an average."""
+    """A lazy layer, two parametrizations, an optimizer's hook and an average."""
     webml.manual_seed(0)
     first, second = nn.Linear(4, 4), nn.Linear(4, 4)
-    layers = (nn.utils.spectral_norm(first), nn.utils.parametrizations.weight_norm(second))
+    norms = nn.utils.parametrizations
+    layers = (norms.spectral_norm(first), norms.weight_norm(second))
     average = webml.optim.swa_utils.AveragedModel(second.to(device))
     model = nn.Sequential(*layers, nn.LazyLinear(4)).to(device)
     optimizer = webml.optim.SGD(model.parameters(), lr=0.1)
