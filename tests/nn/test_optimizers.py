@@ -244,7 +244,7 @@ def changing_settings(device, case, captured):
     for number in range(9):
         for group in optimizer.param_groups:
             for name in ("lr", "momentum", "weight_decay", "eps"):
-                if name in group:
+                if isinstance(group.get(name), int | float):
                     group[name] *= 0.8
             if "betas" in group:
                 group["betas"] = (group["betas"][0] * 0.9, group["betas"][1] * 0.9)

@@ -7,10 +7,10 @@ from typing import Any
 import webml
 from webml import Tensor
 from webml.nn import functional as F
+from webml.nn._packed import PackedSequence
 from webml.nn.modules.linear import reset_uniformly
 from webml.nn.modules.module import Module
 from webml.nn.parameter import empty_parameter
-from webml.nn.utils.rnn import PackedSequence
 
 State = tuple[Tensor, ...]
 

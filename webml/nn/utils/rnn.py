@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import webml
 from webml import Tensor
+from webml.nn._packed import PackedSequence
 
 __all__ = [
     "PackedSequence",
@@ -17,22 +18,6 @@ __all__ = [
     "pad_packed_sequence",
     "pad_sequence",
 ]
-
-
-class PackedSequence(NamedTuple):
-    """Sequences without padding, a time step after another, the longest sequence first."""
-
-    data: Tensor
-    batch_sizes: Tensor
-    sorted_indices: Tensor | None = None
-    unsorted_indices: Tensor | None = None
-
-    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
-        """Convert the data as `Tensor.to` does. The batch sizes stay on the CPU."""
-        data = self.data.to(*args, **kwargs)
-        orders = (self.sorted_indices, self.unsorted_indices)
-        moved = (None if order is None else order.to(data.device) for order in orders)
-        return PackedSequence(data, self.batch_sizes, *moved)
 
 
 def pad_sequence(
