@@ -84,6 +84,10 @@ F.gumbel_softmax(weights.T), F.alpha_dropout(weights.T, 0.3, True)
 F.scaled_dot_product_attention(*torch.rand(3, 2, 5, 3, 4).transpose(2, 3), dropout_p=0.3,
     is_causal=True)
 used(nn.Linear(5, 3), (2, 5)), used(nn.Bilinear(3, 4, 2), (2, 3), (2, 4))
+F.rrelu(weights - 0.48, training=True), F.rrelu(weights.T - 0.5, 0.1, 0.9, True)
+F.dropout3d(weights.view(2, 3, 2, 2, 1)), F.feature_alpha_dropout(weights.view(2, 3, 4), 0.4, True)
+F.fractional_max_pool2d(torch.rand(2, 2, 9, 9), 2, 5), nn.EmbeddingBag(9, 4).weight
+used(nn.Conv3d(2, 2, 2), (1, 2, 3, 3, 3)), used(nn.LazyLinear(3), (2, 5))
 nn.Embedding(9, 4, 2).weight, nn.Embedding(3, 2).weight
 used(nn.Conv1d(2, 4, 3), (2, 2, 5)), used(nn.Conv2d(4, 4, 3, groups=2), (2, 4, 5, 5))
 used(nn.ConvTranspose2d(2, 3, 2), (2, 2, 3, 3)), used(nn.ConvTranspose1d(2, 3, 2), (2, 2, 3))

@@ -103,6 +103,9 @@ REAL: dict[str, Row] = {
         ".seeds": _SEEDS,
     },
     "multiprocessing": {"multiprocessing": "cpu_count current_process"},
+    "distributions.relaxed_bernoulli": {"webml.distributions.relaxed": "LogitRelaxedBernoulli"},
+    "distributions.relaxed_categorical": {"webml.distributions.relaxed": "ExpRelaxedCategorical"},
+    "distributions.utils": {"webml.distributions.utils": "_standard_normal _sum_rightmost"},
     "nn.init": {
         ".helpers": "_calculate_correct_fan",
         "webml.nn.init": "_calculate_fan_in_and_fan_out",

@@ -12,6 +12,7 @@ from webml.nn.functional import _activations as activations
 from webml.nn.functional._convolution import Sizes
 from webml.nn.functional._dropout import _drop_channels, _is_active, dropout, saturate
 from webml.nn.functional._resampling import interpolate
+from webml.ops.generator import follows_pytorch
 
 Factors = float | Sequence[float] | None
 
@@ -28,7 +29,13 @@ def rrelu(
         raise RuntimeError(f"rrelu: the lower slope {lower} is above the upper {upper}")
     if not training:
         return activations.leaky_relu(input, (lower + upper) / 2, inplace)
-    slopes = webml.empty_like(input).uniform_(lower, upper)
+    if follows_pytorch(input):
+        # PyTorch draws in float64, and only for the elements that have a slope.
+        is_leaky = input <= 0
+        drawn = input.new_empty(int(is_leaky.sum()), dtype=webml.float64).uniform_(lower, upper)
+        slopes = input.new_ones(input.shape).masked_scatter(is_leaky, drawn.to(input.dtype))
+    else:
+        slopes = webml.empty_like(input).uniform_(lower, upper)
     return activations.apply(lambda x: webml.where(x > 0, x, x * slopes), input, inplace)
 
 
