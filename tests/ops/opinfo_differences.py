@@ -30,6 +30,13 @@ ROUNDED_ONCE = "webml keeps 32 bits where PyTorch rounds to 16 on the way, or ov
 
 DELIBERATE = [
     Difference(
+        "PyTorch's gradient is all NaN for the largest size of complex numbers.",
+        ops="renorm",
+        detail=r"gradient 0: .* instead of \[nan",
+        dtypes="complex64",
+        applies=lambda sample: sample.args[0] == float("inf"),
+    ),
+    Difference(
         "PyTorch's gradient subtracts angles in float32, which loses the digits of large ones.",
         ops="logsumexp",
         detail=r"gradient 0: \d+ of",
