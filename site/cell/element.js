@@ -148,7 +148,7 @@ export class Cell extends HTMLElement {
     this.#reset.hidden = this.code === this.#original;
     const isShown = this.#isBusy || this.#hasRun;
     const isWorking = this.#isBusy && session.isReady;
-    const activity = running === this ? "Running…" : "Waiting for another example…";
+    const activity = running === this ? session.activity : "Waiting for another example…";
     this.#status.textContent = isWorking ? activity : isShown ? session.status : "";
     this.#notice.textContent = session.notice;
     this.#notice.hidden = !(isShown && session.notice);

@@ -1,17 +1,21 @@
 // One interpreter that runs cells in turn, and that comes back when it has been stopped or has died.
 import { Python, TerminatedError } from "../js_bridge/host.js";
+import * as format from "../shared/format.js";
 
 const CELLS = "webml._host.cells";
+const RUNNING = "Running…";
 
 /** @typedef {{ stopped?: boolean, traceback?: string, line?: number | null }} Failure */
 /** @typedef {import("./output.js").Output} Output */
 
-/** Fires "change" when its `status` or `notice` does, and "reset" when its variables are lost. */
+/** Fires "change" when one of its texts does, and "reset" when its variables are lost. */
 export class Session extends EventTarget {
   /** What Python is doing while it starts, and then what it computes on. */
   status = "";
   /** What this browser lacks, if anything. */
   notice = "";
+  /** What the running cell is doing. */
+  activity = RUNNING;
   isReady = false;
 
   /** @type {Python | undefined} */
@@ -99,6 +103,11 @@ export class Session extends EventTarget {
   #create() {
     const python = new Python();
     python.on("progress", ({ stage }) => this.#setStatus(`${stage}…`));
+    python.on("loading", (loading) => {
+      const amount = loading?.bytes ? ` ${format.size(loading.bytes)}` : "";
+      this.activity = loading ? `Loading ${loading.name}…${amount}` : RUNNING;
+      this.dispatchEvent(new Event("change"));
+    });
     python.on("stdout", (text) => this.#output?.write(text));
     python.on("stderr", (text) => this.#output?.write(text, "stderr"));
     python.on("restart", () => this.#forget("Restarting Python…", true));
@@ -115,6 +124,7 @@ export class Session extends EventTarget {
   #forget(status, startsAgain) {
     this.#started = undefined;
     this.isReady = false;
+    this.activity = RUNNING;
     this.#setStatus(status);
     this.dispatchEvent(new Event("reset"));
     // A failure here is reported by the next run.

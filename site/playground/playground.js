@@ -116,7 +116,7 @@ function say(text, kind = "") {
 
 function refresh() {
   byId("run").textContent = currentRun ? "Stop" : "Run";
-  byId("status").textContent = currentRun && session.isReady ? "Running…" : session.status;
+  byId("status").textContent = currentRun && session.isReady ? session.activity : session.status;
   byId("reset").hidden = !editor || editor.code === program.original;
   Object.assign(byId("lack"), { textContent: session.notice, hidden: !session.notice });
 }

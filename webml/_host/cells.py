@@ -21,6 +21,7 @@ from pyodide.code import eval_code_async, find_imports
 
 import webml
 from webml import _device, webgpu
+from webml._host import packages
 from webml._host.script import user_traceback
 from webml.display import _screens
 
@@ -60,7 +61,10 @@ def clear() -> None:
 
 async def evaluate(source: str) -> Any:
     """Run source in the shared namespace, and return the value of a last expression."""
-    return await eval_code_async(source, _namespace())
+    try:
+        return await eval_code_async(await packages.prepare(source, Path.cwd()), _namespace())
+    finally:
+        await packages.finish()
 
 
 async def run(source: str, name: str, show: Callable[[Any], None]) -> dict[str, Any] | None:
@@ -71,6 +75,7 @@ async def run(source: str, name: str, show: Callable[[Any], None]) -> dict[str, 
     _namespace()["__file__"] = name
     try:
         await _settle_device()
+        source = await packages.prepare(source, Path.cwd())
         if "torch" in find_imports(source):
             webml.alias_torch()
         value = await eval_code_async(source, _namespace(), filename=name, dedent=False)
@@ -84,6 +89,8 @@ async def run(source: str, name: str, show: Callable[[Any], None]) -> dict[str, 
         if isinstance(error, SystemExit) and not error.code:
             return None
         return {"traceback": user_traceback(error), "line": _line(error, name)}
+    finally:
+        await packages.finish()
     return None
 
 

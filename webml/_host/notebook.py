@@ -10,6 +10,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from webml._host.packages.scan import PIP_INSTALL
+
 _MAGIC = re.compile(r"(?P<indent>\s*)(?P<name>!|%\w+|\?|[\w.]+\?+$)\s*(?P<rest>.*)")
 _CELL_MAGIC = re.compile(r"\s*(?P<name>%%\w+) *(?P<rest>.*)")
 # What these do is only how a notebook looks, or how it is worked on.
@@ -109,7 +111,9 @@ def _statement_for(magic: re.Match[str], name: str) -> str:
         return f"__import__('os').chdir({rest.strip(_QUOTES)!r})"
     if kind == "%env" and (setting := re.fullmatch(r"(\w+) *[= ] *(.*)", rest)):
         return f"__import__('os').environ[{setting[1]!r}] = {setting[2]!r}"
-    if kind not in _NEEDLESS:
+    # A tab has carried out such a command before the first cell.
+    is_done = sys.platform == "emscripten" and re.match(PIP_INSTALL, magic[0].strip())
+    if kind not in _NEEDLESS and not is_done:
         _note(name, f"skipped `{magic[0].strip()}`, which only Jupyter runs")
     return "pass"
 

@@ -22,10 +22,26 @@ class Program(NamedTuple):
     arguments: Sequence[str]
     is_module: bool
     torch: bool
+    requirements: Sequence[str] = ()
 
     @property
     def is_notebook(self) -> bool:
         return not self.is_module and self.target.lower().endswith(".ipynb")
+
+    @property
+    def folder(self) -> Path:
+        """Where the program's own modules are."""
+        return Path.cwd() if self.is_module else Path(self.target).resolve().parent
+
+    def source(self) -> str:
+        """Return text that shows which packages the program imports and asks for."""
+        from webml._host import notebook
+
+        if self.is_module:
+            return f"import {self.target}"
+        if self.is_notebook:
+            return "\n".join(source for _, source in notebook.read_cells(Path(self.target)))
+        return Path(self.target).read_text("utf-8-sig", "replace")
 
 
 def run_on_desktop(program: Program) -> int:
@@ -45,23 +61,31 @@ def run_on_desktop(program: Program) -> int:
     return 0
 
 
-async def run_in_tab(program: Program, directory: Path) -> int:
-    """Run the program in a working directory, and return its exit status."""
+async def run_in_tab(program: Program, directory: Path, store: Path) -> int:
+    """Run the program in a working directory, and return its exit status.
+
+    The bytecode of the packages that it imports is kept in `store`.
+    """
     import asyncio
     import gc
 
     from webml import _patches
-    from webml._host import mapping, remote
+    from webml._host import mapping, packages, remote
 
     remote.change_directory(str(directory))
     status = 0
     try:
+        packages.enable(store)
+        if problems := await packages.install(program.requirements):
+            raise SystemExit(f"webml: {problems[0]}")
+        await packages.prepare(program.source(), program.folder)
         for coroutine in _run(program):
             await coroutine
     except asyncio.CancelledError:
         status = INTERRUPTED
     except BaseException as error:
         status = _report(error)
+    await packages.finish()
     # The tab is closed, not shut down: do the part of that which flushes files left open.
     _patches.run_exit_functions()
     mapping.write_back_all()
@@ -73,10 +97,12 @@ async def run_in_tab(program: Program, directory: Path) -> int:
 
 def user_traceback(error: BaseException) -> str:
     """Format an error, leaving out the frames that led to the program's top level."""
+    from webml._host.packages import finder
+
     frames = error.__traceback__
     while frames is not None and frames.tb_frame.f_code.co_name != "<module>":
         frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
+    return "".join(traceback.format_exception(type(error), error, frames)) + finder.advice(error)
 
 
 def _flush(file: Any) -> None:

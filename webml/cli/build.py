@@ -1,7 +1,7 @@
 """Write the site as static files, for any web host.
 
-The result works under any path, needs no special headers, and asks other hosts only for models.
-DIR must be new, empty, or an earlier build.
+The result works under any path, needs no special headers, and asks other hosts only for models and
+for the packages that it does not hold. DIR must be new, empty, or an earlier build.
 """
 
 import argparse
@@ -17,12 +17,20 @@ _RECORD = ".webml-build.json"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("directory", metavar="DIR", type=Path, help="where to write the site")
+    parser.add_argument(
+        "--with",
+        dest="requirements",
+        metavar="PACKAGE",
+        action="append",
+        default=[],
+        help="copy a package, and those that it needs, into the site",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
     directory: Path = arguments.directory
     earlier = _earlier_files(directory)
-    files = site.deployed_files()
+    files = site.deployed_files(arguments.requirements)
     try:
         size = write(files, directory, earlier)
     except OSError as error:

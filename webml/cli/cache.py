@@ -3,6 +3,7 @@
 An entry's name holds a digest of all that went into it, so entries never change and never clash.
 """
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -16,19 +17,20 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from webml._host.packages.catalog import PLATFORM, PYTHON
 from webml._resources import folder
 from webml.cli.errors import CommandError
 
 PYODIDE = "pyodide@314.0.8"
 _PYODIDE_SHA256 = "9a52704e0ae5b07aaacb8e4fed9f1658e8024694a078695ea45ac79dee4cefcb"
+LOCK_FILE = "pyodide-lock.json"
 _PYODIDE_FILES = (
     "pyodide.mjs",
     "pyodide.asm.mjs",
     "pyodide.asm.wasm",
-    "pyodide-lock.json",
+    LOCK_FILE,
     "python_stdlib.zip",
 )
-_PIP_TARGET = ("--python-version", "3.14", "--platform", "pyemscripten_2026_0_wasm32")
 _RUNTIME_WHEELS = {
     "micropip==0.11.1": "768de165adb8e66906039d8fec4127a57f522dfdf8e6fbff877a4616941ecfd3",
     "numpy==2.6.0rc1": "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8",
@@ -60,8 +62,8 @@ def runtime() -> Path:
     def fill(target: Path) -> None:
         _fetch_pyodide(target)
         _fetch_wheels(_RUNTIME_WHEELS, target)
-        # The lock file lists Pyodide's own builds of packages, which the site does not hold.
-        lock = target / "pyodide-lock.json"
+        # Pyodide would look for these packages in the site. webml loads them itself.
+        lock = target / LOCK_FILE
         lock.write_text(json.dumps({**json.loads(lock.read_bytes()), "packages": {}}))
         precompile(target, [target / "python_stdlib.zip", *target.glob("*.whl")])
 
@@ -77,6 +79,23 @@ def stock_runtime() -> Path:
         _fetch_wheels(_RUNTIME_WHEELS, target)
 
     return _entry("stock", [PYODIDE, *_RUNTIME_WHEELS], "stock Pyodide", fill)
+
+
+def pyodide_lock() -> bytes:
+    """Return the list of the packages in Pyodide's distribution."""
+
+    def fill(target: Path) -> None:
+        _fetch_pyodide(target, [LOCK_FILE])
+
+    return (_entry("lock", [PYODIDE], "Pyodide's list of packages", fill) / LOCK_FILE).read_bytes()
+
+
+def tab_store() -> Path:
+    """Return where a headless tab, whose own storage is lost with it, keeps packages' bytecode."""
+    store = root() / "package-bytecode"
+    with contextlib.suppress(OSError):  # With a cache that cannot be written, imports are slower.
+        store.mkdir(parents=True, exist_ok=True)
+    return store
 
 
 def wheels(pins: Mapping[str, str]) -> list[Path]:
@@ -138,25 +157,33 @@ def _entry(kind: str, inputs: Sequence[str], title: str, fill: Callable[[Path], 
     return entry
 
 
-def _fetch_pyodide(target: Path) -> None:
+def _fetch_pyodide(target: Path, names: Sequence[str] = _PYODIDE_FILES) -> None:
     with tempfile.TemporaryDirectory() as work:
         _run([_node_tool("npm"), "pack", PYODIDE], work)
         (package,) = Path(work).glob("*.tgz")
         if hashlib.sha256(package.read_bytes()).hexdigest() != _PYODIDE_SHA256:
             raise CommandError(f"npm's {PYODIDE} has the wrong checksum: check your npm registry")
         with tarfile.open(package) as archive:
-            for name in _PYODIDE_FILES:
+            for name in names:
                 member = archive.extractfile(f"package/{name}")
                 assert member is not None
                 (target / name).write_bytes(member.read())
 
 
 def _fetch_wheels(pins: Mapping[str, str], target: Path) -> None:
+    lines = [f"{requirement} --hash=sha256:{digest}" for requirement, digest in pins.items()]
+    _check(pip_download(lines, target))
+
+
+def pip_download(
+    lines: Sequence[str], target: Path, platform: str = PLATFORM, more: Sequence[str] = ()
+) -> subprocess.CompletedProcess[str]:
+    """Let pip fetch the wheels that lines of a requirements file name, and nothing else."""
     with tempfile.TemporaryDirectory() as work:
-        lines = [f"{requirement} --hash=sha256:{digest}\n" for requirement, digest in pins.items()]
-        (Path(work) / "pins.txt").write_text("".join(lines))
-        options = ["--no-deps", "--only-binary=:all:", "--dest", str(target), *_PIP_TARGET]
-        _run([*_pip(), "download", *options, "--requirement", "pins.txt"], work)
+        (Path(work) / "pins.txt").write_text("\n".join(lines))
+        options = ["--no-deps", "--only-binary=:all:", "--dest", str(target), *more]
+        options += ["--python-version", PYTHON, "--platform", platform]
+        return _execute([*_pip(), "download", *options, "--requirement", "pins.txt"], work)
 
 
 def _compiler_inputs() -> list[str]:
@@ -194,10 +221,21 @@ def _node_tool(name: str) -> str:
 
 
 def _run(command: Sequence[str], directory: str) -> None:
-    result = subprocess.run(command, cwd=directory, capture_output=True, errors="replace")
+    _check(_execute(command, directory))
+
+
+def _execute(command: Sequence[str], directory: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, cwd=directory, capture_output=True, errors="replace")
+
+
+def _check(result: subprocess.CompletedProcess[str]) -> None:
     if result.returncode != 0:
-        lines = [line.strip() for line in result.stderr.splitlines() if line.strip()]
-        errors = [line for line in lines if "error" in line.lower()] or lines
-        name = "pip" if "download" in command else Path(command[0]).stem
-        reason = "; ".join(errors[:3])[:300]
-        raise CommandError(f"{name} failed ({reason}): check your network and try again")
+        raise CommandError(f"{failure(result)}: check your network and try again")
+
+
+def failure(result: subprocess.CompletedProcess[str]) -> str:
+    """Say in one line which tool failed, and what it reported."""
+    lines = [line.strip() for line in result.stderr.splitlines() if line.strip()]
+    errors = [line for line in lines if "error" in line.lower()] or lines
+    name = "pip" if "download" in result.args else Path(result.args[0]).stem
+    return f"{name} failed ({'; '.join(errors[:3])[:300]})"

@@ -3,7 +3,8 @@
 The program may use `await` at its top level. Its output is streamed and its exit status is
 returned. In the browser it has this working directory, its own folder, its repository and the
 folders of PYTHONPATH: what lies there can be imported and read, and what it writes there is written
-to your disk.
+to your disk. Other packages are loaded there when they are imported, or asked for by --with or a
+PEP 723 block. On the desktop nothing is installed, and those requirements are only checked.
 """
 
 import argparse
@@ -13,6 +14,8 @@ import sys
 from pathlib import Path
 
 from webml._host import notebook, script
+from webml._host.packages import scan
+from webml._host.packages.errors import PackageError
 from webml.cli.errors import CommandError
 from webml.cli.shares import to_tab
 
@@ -20,6 +23,14 @@ from webml.cli.shares import to_tab
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--browser", action="store_true", help="run in headless Chromium")
     parser.add_argument("--torch", action="store_true", help="make `import torch` give webml")
+    parser.add_argument(
+        "--with",
+        dest="requirements",
+        metavar="PACKAGE",
+        action="append",
+        default=[],
+        help="a package that the program needs, such as einops>=0.8",
+    )
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`"
     )
@@ -31,9 +42,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     target = str(arguments.script)
-    program = script.Program(target, arguments.arguments, arguments.is_module, arguments.torch)
+    program = script.Program(
+        target, arguments.arguments, arguments.is_module, arguments.torch, arguments.requirements
+    )
     _check(program)
-    return _run_in_browser(program) if arguments.browser else script.run_on_desktop(program)
+    if arguments.browser:
+        return _run_in_browser(program)
+    return script.run_on_desktop(_check_requirements(program))
+
+
+def _check_requirements(program: script.Program) -> script.Program:
+    """Refuse an unmet --with, and mention what a PEP 723 block lacks. Nothing is installed."""
+    try:
+        declared = scan.declared_dependencies(program.source())
+    except (PackageError, OSError) as error:
+        print(f"webml: {error}", file=sys.stderr)
+        declared = []
+    for text in [*program.requirements, *declared]:
+        from webml.cli.installed import is_torch, lack
+
+        is_option = text in program.requirements
+        # A block leaves an installed PyTorch in place, as it did before blocks were read.
+        if is_torch(text) and (program.torch or is_option or lack("torch")):
+            program = program._replace(torch=True)
+        elif (problem := lack(text)) and is_option:
+            raise CommandError(problem)
+        elif problem:
+            print(f"webml: {problem}", file=sys.stderr)
+    return program
 
 
 def _check(program: script.Program) -> None:
@@ -52,6 +88,7 @@ def _check(program: script.Program) -> None:
 
 
 def _run_in_browser(program: script.Program) -> int:
+    from webml.cli import cache
     from webml.cli.tab import run_in_browser
 
     directory = Path.cwd()
@@ -67,8 +104,9 @@ def _run_in_browser(program: script.Program) -> int:
     # Programs reach their repository's other folders through `..`.
     folders += [_repository(folder) for folder in folders]
     search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    store = cache.tab_store()
     status: int = run_in_browser(
-        script.run_in_tab, program, directory, read=search_path, write=folders
+        script.run_in_tab, program, directory, store, read=search_path, write=[*folders, store]
     )
     return status
 

@@ -1,7 +1,7 @@
 """Serve the training page, the playground and the docs on this machine.
 
 The first run fetches Pyodide and the pages' libraries with npm and pip. Models come from your
-Hugging Face cache. Reloading a page picks up changes to the sources.
+Hugging Face cache, and packages through pip. Reloading a page picks up changes to the sources.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The loopback server: the site, model files, and the folders shared with a headless tab."""
+"""The loopback server: the site, model files, packages, and the folders that a tab shares."""
 
 import errno
 import json
@@ -18,7 +18,9 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from webml._files.downloads import UNREACHABLE_HEADER, UnreachableError
 from webml._files.errors import FormatError
-from webml.cli import hub_mirror, site
+from webml._host.packages import catalog
+from webml._host.packages.errors import PackageError
+from webml.cli import hub_mirror, packages, site
 from webml.cli.errors import CommandError
 from webml.cli.shares import Shares
 
@@ -104,6 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
         name = unquote(urlsplit(self.path).path).removeprefix("/")
         if name.startswith("hub/"):
             self._send_model_file(name.removeprefix("hub/"))
+        elif name.startswith(catalog.RELAY_ROUTE):
+            self._send_package(name.removeprefix(catalog.RELAY_ROUTE))
         else:
             self._send_site_file(name + "index.html" if name[-1:] in ("", "/") else name)
 
@@ -148,6 +152,8 @@ class _Handler(BaseHTTPRequestHandler):
         data = site.read(self.server.files[name])
         if name == _MANIFEST:
             data = json.dumps({**json.loads(data), "hub": "../hub"}).encode()
+        elif name == catalog.FILE:  # A page elsewhere that embeds cells fetches for itself.
+            data = json.dumps({**json.loads(data), "has_relay": self._is_own_page()}).encode()
         kind = _TYPES.get(PurePosixPath(name).suffix) or mimetypes.guess_type(name)[0]
         headers = {
             "Content-Type": kind or "application/octet-stream",
@@ -159,8 +165,26 @@ class _Handler(BaseHTTPRequestHandler):
         }
         self._send(HTTPStatus.OK, data, headers)
 
+    def _is_own_page(self) -> bool:
+        return self.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
+
+    def _send_package(self, route: str) -> None:
+        if not self._is_own_page():
+            self._refuse(HTTPStatus.FORBIDDEN, "packages are for this site's own pages")
+            return
+        listed = catalog.Catalog.from_json(site.read(self.server.files[catalog.FILE]))
+        try:
+            data = packages.relay(route, listed)
+        except (PackageError, CommandError) as error:
+            self._refuse(HTTPStatus.FAILED_DEPENDENCY, str(error))
+            return
+        if data is None:
+            self._refuse(HTTPStatus.NOT_FOUND, "not found")
+        else:
+            self._send(HTTPStatus.OK, data, {"Content-Type": "application/octet-stream"})
+
     def _send_model_file(self, route: str) -> None:
-        if self.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+        if not self._is_own_page():
             self._refuse(HTTPStatus.FORBIDDEN, "model files are for this site's own pages")
             return
         try:

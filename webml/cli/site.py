@@ -11,11 +11,13 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
+from webml._host.packages import catalog
 from webml._resources import folder
 from webml._version import __version__
-from webml.cli import bytecode, cache, wheel
+from webml.cli import bytecode, cache, packages, wheel
 from webml.cli.errors import CommandError
 
 Files = dict[str, Path | bytes]
@@ -43,6 +45,7 @@ def runtime_files() -> Files:
         **_files_under(folder("js_bridge"), "js_bridge/"),
         f"runtime/{bytecode.NAME}": bytecode.build(),
         "runtime/manifest.json": json.dumps(manifest).encode(),
+        catalog.FILE: packages.make_catalog().to_json(),
         # It is not in the manifest, since only a text of unknown encoding needs it.
         "runtime/chardet.whl": cache.wheels(cache.CHARDET)[0],
         "default-text.txt": "\n".join(topics.values()).encode(),
@@ -76,12 +79,14 @@ def docs_files() -> Files:
         return {name: read(path) for name, path in _files_under(Path(output), "docs/").items()}
 
 
-def deployed_files() -> Files:
-    """Return the whole site, with the service worker that keeps it for offline use.
+def deployed_files(requirements: Iterable[str] = ()) -> Files:
+    """Return the whole site, with some packages, and the service worker that keeps it offline.
 
-    ``webml serve`` has none: it would stay behind, and answer for whatever next uses the port.
+    ``webml serve`` has no such worker: it would stay behind, and answer for whatever next uses
+    the port.
     """
-    files = {**page_files(), **docs_files()}
+    held = packages.site_files(requirements)
+    files = {**page_files(), **docs_files(), **held}
     offline = folder("site") / "offline"
     files["shared/site.js"] = read(files["shared/site.js"]) + read(offline / "register.js")
     digests = {name: hashlib.sha256(read(data)).hexdigest()[:16] for name, data in files.items()}

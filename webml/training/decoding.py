@@ -12,9 +12,9 @@ import zipfile
 from contextlib import suppress
 from types import ModuleType
 
+from webml._files.site_files import fetch_from_site
 from webml._files.waiting import in_browser
 from webml.training.errors import TextError
-from webml.training.site_files import fetch_from_site
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # It begins like UTF-16's mark, so it comes first.

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from webml._files.site_files import fetch_from_site
 from webml._files.waiting import in_browser
 from webml.training.decoding import check_encoding, decode, looks_binary
 from webml.training.errors import TextError
-from webml.training.site_files import fetch_from_site
 
 MAX_TEXT_BYTES = 200 * 10**6
 """The most text that a run takes. Up to here, text and tokens fit a tab's heap together."""

@@ -1,0 +1,129 @@
+"""Reads a program for what it imports and what it asks for.
+
+Patterns do the reading, since a cell with IPython's commands does not parse as Python.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import NamedTuple
+
+from webml._host.packages.errors import PackageError
+
+# Each pattern first steps over the comments and strings that could hold a look-alike.
+_SKIPPED = "|".join([r"\#.*", r'"""(?s:.*?)"""', r"'''(?s:.*?)'''", r'"[^"\n]*"', r"'[^'\n]*'"])
+_IMPORT = re.compile(
+    rf"{_SKIPPED}|(?P<before>^[ \t]*|[:;][ \t]*)"
+    r"(?:from[ \t]+(?P<package>\w+)[\w.]*[ \t]+import\b|import[ \t]+(?P<modules>[\w., \t]+))",
+    re.MULTILINE,
+)
+PIP_INSTALL = r"[%!] *(?:\S+ +-m +|uv +)?pip3? +(?:-\w+ +)*install\b"
+_PIP = re.compile(
+    rf"{_SKIPPED}|^(?P<indent>[ \t]*){PIP_INSTALL}(?P<arguments>(?:\\\n|.)*)", re.MULTILINE
+)
+_BLOCK = re.compile(r"^# /// script\r?\n(?P<lines>(?:#(?: .*)?\r?\n)*?)# ///\r?$", re.MULTILINE)
+# A tab starts afresh, has one place for packages, and prints no progress as text.
+_NEEDLESS_OPTIONS = re.compile(
+    r"-[qUv]+|--(quiet|verbose|upgrade|user|system|no-cache-dir|force-reinstall|progress-bar=.*)"
+)
+
+
+class Requirements(NamedTuple):
+    """What one command or block asks for."""
+
+    texts: list[str]
+    with_dependencies: bool = True
+
+
+def certain_imports(source: str) -> list[str]:
+    """Return the top-level modules that source imports under no condition."""
+    return [name for name, before in _imports(source) if not before]
+
+
+def possible_imports(source: str, search_path: list[str], libraries: tuple[str, ...]) -> list[str]:
+    """Return all top-level modules that source imports, and those that its own modules do.
+
+    A module is its own unless its path starts with one of `libraries`.
+    """
+    names = list(dict.fromkeys(name for name, _ in _imports(source)))
+    for name in names:
+        spec = PathFinder.find_spec(name, search_path)
+        places = spec and (spec.submodule_search_locations or [spec.origin])
+        for place in (Path(each) for each in places or () if each):
+            if not str(place).startswith(libraries):
+                for path in place.rglob("*.py") if place.is_dir() else [place]:
+                    found = {each for each, _ in _imports(path.read_text("utf-8", "replace"))}
+                    names += sorted(found.difference(names))
+    return names
+
+
+def _imports(source: str) -> Iterator[tuple[str, str]]:
+    for match in _IMPORT.finditer(source):
+        names = match["package"] or match["modules"] or ""
+        for name in re.findall(r"(?:^|,)\s*(\w+)", names):
+            yield name, match["before"]
+
+
+def take_pip_commands(source: str) -> tuple[str, list[str]]:
+    """Return source with `pass` for each `%pip install`, and the arguments of each."""
+    commands = []
+
+    def take(match: re.Match[str]) -> str:
+        if match["arguments"] is None:
+            return match[0]
+        commands.append(match["arguments"].replace("\\\n", " "))
+        return match["indent"] + "pass" + "\n" * match[0].count("\n")
+
+    return _PIP.sub(take, source), commands
+
+
+def requirements(
+    source: str, commands: Sequence[str], folder: Path, note: Callable[[str], None]
+) -> Iterator[Requirements]:
+    """Yield what a PEP 723 block and each pip command ask for. `note` hears of unreadable ones."""
+    try:
+        yield Requirements(declared_dependencies(source))
+    except PackageError as error:
+        note(str(error))
+    for command in commands:
+        try:
+            yield _read_command(command, folder)
+        except (OSError, ValueError) as error:
+            note(f"skipped `pip install {command.strip()}`: {error}")
+
+
+def declared_dependencies(source: str) -> list[str]:
+    """Return the dependencies of a script's PEP 723 block."""
+    if (block := _BLOCK.search(source)) is None:
+        return []
+    import tomllib
+
+    try:
+        found = tomllib.loads(re.sub(r"(?m)^# ?", "", block["lines"])).get("dependencies", [])
+    except tomllib.TOMLDecodeError as error:
+        raise PackageError(f"the `# /// script` block is not valid TOML: {error}") from None
+    if not isinstance(found, list) or not all(isinstance(each, str) for each in found):
+        raise PackageError("dependencies in the `# /// script` block must be a list of strings")
+    return found
+
+
+def _read_command(command: str, folder: Path) -> Requirements:
+    import shlex
+
+    texts: list[str] = []
+    with_dependencies = True
+    words = iter(shlex.split(re.sub(r"(^|\s)#.*", "", command)))
+    for word in words:
+        if re.match(r"[12&]?>|\|", word):  # The rest says where the shell sends pip's output.
+            break
+        if word in ("-r", "--requirement"):
+            lines = (folder / next(words, "")).read_text("utf-8").splitlines()
+            texts += filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines))
+        elif word == "--no-deps":
+            with_dependencies = False
+        elif not word.startswith(("-", "&")):
+            texts.append(word)
+        elif not _NEEDLESS_OPTIONS.fullmatch(word):
+            raise ValueError(f"a tab's pip does not take {word}")
+    return Requirements(texts, with_dependencies)
