@@ -7,10 +7,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from webml.core.dtype import int64
 from webml.ops.arithmetic import where
 from webml.ops.base import shape_of, wrap_dim
-from webml.ops.creation import arange, linspace
+from webml.ops.creation import arange
 from webml.ops.joining import cat, stack
 from webml.ops.results import names_its_result
 from webml.ops.rows import require_float, widened
@@ -36,7 +38,13 @@ def _edges(op: str, values: Tensor, bins: int | Tensor, limits: Sequence[float] 
     if operator.index(bins) < 1 or not 0 <= high - low < math.inf:
         raise RuntimeError(f"{op}: cannot make {bins} bins from {low} to {high}")
     margin = 0.5 if low == high else 0
-    return linspace(low - margin, high + margin, bins + 1, dtype=values.dtype, device=values.device)
+    # Rounding decides the bin of a value on an edge. So, as PyTorch does, round the ends and the
+    # step first, and count from the nearer end.
+    rounded = values.dtype.computes_in.numpy.type
+    start, end = rounded(low - margin), rounded(high + margin)
+    steps = np.arange(bins + 1) * float((end - start) / rounded(bins))
+    half = (bins + 1) // 2
+    return values.new_tensor(np.concatenate([start + steps[:half], end - steps[bins - half :: -1]]))
 
 
 def _histogram(
