@@ -32,9 +32,10 @@ class memory_format(enum.Enum):
     channels_last = enum.auto()
 
     def __repr__(self) -> str:
-        return f"{flavor.package()}.{self.name}"
+        return str(self) if flavor.is_pytorch else super().__repr__()
 
-    __str__ = __repr__
+    def __str__(self) -> str:
+        return f"torch.{self.name}" if flavor.is_pytorch else super().__str__()
 
 
 contiguous_format = memory_format.contiguous_format

@@ -13,7 +13,7 @@ from webml.nn import functional as F
 from webml.nn.functional._classification import LinearCrossEntropyOptions
 from webml.nn.modules.container import ModuleList, Sequential
 from webml.nn.modules.linear import Linear
-from webml.nn.modules.loss import _Loss, _WeightedLoss
+from webml.nn.modules.loss import PairwiseDistance, _Loss, _WeightedLoss
 from webml.nn.modules.module import Module
 
 
@@ -82,7 +82,9 @@ class TripletMarginWithDistanceLoss(_Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(reduction=reduction)
-        self.distance_function = distance_function
+        self.distance_function = (
+            PairwiseDistance() if distance_function is None else distance_function
+        )
         self.margin = margin
         self.swap = swap
 
