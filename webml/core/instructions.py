@@ -91,6 +91,25 @@ what lies before the image. Whatever falls outside the image, on any side, reads
 FOLD = "fold"
 """Options as UNFOLD; input patches; output image. The transpose of UNFOLD: overlaps are summed."""
 
+CONVOLUTION = "convolution"
+"""Options (stride, padding, dilation, groups); inputs image, weight, addend or None; output grid.
+
+The first three options are as for UNFOLD. The image is (N, C, H, W), the weight is
+(O, C / groups, kernel H, kernel W) and the grid is (N, O, out H, out W). None of them is empty.
+The addend is broadcast to the output.
+"""
+
+TRANSPOSED_CONVOLUTION = "transposed_convolution"
+"""As CONVOLUTION; inputs grid, weight, addend or None; output image.
+
+Along each axis, the stride or the dilation is 1.
+"""
+
+CONVOLUTION_WEIGHT = "convolution_weight"
+"""As CONVOLUTION; inputs image, grid, addend or None; output weight."""
+
+PRODUCTS = frozenset({MATMUL, CONVOLUTION, TRANSPOSED_CONVOLUTION, CONVOLUTION_WEIGHT})
+
 # Row kinds work along the last dimension of (rows, columns) operands.
 
 SOFTMAX = "softmax"

@@ -21,6 +21,8 @@ from webml.backends.webgpu.protocol import Binding
 from webml.backends.webgpu.views import View
 from webml.core.dtype import DType
 
+_AS_HALVES = "bitcast<vec2u>(vec4h(raw))"
+
 
 def scalar_type(dtype: DType) -> str:
     """Return the WGSL type in which kernels compute on a dtype."""
@@ -189,11 +191,20 @@ def accessors(
         )
     is_ready = buffer.in_quads and CODECS[view.dtype].feeds_tensor_cores
     raw = f"{locate} {buffer.load_packed()}" if is_ready else load4
-    halves = "raw" if is_ready else "bitcast<vec2u>(vec4h(raw))"
+    halves = "raw" if is_ready else _AS_HALVES
     functions["load_raw"] = f"({signature}) -> Raw_{name} {{ {raw} }}"
     functions["halves_of"] = f"(raw: Raw_{name}) -> vec2u {{ return {halves}; }}"
     declared = {f"{verb}_{name}": f"fn {verb}_{name}{rest}" for verb, rest in functions.items()}
     return declared | {f"Raw_{name}": f"alias Raw_{name} = {'vec2u' if is_ready else quad};"}
+
+
+def computed_factor(name: str, function: str) -> dict[str, str]:
+    """Return what a product needs of a factor whose quads are `function(batch, i1, i2)`."""
+    load = f"(i0: u32, i1: u32, i2: u32) -> vec4f {{ return {function}(i0, i1, i2); }}"
+    halves = f"(raw: vec4f) -> vec2u {{ return {_AS_HALVES}; }}"
+    functions = {"load4": load, "load_raw": load, "halves_of": halves}
+    declared = {f"{verb}_{name}": f"fn {verb}_{name}{rest}" for verb, rest in functions.items()}
+    return declared | {f"Raw_{name}": f"alias Raw_{name} = vec4f;"}
 
 
 def bounded_store(name: str, view: View, are_whole: bool) -> str:

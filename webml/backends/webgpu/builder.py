@@ -8,7 +8,7 @@ from collections import ChainMap
 from typing import NamedTuple
 
 from webml.backends.webgpu import linker
-from webml.backends.webgpu.accessors import Buffer, accessors, bounded_store
+from webml.backends.webgpu.accessors import Buffer, accessors, bounded_store, computed_factor
 from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.errors import GPUError
 from webml.backends.webgpu.protocol import FAULT_BYTES, Binding
@@ -151,6 +151,11 @@ class Kernel:
         """Declare views to load from: with `quads`, by `load4` alone."""
         for name, view in views.items():
             self._add(name, view, quads)
+
+    def compute(self, **functions: str) -> None:
+        """Declare factors of a product whose quads come from these functions, not from a view."""
+        for name, function in functions.items():
+            self._generated |= computed_factor(name, function)
 
     def read_optional(self, axes: int, **views: View | None) -> None:
         """Declare views that may be absent. HAS_NAME tells, and an absent one loads as 0."""

@@ -1,4 +1,4 @@
-"""Groups neighbouring maps, and the matmul before them, into one kernel each.
+"""Groups neighbouring maps, and the product before them, into one kernel each.
 
 The members of a group have equally many elements, and one thread handles the same row-major
 position in all of them. That is safe as long as every storage that the group writes is seen through
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.views import View, flat, operand
-from webml.core.instructions import MAP, MATMUL, Instruction
+from webml.core.instructions import MAP, PRODUCTS, Instruction
 
 _LONGEST_GROUP = 24
 
@@ -29,7 +29,7 @@ class _Group:
     def add(self, instruction: Instruction) -> None:
         output = instruction.outputs[0]
         inputs = instruction.inputs
-        if instruction.kind == MATMUL:
+        if instruction.kind in PRODUCTS:
             for factor in inputs[:2]:
                 self._load(operand(factor)[0], None)
             inputs = inputs[2:]
@@ -64,14 +64,14 @@ def fuse(
             group.add(instruction)
             stored = {slot for slot in group.written if last_use[slot] > index}
             bindings = sum(adapter.windows(sizes[slot]) for slot in group.loaded | stored)
-            # One binding is left for the fault buffer, or for the parts of a split matmul.
+            # One binding is left for the fault buffer, or for the parts of a split product.
             if group.is_safe() and group.length <= _LONGEST_GROUP and bindings < adapter.bindings:
                 continue
         if index:
             yield range(start, index)
         start = index
         group = None
-        if instruction.kind in (MAP, MATMUL):
+        if instruction.kind == MAP or instruction.kind in PRODUCTS:
             group = _Group(size)
             group.add(instruction)
     if instructions:

@@ -101,6 +101,7 @@ NVIDIA = Tuning(
     matmul=(
         TimedTile(MatmulTile(128, 64, 16, 8, 8), 44, 44),
         TimedTile(MatmulTile(128, 128, 16, 8, 8), 46, 39),
+        TimedTile(MatmulTile(64, 128, 16, 8, 8), 43, 43),
         TimedTile(MatmulTile(64, 64, 16, 8, 8), 40, 40),
         TimedTile(_SMALL_MATMUL, 22, 22),
     ),

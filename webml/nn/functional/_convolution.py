@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 
 from webml import Tensor
 from webml.core.dtype import INTEGER
@@ -20,7 +21,9 @@ Sizes = int | Sequence[int]
 
 def per_dimension(sizes: Sizes, rank: int) -> Pair:
     """Return `rank` sizes, from that many or from one for all."""
-    listed = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else (sizes,)))
+    if type(sizes) is int:
+        return (sizes,) * rank
+    listed = tuple(map(operator.index, sizes if isinstance(sizes, (tuple, Sequence)) else (sizes,)))
     if len(listed) not in (1, rank):
         raise RuntimeError(f"expected 1 or {rank} sizes, got {listed}")
     return listed * (rank // len(listed))
@@ -35,11 +38,12 @@ def as_images(op: str, input: Tensor, rank: int, takes_integers: bool = False) -
     """Return signals or images, with or without a batch, as (N, C, H, W)."""
     if not (takes_integers and isinstance(input, Tensor) and input.dtype.category == INTEGER):
         require_float(op, input)
-    if input.ndim not in (rank + 1, rank + 2) or 0 in input.shape[-rank - 1 :]:
+    shape = input._layout.shape
+    if len(shape) - rank not in (1, 2) or 0 in shape[-rank - 1 :]:
         expected = f"{rank + 1}D (unbatched) or {rank + 2}D (batched) input with no empty sample"
-        raise RuntimeError(f"{op}: expected {expected}, got shape {tuple(input.shape)}")
+        raise RuntimeError(f"{op}: expected {expected}, got shape {shape}")
     input = input.unsqueeze(-2) if rank == 1 else input
-    return input.unsqueeze(0) if input.ndim == 3 else input
+    return input.unsqueeze(0) if len(shape) == rank + 1 else input
 
 
 def shaped_like(input: Tensor, images: Tensor, rank: int) -> Tensor:
@@ -53,7 +57,8 @@ def resolve_padding(
 ) -> tuple[Pair, Pair]:
     """Return the padding before and after each dimension."""
     if not isinstance(padding, str):
-        return per_dimension(padding, len(kernel)), per_dimension(padding, len(kernel))
+        sides = per_dimension(padding, len(kernel))
+        return sides, sides
     if padding not in ("same", "valid"):
         raise ValueError(f"padding must be numbers, 'same' or 'valid', got {padding!r}")
     if padding == "same" and max(stride) > 1:
@@ -63,6 +68,7 @@ def resolve_padding(
     return tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
 
 
+@lru_cache(maxsize=1024)
 def place_windows(
     op: str,
     image: Pair,
@@ -97,17 +103,17 @@ def _operands(
 ) -> tuple[Tensor, Tensor]:
     """Check a convolution's tensors, and return the input and the weight with four dimensions."""
     images = as_images(op, input, rank)
-    shape = tuple(weight.shape)
+    shape = weight._layout.shape
     if len(shape) != rank + 2 or 0 in shape or groups < 1 or shape[0] % groups:
         raise RuntimeError(f"{op}: a weight of shape {shape} does not fit {groups} group(s)")
     channels = (shape[0], shape[1] * groups)
     outputs, inputs = channels[::-1] if "transpose" in op else channels
-    if images.shape[1] != inputs:
+    if images._layout.shape[1] != inputs:
         raise RuntimeError(
             f"{op}: a weight of shape {shape} in {groups} group(s) needs {inputs} input channels, "
             f"but the input {tuple(input.shape)} has {images.shape[1]}"
         )
-    if bias is not None and bias.shape != (outputs,):
+    if bias is not None and bias._layout.shape != (outputs,):
         raise RuntimeError(f"{op}: the bias must have shape {(outputs,)}, not {tuple(bias.shape)}")
     if half := autocast_dtype(input):
         images, weight = images.to(half), weight.to(half)
@@ -129,14 +135,11 @@ def _convolve(
     op = f"conv{rank}d"
     operands = (input, weight, bias)
     images, weight = _operands(op, input, weight, bias, groups, rank)
-    kernel, steps, gaps = (
-        tuple(weight.shape[2:]),
-        planar(stride, rank, 1),
-        planar(dilation, rank, 1),
-    )
+    kernel = weight._layout.shape[2:]
+    steps, gaps = planar(stride, rank, 1), planar(dilation, rank, 1)
     padding = padding if isinstance(padding, str) else planar(padding, rank, 0)
     sides = resolve_padding(padding, kernel, steps, gaps)
-    windows = place_windows(op, tuple(images.shape[2:]), kernel, steps, sides, gaps)
+    windows = place_windows(op, images._layout.shape[2:], kernel, steps, sides, gaps)
     result = convolution.convolve(images, weight, bias, windows, groups)
     return named(shaped_like(input, result, rank), "ConvolutionBackward0", *operands)
 
@@ -191,9 +194,9 @@ def _convolve_transposed(
         )
     if any(extra[axis] >= max(steps[axis], gaps[axis]) for axis in (0, 1)):
         raise RuntimeError(f"{op}: output_padding must be less than the stride or the dilation")
-    result = convolution.convolve_transposed(grid, weight, windows._replace(image=image), groups)
-    if bias is not None:
-        result = (result + bias.reshape(-1, 1, 1)).to(result.dtype)
+    result = convolution.convolve_transposed(
+        grid, weight, bias, windows._replace(image=image), groups
+    )
     return named(shaped_like(input, result, rank), "ConvolutionBackward0", *operands)
 
 

@@ -9,6 +9,7 @@ from webml.backends.webgpu.builder import Launch
 from webml.backends.webgpu.kernels import (
     attention,
     batch_norm,
+    convolution,
     indexing,
     maps,
     matmul,
@@ -21,6 +22,15 @@ from webml.backends.webgpu.kernels import (
 from webml.backends.webgpu.target import Target
 from webml.core import instructions as kinds
 from webml.core.instructions import Instruction
+
+# These take the maps that follow them into their kernels.
+_HEADS: dict[str, Callable[[Sequence[Instruction], maps.Chain, Target], list[Launch]]] = {
+    kinds.MAP: maps.launch,
+    kinds.MATMUL: matmul.launch,
+    kinds.CONVOLUTION: convolution.forward,
+    kinds.TRANSPOSED_CONVOLUTION: convolution.transposed,
+    kinds.CONVOLUTION_WEIGHT: convolution.weight_gradient,
+}
 
 _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
     kinds.REDUCE: reduce.reduce,
@@ -53,10 +63,7 @@ _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
 @lru_cache(maxsize=1024)
 def lower(group: tuple[Instruction, ...], live: frozenset[int], target: Target) -> Sequence[Launch]:
     """Return the launches of a fused group. `live` has the written slots that are needed later."""
-    if not live and group[0].kind in (kinds.MAP, kinds.MATMUL):
-        return []
-    if group[0].kind == kinds.MAP:
-        return maps.launch(group, live, target)
-    if group[0].kind == kinds.MATMUL:
-        return matmul.launch(group, live, target)
-    return _LOWERINGS[group[0].kind](group[0], target)
+    kind = group[0].kind
+    if kind not in _HEADS:
+        return _LOWERINGS[kind](group[0], target)
+    return _HEADS[kind](group, maps.Chain(group, live, target.style), target) if live else []

@@ -10,13 +10,13 @@ from webml.backends.webgpu.kernels import expressions
 from webml.backends.webgpu.target import CodeStyle, Target
 from webml.backends.webgpu.views import View, flat
 from webml.core.dtype import DType, bool_, float32
-from webml.core.instructions import MATMUL, Input, Instruction
+from webml.core.instructions import PRODUCTS, Input, Instruction
 from webml.core.layout import Shape
 from webml.core.maps import CustomMap
 
 
 class Chain:
-    """The code of a fused group. A matmul at its head arrives as the argument `product`."""
+    """The code of a fused group. A product at its head arrives as the argument `product`."""
 
     def __init__(
         self, group: Sequence[Instruction], live: frozenset[int], style: CodeStyle
@@ -48,7 +48,7 @@ class Chain:
 
     def _compute(self, instruction: Instruction) -> tuple[str, DType]:
         shape = instruction.outputs[0][1].shape
-        if instruction.kind == MATMUL:
+        if instruction.kind in PRODUCTS:
             addend = instruction.inputs[2]
             added = "" if addend is None else f" + {self._input(addend, shape, float32)}"
             return f"product{added}", float32
@@ -131,9 +131,8 @@ def _body(lines: list[str]) -> str:
     return "{\n" + "".join(f"  {line}\n" for line in lines) + "}"
 
 
-def launch(group: Sequence[Instruction], live: frozenset[int], target: Target) -> list[Launch]:
+def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[Launch]:
     """Run a group of maps as one kernel."""
-    chain = Chain(group, live, target.style)
     size = group[0].outputs[0][1].size
     width = 4 if size % 4 == 0 and target.style.maps_in_quads else 1
     kernel = Kernel(target, "map4" if width == 4 else "map")

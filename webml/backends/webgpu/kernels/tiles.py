@@ -1,0 +1,187 @@
+"""Launches of the tiled product in shaders/matmul.wgsl, for matrices and for convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from webml.backends.codecs import CODECS
+from webml.backends.webgpu.builder import (
+    ELEMENT_COST,
+    Kernel,
+    Launch,
+    ceil_divide,
+    most_iterations,
+    scratch,
+)
+from webml.backends.webgpu.kernels.maps import Chain
+from webml.backends.webgpu.target import Target
+from webml.backends.webgpu.tuning import MatmulTile, TensorCoreTile, Tuning
+from webml.backends.webgpu.views import view
+from webml.core.dtype import DType, float32
+from webml.core.instructions import MATMUL, Instruction
+from webml.core.layout import contiguous
+
+_SHORTEST_PART = 64
+# Bounds both a thread's loop and the rounding error of its sum.
+LONGEST_PART = 16384
+# At most this many iterations of a thread's loops go into one element of the depth.
+_LOOPS_PER_DEPTH = 8
+_PART_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 14, 16, 22, 28, 32, 44, 64, 96, 128, 256)
+# For the estimate: one more dispatch, and what starting and ending a tile costs in steps.
+_DISPATCH_SECONDS = 8e-6
+_OVERHEAD_STEPS = 3
+
+
+class Product(NamedTuple):
+    """A batch of products. Each pair tells of the left factor and of the right."""
+
+    name: str
+    batches: int
+    rows: int
+    columns: int
+    depth: int
+    # The number of results.
+    size: int
+    dtypes: tuple[DType, DType]
+    # Whether a factor is read as (batch, line, depth), and not as (batch, depth, line).
+    along_depth: tuple[bool, bool]
+    stores_quads: bool
+    # Gives a kernel `load4_left` and `load4_right`.
+    bind: Callable[[Kernel], None]
+
+    def tiles(self, tile: MatmulTile) -> int:
+        """Return how many tiles cover the outputs."""
+        return (
+            self.batches
+            * ceil_divide(self.rows, tile.rows)
+            * ceil_divide(self.columns, tile.columns)
+        )
+
+    def label(self, kernel: Kernel, chain: Chain) -> None:
+        """Name a kernel of this product for the profiler."""
+        batches = f"{self.batches}x" if self.batches > 1 else ""
+        name = kernel.name.replace("matmul", self.name)
+        sizes = f"{batches}{self.rows}x{self.columns}x{self.depth}"
+        kernel.name = "+".join([f"{name} {sizes}", *chain.names])
+
+
+def launch(product: Product, chain: Chain, target: Target) -> list[Launch]:
+    """Run a product in tiles, and the maps fused into it."""
+    tile, parts = _choose_tiling(product, target)
+
+    def tiled(chain: Chain) -> list[Launch]:
+        return _tiled(product, tile, parts, chain, target)
+
+    return in_parts(tiled, parts, product.size, chain, target)
+
+
+def _estimate(
+    product: Product, tile: MatmulTile, speed: float, parts: int, tuning: Tuning
+) -> float:
+    """Return about how many seconds a tiling takes: as long as the core with the most tiles."""
+    groups = ceil_divide(product.tiles(tile) * parts, tuning.cores)
+    # With fewer threads than it can keep busy, a core is hardly quicker.
+    full = tuning.busy_threads / tuning.cores / tile.threads
+    rounds = max(groups, (groups + full) / 2)
+    steps = ceil_divide(product.depth, parts * tile.depth) + _OVERHEAD_STEPS
+    operations = 2 * tile.rows * tile.columns * tile.depth * steps * rounds * tuning.cores
+    if parts == 1:
+        return operations / speed / 1e12
+    moved = product.size * (2 * parts + 1) * ELEMENT_COST / tuning.peak_speed
+    return (operations / speed + moved) / 1e12 + _DISPATCH_SECONDS
+
+
+def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
+    """Return the quickest tile and number of parts of the depth."""
+    adapter, tuning = target.adapter, target.tuning
+    is_half = any(CODECS[dtype].feeds_tensor_cores for dtype in product.dtypes)
+    listed = tuning.tensor_core_matmul if is_half and adapter.has_tensor_cores else tuning.matmul
+    speeds = {
+        tile: transposing_speed if all(product.along_depth) else speed
+        for tile, speed, transposing_speed in listed
+        if tile.workgroup_bytes <= adapter.workgroup_bytes
+    }
+    most = max(1, min(product.depth // _SHORTEST_PART, adapter.binding_bytes // (4 * product.size)))
+    # A part is rounded up to whole tiles.
+    allowed = most_iterations(target) // _LOOPS_PER_DEPTH - max(tile.depth for tile in speeds)
+    fewest = min(ceil_divide(product.depth, min(LONGEST_PART, allowed)), most)
+    counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
+    return min(
+        ((tile, parts) for tile in speeds for parts in counts),
+        key=lambda choice: _estimate(product, choice[0], speeds[choice[0]], choice[1], tuning),
+    )
+
+
+def _tile_kernel(tile: MatmulTile, target: Target) -> Kernel:
+    if not isinstance(tile, TensorCoreTile):
+        kernel = Kernel(target, "matmul", "matmul", threads=tile.threads)
+        kernel.constants(
+            THREAD_ROWS=tile.thread_rows,
+            ROW_QUADS=tile.thread_rows // 4,
+            COLUMN_QUADS=tile.thread_columns // 4,
+            BLOCK_ROUNDS=ceil_divide((tile.rows + tile.columns) * tile.depth // 16, tile.threads),
+        )
+        return kernel
+    kernel = Kernel(target, "matmul_tensor_cores", "matmul", threads=tile.threads)
+    kernel.use_tensor_cores()
+    kernel.include("matmul_tensor_cores")
+    kernel.constants(
+        ROW_FRAGMENTS=tile.thread_rows // 16,
+        COLUMN_FRAGMENTS=tile.thread_columns // 16,
+        COLUMN_PAIRS=tile.thread_columns // 32,
+        DEPTH_FRAGMENTS=tile.depth // 16,
+        LEFT_ROUNDS=tile.rows * tile.depth // 8 // tile.threads,
+        RIGHT_ROUNDS=tile.columns * tile.depth // 8 // tile.threads,
+    )
+    return kernel
+
+
+def _tiled(
+    product: Product, tile: MatmulTile, parts: int, chain: Chain, target: Target
+) -> list[Launch]:
+    kernel = _tile_kernel(tile, target)
+    product.label(kernel, chain)
+    product.bind(kernel)
+    kernel.constants(
+        LEFT_ALONG_DEPTH=product.along_depth[0],
+        RIGHT_ALONG_DEPTH=product.along_depth[1],
+        TILE_ROWS=tile.rows,
+        TILE_COLUMNS=tile.columns,
+        TILE_DEPTH=tile.depth,
+        IS_RAGGED=product.depth % tile.depth != 0,
+    )
+    part_depth = ceil_divide(product.depth, parts * tile.depth) * tile.depth
+    kernel.check_iterations(part_depth * _LOOPS_PER_DEPTH)
+    kernel.parameters(
+        batches=product.batches,
+        rows=product.rows,
+        columns=product.columns,
+        depth=product.depth,
+        part_depth=part_depth,
+        row_tiles=ceil_divide(product.rows, tile.rows),
+        column_tiles=ceil_divide(product.columns, tile.columns),
+    )
+    chain.attach(kernel, product.stores_quads)
+    cost = 2 * product.size * product.depth // (3 if isinstance(tile, TensorCoreTile) else 1)
+    return kernel.launch(parts * product.tiles(tile), cost)
+
+
+def in_parts(
+    launch: Callable[[Chain], list[Launch]], parts: int, size: int, chain: Chain, target: Target
+) -> list[Launch]:
+    """Launch parts of a sum side by side, then add their `size` results in a fixed order."""
+    if parts == 1:
+        return launch(chain)
+    partial = (scratch(0), contiguous(float32, (parts, size)))
+    store = Chain(
+        [Instruction(MATMUL, (), (None, None, None), (partial,))],
+        frozenset(partial[:1]),
+        target.style,
+    )
+    kernel = Kernel(target, "matmul_parts", "matmul")
+    kernel.name = "+".join([kernel.name, *chain.names])
+    kernel.read(True, parts=view(partial))
+    kernel.parameters(parts=parts, rows=1, columns=size)
+    chain.attach(kernel, quads=size % 4 == 0)
+    return launch(store) + kernel.launch_each(ceil_divide(size, 4), cost=4 * parts)
