@@ -15,7 +15,7 @@ const MOST_BIND_GROUPS = 4;
 const MOST_QUERIES = 4096;
 
 export class Resources {
-  /** @type {Map<number, Promise<Pipeline>>} */
+  /** @type {Map<number, Pipeline>} */
   pipelines = new Map();
   /** @type {Map<number, number>} */
   sizes = new Map([[FAULT_BUFFER, FAULT_BYTES]]);
@@ -105,7 +105,7 @@ export class Resources {
    * @param {Uint32Array} words
    * @param {Uint8Array<ArrayBuffer>} allParameters
    */
-  async define(words, allParameters) {
+  define(words, allParameters) {
     const usage = GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST;
     const uniform = this.device.createBuffer({ size: allParameters.length, usage });
     this.device.queue.writeBuffer(uniform, 0, allParameters);
@@ -116,7 +116,7 @@ export class Resources {
       const [id, x, y, offset, size, submits, count] = words.subarray(position, position + 7);
       const bindings = words.slice(position + 7, position + 7 + 3 * count);
       position += 7 + 3 * count;
-      const pipeline = await this.pipelines.get(id);
+      const pipeline = this.pipelines.get(id);
       if (!pipeline) throw new Error(`unknown pipeline ${id}`);
       const parameters = { buffer: uniform, offset, size };
       dispatches.push({

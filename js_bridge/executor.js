@@ -140,7 +140,7 @@ class Executor {
     view.release();
 
     const mustWait = commands.some(
-      ({ opcode }) => opcode === protocol.PROGRAM || opcode === protocol.ALLOCATE,
+      ({ opcode }) => opcode === protocol.PIPELINE || opcode === protocol.ALLOCATE,
     );
     const reply =
       this.#backlog || mustWait ? this.#defer(serial, commands) : this.#execute(serial, commands);
@@ -157,7 +157,7 @@ class Executor {
     const compiling = commands.map(({ opcode, words, payload }) => {
       if (opcode !== protocol.PIPELINE) return undefined;
       const compiled = this.resources.compile(words.subarray(1), new TextDecoder().decode(payload));
-      compiled.catch(() => {}); // The program that needs it reports the error.
+      compiled.catch(() => {}); // The error is reported in its turn.
       return compiled;
     });
     const done = Promise.resolve(this.#backlog).then(async () => {
@@ -176,13 +176,11 @@ class Executor {
    * @param {(Promise<Pipeline> | undefined)[]} compiling
    */
   async #prepare(serial, commands, compiling) {
-    for (const [index, { opcode, words, payload }] of commands.entries()) {
+    for (const [index, { opcode, words }] of commands.entries()) {
       const pipeline = compiling[index];
       try {
-        if (pipeline) this.resources.pipelines.set(words[0], pipeline);
+        if (pipeline) this.resources.pipelines.set(words[0], await pipeline);
         else if (opcode === protocol.ALLOCATE) await this.#allocate(serial, words);
-        else if (this.#failure) continue;
-        else if (opcode === protocol.PROGRAM) await this.resources.define(words, payload);
       } catch (error) {
         this.#failure ??= ["error", serial, error instanceof Error ? error.message : String(error)];
       }
@@ -230,6 +228,7 @@ class Executor {
         else if (opcode === protocol.DROP_PIPELINE) resources.pipelines.delete(words[0]);
         else if (opcode === protocol.DROP_PROGRAM) resources.dropProgram(words[0]);
         else if (this.#failure) continue;
+        else if (opcode === protocol.PROGRAM) resources.define(words, payload);
         else if (opcode === protocol.RUN) resources.run(words);
         else if (opcode === protocol.WRITE) resources.write(words[0], words[1], payload);
         else if (opcode === protocol.READ)

@@ -1,11 +1,15 @@
 // Gather and scatter, which also serve embeddings. The indexed tensor is seen as (position among
 // the indices, place along the indexed dimension).
 
-// A bad index raises, and gives `p.size`.
+// A bad index gives `p.size`.
+fn place_of(index: i32) -> u32 {
+  return min(u32(select(index, index + i32(p.size), p.wraps != 0 && index < 0)), p.size);
+}
+
 fn checked_place(index: i32) -> u32 {
-  let place = u32(select(index, index + i32(p.size), p.wraps != 0 && index < 0));
-  raise_if(place >= p.size, BAD_INDEX);
-  return min(place, p.size);
+  let place = place_of(index);
+  raise_if(place == p.size, BAD_INDEX);
+  return place;
 }
 
 fn gather(group: u32, thread: u32) {
@@ -26,6 +30,17 @@ fn scatter(group: u32, thread: u32) {
   }
 }
 
+// A scatter that is fused into the kernel which computes its source.
+fn scatter_result(position: u32, value: Number) {
+  let within = position - p.scatter_offset;
+  if (within < p.scatter_size) {
+    let place = checked_place(load_index(within));
+    if (place < p.size) {
+      overwrite(within, place, value);
+    }
+  }
+}
+
 fn overwrite(position: u32, place: u32, value: Number) {
   store_out(position, place, value);
 }
@@ -41,46 +56,58 @@ fn set_if_true(position: u32, place: u32, value: Number) {
   }
 }
 
-const COLUMN_THREADS = 32u;
-const ROW_THREADS = THREADS / COLUMN_THREADS;
+const ROW_QUAD_THREADS = 32u;
+const ADDING_THREADS = THREADS / ROW_QUAD_THREADS;
 
 // Bit b of word w: whether index w * 32 + b of this stretch names the workgroup's row.
 var<workgroup> matches: array<u32, THREADS>;
-var<workgroup> has_earlier_match: atomic<u32>;
 var<workgroup> row_sums: array<vec4f, THREADS>;
+
+// With fewer indices than rows, one of the indices that name a row claims it: any one will do.
+// `claims` has that index for each row, and whether there are others.
+fn claim_rows(group: u32, thread: u32) {
+  let position = group * THREADS + thread;
+  if (position >= p.count) {
+    return;
+  }
+  let row = checked_place(load_index(position));
+  if (!FINDS_RIVALS) {
+    store_claims(row, 0, i32(position));
+    store_claims(row, 1, 0);
+  } else if (load_claims(row, 0) != i32(position)) {
+    store_claims(row, 1, 1);
+  }
+}
 
 // Adds rows of the source to the rows that the indices name, as in an embedding's gradient.
 // One workgroup gathers all that goes to one row, in a fixed order, so results repeat exactly.
-// It finds its row by number, or as the first index that names it, whichever are fewer.
+// It finds its row by number, or as the index that claimed it.
 fn scatter_rows(group: u32, thread: u32) {
   let candidate = group / p.column_tiles;
-  let by_index = p.indices <= p.size;
   var row = candidate;
-  if (by_index) {
-    row = checked_place(load_index(candidate));
+  var searched = vec2u(0, p.indices);
+  if (HAS_CLAIMS) {
+    row = place_of(load_index(candidate));
+    if (row == p.size || u32(load_claims(row, 0)) != candidate) {
+      return;
+    }
+    searched = select(searched, candidate + vec2u(0, 1), load_claims(row, 1) == 0);
   }
-  let column = (group % p.column_tiles * COLUMN_THREADS + thread % COLUMN_THREADS) * 4;
-
-  // lavapipe does not clear workgroup memory.
-  atomicStore(&has_earlier_match, 0u);
-  workgroupBarrier();
+  let column = (group % p.column_tiles * ROW_QUAD_THREADS + thread % ROW_QUAD_THREADS) * 4;
 
   var sum = vec4f();
-  for (var stretch = 0u; stretch < p.indices; stretch += THREADS * 32) {
-    let words = min(THREADS, (p.indices - stretch + 31) / 32);
+  for (var stretch = searched.x; stretch < searched.y; stretch += THREADS * 32) {
+    let words = min(THREADS, (searched.y - stretch + 31) / 32);
     let first = stretch + thread * 32;
     var word = 0u;
-    for (var position = first; position < min(first + 32, p.indices); position++) {
+    for (var position = first; position < min(first + 32, searched.y); position++) {
       word |= u32(checked_place(load_index(position)) == row) << (position - first);
-    }
-    if (by_index && word != 0 && first + firstTrailingBit(word) < candidate) {
-      atomicStore(&has_earlier_match, 1u);
     }
     matches[thread] = word;
     workgroupBarrier();
 
-    if (atomicLoad(&has_earlier_match) == 0 && column < p.columns) {
-      for (var w = thread / COLUMN_THREADS; w < words; w += ROW_THREADS) {
+    if (column < p.columns) {
+      for (var w = thread / ROW_QUAD_THREADS; w < words; w += ADDING_THREADS) {
         for (var bits = matches[w]; bits != 0; bits &= bits - 1) {
           sum += load4_source(stretch + w * 32 + firstTrailingBit(bits), column);
         }
@@ -91,11 +118,11 @@ fn scatter_rows(group: u32, thread: u32) {
 
   row_sums[thread] = sum;
   workgroupBarrier();
-  if (thread >= COLUMN_THREADS || row >= p.size || atomicLoad(&has_earlier_match) != 0) {
+  if (thread >= ROW_QUAD_THREADS) {
     return;
   }
-  for (var other = 1u; other < ROW_THREADS; other++) {
-    sum += row_sums[other * COLUMN_THREADS + thread];
+  for (var other = 1u; other < ADDING_THREADS; other++) {
+    sum += row_sums[other * ROW_QUAD_THREADS + thread];
   }
   for (var lane = 0u; lane < 4 && column + lane < p.columns; lane++) {
     store_out(row, column + lane, load_out(row, column + lane) + sum[lane]);

@@ -1,13 +1,16 @@
-// LayerNorm along rows.
+// LayerNorm along rows, or RMSNorm unless it CENTERS.
 
 fn layer_norm(group: u32, thread: u32) {
   let row = row_of(group, thread);
   let columns = columns_of(row);
-  var sum = 0.0;
-  for (var column = lane_of(thread); column < columns; column += p.lanes) {
-    sum += load_x(row, column);
+  var mean = 0.0;
+  if (CENTERS) {
+    var sum = 0.0;
+    for (var column = lane_of(thread); column < columns; column += p.lanes) {
+      sum += load_x(row, column);
+    }
+    mean = divide(row_sum(vec2f(sum, 0), thread).x, f32(p.columns));
   }
-  let mean = divide(row_sum(vec2f(sum, 0), thread).x, f32(p.columns));
 
   // A second pass, because the mean of squares less the squared mean cancels to noise.
   var squares = 0.0;
@@ -46,7 +49,7 @@ fn layer_norm_backward(group: u32, thread: u32) {
   let means = row_sum(sums, thread) / f32(p.columns);
   for (var column = lane_of(thread); column < columns; column += p.lanes) {
     let gradient = load_dy(row, column) * weight_at(column);
-    let centred = gradient - means.x - normalized_at(row, column) * means.y;
+    let centred = gradient - select(0, means.x, CENTERS) - normalized_at(row, column) * means.y;
     store_dx(row, column, centred * load_statistics(row, 1));
   }
 }

@@ -187,31 +187,11 @@ fn matmul_parts(group: u32, thread: u32) {
     return;
   }
   var sum = vec4f();
-  for (var part = 0u; part < p.parts; part++) {
-    sum += load4_parts(part, quad * 4);
-  }
-  finish_quad(0, 0, quad * 4, sum);
-}
-
-// For a thin output, as in decoding: `p.lanes` threads share each dot product.
-fn matvec(group: u32, thread: u32) {
-  let position = row_of(group, thread);
-  let column = position % p.columns;
-  let row = position / p.columns % p.rows;
-  let batch = position / p.columns / p.rows;
-
-  var sum = vec4f();
-  for (var first = lane_of(thread) * 4; first < p.depth; first += p.lanes * 16) {
-    // Four loads are in flight before the first is used.
-    for (var i = 0u; i < 4; i++) { // unroll
-      let depth = first + i * p.lanes * 4;
-      let at = select(first, depth, depth < p.depth);
-      let product = load4_left(batch, row, at) * load4_right(batch, column, at);
-      sum += select(vec4f(), product, depth + vec4u(0, 1, 2, 3) < vec4u(p.depth));
+  for (var first = 0u; first < p.parts; first += PARTS_IN_FLIGHT) {
+    for (var i = 0u; i < PARTS_IN_FLIGHT; i++) { // unroll
+      let part = load4_parts(min(first + i, p.parts - 1), quad * 4);
+      sum += select(vec4f(), part, first + i < p.parts);
     }
   }
-  let total = row_sum(vec2f(sum.x + sum.y + sum.z + sum.w, 0), thread).x;
-  if (lane_of(thread) == 0 && position < p.count) {
-    finish(position, total);
-  }
+  finish_quad(0, 0, quad * 4, sum);
 }

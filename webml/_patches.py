@@ -49,6 +49,40 @@ def keep_exits_inside_python(loop: Any) -> None:
         setattr(loop, name, lambda *status: None)
 
 
+def quick_waiter() -> Callable[[Any], Any]:
+    """Return a ``run_sync`` for a JavaScript promise that takes no turn of the event loop.
+
+    Pyodide's takes five, which cost more than the GPU's round trip. The future here calls back at
+    once, and through C functions alone, so that a Ctrl-C reaches the code that waits. This can go
+    when ``run_sync`` hands a promise straight to the browser.
+    """
+    import asyncio
+    from functools import partial
+
+    from pyodide.code import run_js
+    from pyodide.ffi import create_once_callable, run_sync
+
+    follow = run_js(
+        "(promise, settle, wake) => void promise.catch(() => {}).then(settle).then(() => wake())"
+    )
+
+    class Settlement(asyncio.Future[Any]):
+        promise: Any
+
+        def add_done_callback(self, callback: Any, /, *, context: Any = None) -> None:
+            steps = (self.set_result, partial(callback, self))
+            follow(self.promise, *map(create_once_callable, steps))
+
+    def wait(promise: Any) -> Any:
+        settlement = Settlement()
+        settlement.promise = promise
+        result = run_sync(settlement)
+        # A rejection comes as None, and is raised the slow way.
+        return run_sync(promise) if result is None else result
+
+    return wait
+
+
 def replace_mmap(replacement: type) -> None:
     """Make ``mmap.mmap`` another class.
 

@@ -30,6 +30,17 @@ ROWS = [
         variants=("plain",),
     ),
     Row(
+        "layers without gradients",
+        """
+head, rnn = layer(nn.Linear(6, 9)), layer(nn.GRU(6, 4))
+with torch.no_grad():
+    results = head(F.layer_norm(x, (6,), w, w)), rnn(x)[0]
+results""",
+        x=normal(2, 6, constant=True),
+        w=normal(6, constant=True),
+        variants=("plain",),
+    ),
+    Row(
         "Adam and clipping",
         """
 m = layer(nn.Linear(2052, 3))

@@ -119,13 +119,14 @@ SOFTMAX_BACKWARD = "softmax_backward"
 """Options (log,); inputs y, dy; output dx."""
 
 LAYER_NORM = "layer_norm"
-"""Inputs x, weight or None, bias or None, eps; outputs y, statistics.
+"""Options (centers,); inputs x, weight or None, bias or None, eps; outputs y, statistics.
 
 The statistics are contiguous float32 (rows, 2): each row's mean and inverse deviation.
+Unless it centers, the mean is taken as zero, which makes it RMSNorm.
 """
 
 LAYER_NORM_BACKWARD = "layer_norm_backward"
-"""Inputs x, weight or None, statistics, dy; output dx."""
+"""Options (centers,); inputs x, weight or None, statistics, dy; output dx."""
 
 LAYER_NORM_PARAMETERS_BACKWARD = "layer_norm_parameters_backward"
 """Inputs x, statistics, dy; outputs dweight, dbias, each (columns,)."""
@@ -142,32 +143,89 @@ CROSS_ENTROPY_BACKWARD = "cross_entropy_backward"
 May be in place.
 """
 
-BATCH_NORM_STATISTICS = "batch_norm_statistics"
-"""Input x (N, C, L); outputs mean, biased variance, each (C,)."""
+CHANNEL_NORM = "channel_norm"
+"""Options (groups,); inputs x, weight, eps, bias, mean, variance, momentum; outputs y, and more.
 
-BATCH_NORM = "batch_norm"
-"""Inputs x (N, C, L), then mean, inverse deviation, weight or None, bias or None (C,); output y."""
+x and y are (N, C, L). The weight and the bias are (C,) or None. Without groups it is BatchNorm, and
+the statistics are (C,). With groups it is GroupNorm, and they are (N * groups,).
 
-BATCH_NORM_PARAMETERS_BACKWARD = "batch_norm_parameters_backward"
-"""Inputs x, mean, inverse deviation, dy; outputs dweight, dbias, each (C,)."""
+With y alone, the given mean and variance are used. Otherwise those of x are used, and are the next
+two outputs. If a mean and a variance are given then, they are running ones, and are the last two
+outputs as well. They move by the momentum, unless the GPU has an error to report.
+"""
 
-BATCH_NORM_BACKWARD = "batch_norm_backward"
-"""Inputs x, mean, inverse deviation, weight or None, dweight, dbias, dy; output dx.
+CHANNEL_NORM_BACKWARD = "channel_norm_backward"
+"""Options (groups, whether the statistics were those of x); inputs x, weight, eps, mean, variance,
+dy; outputs dweight, dbias and, if it is wanted, dx.
+"""
 
-For batch statistics. With running statistics dx is a plain product.
+POOL = "pool"
+"""Options as UNFOLD, then the kernel's size; inputs image, divisor; outputs grid, and maybe places.
+
+With a divisor each result is its window's sum over that. With None it is the window's maximum, and
+the int32 places give the first such element's row-major position in the window. Floats only.
+"""
+
+POOL_BACKWARD = "pool_backward"
+"""Options as POOL; inputs dgrid, divisor, places, of which one is None; output dimage."""
+
+RESAMPLE = "resample"
+"""Options (taps, offset, shift, ratios, transposed); input image (N, C, H, W); output likewise.
+
+Along each axis, result i lies over the pixel `(i + offset) * ratio - shift`, and is the nearest
+pixel below, or blends 2 or 4. With `transposed` it is the gradient of that. Floats only.
+"""
+
+
+class RecurrentCell(NamedTuple):
+    """How many values a unit has: gates, parts of its state, and others for the backward pass."""
+
+    gates: int
+    states: int
+    kept: int
+
+
+# shaders/recurrence.wgsl numbers them in this order.
+RECURRENT_CELLS = {
+    "RNN_TANH": RecurrentCell(1, 1, 1),
+    "RNN_RELU": RecurrentCell(1, 1, 1),
+    "LSTM": RecurrentCell(4, 2, 4),
+    "GRU": RecurrentCell(3, 1, 4),
+}
+
+RECURRENCE = "recurrence"
+"""Options (mode, sizes); inputs first, weight, bias or None, projected; outputs last, y, [saved].
+
+It is one layer, in D directions of which the second runs backward in time. Time step t has the
+first `sizes[t]` of the B sequences, and the steps follow each other in the R rows. The first and
+the last state are whole float32 storages of (D, B, states, H). The weight is (D, gates, H, H), the
+bias (D, gates, H), the projected inputs (R, D, gates, H), y (R, D, H), and what is saved
+(R, D, states + kept, H), which starts with the state before each step.
+"""
+
+RECURRENCE_BACKWARD = "recurrence_backward"
+"""Options as RECURRENCE; inputs dlast, weight, saved, dy or None; outputs dfirst, dprojections.
+
+dlast and dfirst are whole float32 storages of (D, B, gates + states, H), in which the gates' parts
+are zero. The weight is transposed, to (D, 1, H, gates * H). dprojections is (1, R, D, gates, H).
+For a GRU it is (2, ...): the gradient of the projected inputs, then that of the projected state.
 """
 
 ATTENTION = "attention"
 """Options (causal,); inputs q, k, v, mask or None, key or None, scale, p; outputs y, log_sum_exp.
 
 q and y are (B, H, Tq, D), k and v are (B, H, Tk, D), with D at most `MAX_HEAD_SIZE` and Tk at least
-1. The float32 log_sum_exp is contiguous (B, H, Tq). The mask, bool or float, is broadcast to
+1. k and v may have a divisor of H as their heads, each for a group of neighbouring query heads.
+The float32 log_sum_exp is contiguous (B, H, Tq). The mask, bool or float, is broadcast to
 (B, H, Tq, Tk). A query that may see no key gives zeros. With a key, int32 (2,), a probability is
 dropped where the `uniform` map over (B, H, Tq, Tk) is below p.
 """
 
 ATTENTION_BACKWARD = "attention_backward"
-"""Options (causal,); inputs as ATTENTION, then y, log_sum_exp, dy; outputs dq, dk, dv."""
+"""Options (causal,); inputs as ATTENTION, then y, log_sum_exp, dy; outputs dq, dk, dv.
+
+All three have H heads.
+"""
 
 MAX_HEAD_SIZE = 128
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from webml.autograd.grad_mode import enabled
@@ -64,16 +64,21 @@ def scaled_dot_product_attention(
         raise RuntimeError(f"{_NAME}: the mask must be bool or floating point: {attn_mask.dtype}")
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, got {dropout_p}")
-    if enable_gqa:
-        key, value = _shared_by(query, key), _shared_by(query, value)
     q, k, v = query._layout.shape, key._layout.shape, value._layout.shape
+    if enable_gqa:
+        k, v = _repeated_shape(q, k), _repeated_shape(q, v)
     batch = _batch_shape(q, k, v, () if attn_mask is None else attn_mask._layout.shape)
     scale = 1 / math.sqrt(max(q[-1], 1)) if scale is None else float(scale)
-    if not q[:-2] == k[:-2] == v[:-2]:
+    fits = len(batch) <= 2 and q[-1] == v[-1] <= MAX_HEAD_SIZE and 0 not in q + k
+    is_composed = query.is_cpu or not fits or dropout_p == 1 or needs_grad(attn_mask)
+    is_broadcast = not q[:-2] == k[:-2] == v[:-2]
+    # The kernel reads shared heads where they are.
+    if enable_gqa and (is_composed or is_broadcast or len(batch) != 2):
+        key, value = _shared_by(query, key), _shared_by(query, value)
+    if is_broadcast:
         query, key, value = (each.expand(*batch, -1, -1) for each in (query, key, value))
 
-    fits = len(batch) <= 2 and q[-1] == v[-1] <= MAX_HEAD_SIZE and 0 not in q + k
-    if query.is_cpu or not fits or dropout_p == 1 or needs_grad(attn_mask):
+    if is_composed:
         y = composed_attention(query, key, value, attn_mask, dropout_p, is_causal, scale)
         # The kernel's order in memory, so that the same views work on every device.
         return y.transpose(1, 2).contiguous().transpose(1, 2) if len(batch) == 2 else y
@@ -84,11 +89,14 @@ def scaled_dot_product_attention(
     return _fused(query, key, value, mask, dropout_p, is_causal, scale).reshape(*batch, *q[-2:])
 
 
+def _repeated_shape(query: Shape, heads: Shape) -> Shape:
+    if min(len(query), len(heads)) < 3 or query[-3] % heads[-3]:
+        raise RuntimeError(f"{_NAME}: the heads of {query} and {heads} do not form groups")
+    return (*heads[:-3], query[-3], *heads[-2:])
+
+
 def _shared_by(query: Tensor, heads: Tensor) -> Tensor:
     """Repeat each key or value head for the query heads of its group."""
-    if min(query.ndim, heads.ndim) < 3 or query.shape[-3] % heads.shape[-3]:
-        shapes = f"{tuple(query.shape)} and {tuple(heads.shape)}"
-        raise RuntimeError(f"{_NAME}: the heads of {shapes} do not form groups")
     group = query.shape[-3] // heads.shape[-3]
     return heads.unsqueeze(-3).expand(*heads.shape[:-2], group, -1, -1).flatten(-4, -3)
 
@@ -118,15 +126,16 @@ def _time_major(dtype: DType, shape: Shape) -> Layout:
     return permuted(contiguous(dtype, (batch, length, heads, size)), (0, 2, 1, 3))
 
 
-def _new_heads(like: Tensor) -> Tensor:
-    return allocate(like._storage.backend, _time_major(like._layout.dtype, like._layout.shape))
+def _new_heads(like: Tensor, heads: int) -> Tensor:
+    dtype, (batch, _, length, size), _, _ = like._layout
+    return allocate(like._storage.backend, _time_major(dtype, (batch, heads, length, size)))
 
 
 def _fused(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, p: float, causal: bool, scale: float
 ) -> Tensor:
     inputs = (q, k, v, mask, draw_key(q) if p else None, scale, float(p))
-    y, log_sum_exp = _new_heads(q), new(q, q._layout.shape[:3], float32)
+    y, log_sum_exp = _new_heads(q, q._layout.shape[1]), new(q, q._layout.shape[:3], float32)
     emit(ATTENTION, (bool(causal),), inputs, (y, log_sum_exp))
     record(_NAME, y, (q, k, v), _backward, bool(causal), *inputs, y, log_sum_exp)
     return y
@@ -137,11 +146,22 @@ def _backward(
 ) -> Gradients:
     if enabled.get():
         mask, key, scale, p = rest[:4]
-        attend = partial(composed_attention, mask=mask, p=p, causal=causal, scale=scale)
+
+        def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return composed_attention(q, _shared_by(q, k), _shared_by(q, v), mask, p, causal, scale)
+
         tape = KeyTape()
         tape.keys.append(key)
         with tape.replay():
             return recomposed(needs, dy, attend, q, k, v)
-    gradients = (_new_heads(q), _new_heads(k), _new_heads(v))
-    emit(ATTENTION_BACKWARD, (causal,), (q, k, v, *rest, dy), gradients)
-    return gradients
+    heads = q._layout.shape[1]
+    dq, dk, dv = (_new_heads(each, heads) for each in (q, k, v))
+    emit(ATTENTION_BACKWARD, (causal,), (q, k, v, *rest, dy), (dq, dk, dv))
+    return dq, _summed_by_group(dk, k), _summed_by_group(dv, v)
+
+
+def _summed_by_group(gradient: Tensor, heads: Tensor) -> Tensor:
+    count = heads._layout.shape[1]
+    if gradient._layout.shape[1] == count:
+        return gradient
+    return gradient.transpose(1, 2).unflatten(2, (count, -1)).sum(3).transpose(1, 2)

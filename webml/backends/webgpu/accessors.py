@@ -13,7 +13,8 @@ A load past the end is harmless and gives any value. A store past the end is a b
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from webml.backends.codecs import CODECS, Pairs
 from webml.backends.webgpu.encoding import element_bytes
@@ -29,18 +30,17 @@ def scalar_type(dtype: DType) -> str:
     return "f32" if dtype.is_floating_point else "i32"
 
 
-@dataclass
-class Buffer:
+class Buffer(NamedTuple):
     """One storage in one kernel. All its views share it, since writable bindings cannot alias."""
 
     name: str
     dtype: DType
-    extent: int = 0
-    binding: Binding = Binding.READ
-    in_quads: bool = True
-    is_summed: bool = False
-    windows: int = 1
-    window_bytes: int = 0
+    binding: Binding
+    in_quads: bool
+    is_summed: bool
+    # It takes this many bindings, of this size.
+    windows: int
+    window_bytes: int
 
     @property
     def pairs(self) -> Pairs | None:
@@ -65,7 +65,7 @@ class Buffer:
     def declare(self, first_binding: int) -> str:
         """Return the WGSL of the bindings."""
         if self.binding is Binding.UNIFORM:
-            variables = [f"var<uniform> {self.name}_0: array<vec4u, {self.extent // 16}>"]
+            variables = [f"var<uniform> {self.name}_0: array<vec4u, {self.window_bytes // 16}>"]
         else:
             access = "read_write" if self.binding is Binding.WRITE else "read"
             variables = [
@@ -142,40 +142,67 @@ class Buffer:
         return f"var before = 0.0; {self._at_position(exchange)} return before;"
 
 
-def _position(name: str, view: View, parameters: dict[str, int | float]) -> str:
-    """Return an expression for the position of indices i0, i1, ..., and add its parameters."""
-    parameters[f"{name}_offset"] = view.offset
+class Form(NamedTuple):
+    """A view without its sizes: its buffer's number, and how many dimensions each axis has."""
+
+    buffer: int
+    dtype: DType
+    levels: tuple[int, ...]
+    # Whether each aligned four of the last axis is one element.
+    repeats_in_quads: bool
+
+    @staticmethod
+    def of(view: View, buffer: int) -> Form:
+        """Return a view's form."""
+        return Form(buffer, view.dtype, tuple(map(len, view.axes)), view.quad_stride() == 0)
+
+
+def parameter_names(name: str, form: Form) -> Iterator[str]:
+    """Yield the parameters through which a view's functions find its elements."""
+    yield f"{name}_offset"
+    for index, levels in enumerate(form.levels):
+        yield f"{name}_{index}_0_stride"
+        for level in range(1, levels):
+            yield from (f"{name}_{index}_{level}_size", f"{name}_{index}_{level}_stride")
+
+
+def addressing_of(view: View) -> list[int]:
+    """Return the values of `parameter_names`."""
+    values = [view.offset]
+    for axis in view.axes:
+        values.append(axis[0][1])
+        for dimension in axis[1:]:
+            values += dimension
+    return values
+
+
+def _position(name: str, form: Form) -> str:
+    """Return an expression for the position of indices i0, i1, ..."""
     terms = [f"p.{name}_offset"]
-    for index, axis in enumerate(view.axes):
+    for index, levels in enumerate(form.levels):
         rest = f"i{index}"
-        for level, (size, stride) in reversed(list(enumerate(axis))):
+        for level in reversed(range(1, levels)):
             label = f"{name}_{index}_{level}"
-            parameters[f"{label}_stride"] = stride
-            if level == 0:
-                terms.append(f"{rest} * p.{label}_stride")
-            else:
-                parameters[f"{label}_size"] = size
-                terms.append(f"{rest} % p.{label}_size * p.{label}_stride")
-                rest += f" / p.{label}_size"
+            terms.append(f"{rest} % p.{label}_size * p.{label}_stride")
+            rest += f" / p.{label}_size"
+        terms.append(f"{rest} * p.{name}_{index}_0_stride")
     return " + ".join(terms)
 
 
-def accessors(
-    name: str, view: View, buffer: Buffer, parameters: dict[str, int | float]
-) -> dict[str, str]:
-    """Return a view's functions by name, and add the parameters that they use."""
-    scalar = scalar_type(view.dtype)
+def accessors(name: str, form: Form, buffer: Buffer) -> dict[str, str]:
+    """Return a view's functions by name."""
+    scalar = scalar_type(form.dtype)
     quad = f"vec4<{scalar}>"
-    indices = [f"i{index}" for index in range(len(view.axes))]
+    indices = [f"i{index}" for index in range(len(form.levels))]
     signature = ", ".join(f"{index}: u32" for index in indices)
-    locate = f"let position = {_position(name, view, parameters)};"
+    locate = f"let position = {_position(name, form)};"
     lanes = [f"{', '.join(indices)} + {lane}u" for lane in range(4)]
 
-    load, store = f"{locate} {buffer.load(view.dtype)}", f"{locate} {buffer.store(view.dtype)}"
+    load, store = f"{locate} {buffer.load(form.dtype)}", f"{locate} {buffer.store(form.dtype)}"
     if buffer.in_quads:
         load4, store4 = load, store
     else:
-        loaded = lanes[:1] if view.quad_stride() == 0 else lanes
+        loaded = lanes[:1] if form.repeats_in_quads else lanes
         load4 = f"return {quad}({', '.join(f'load_{name}({lane})' for lane in loaded)});"
         store4 = " ".join(f"store_{name}({lane}, value[{i}]);" for i, lane in enumerate(lanes))
     functions = {
@@ -189,7 +216,7 @@ def accessors(
         functions["add"] = (
             f"({signature}, value: {scalar}) -> {scalar} {{ {locate} {buffer.add()} }}"
         )
-    is_ready = buffer.in_quads and CODECS[view.dtype].feeds_tensor_cores
+    is_ready = buffer.in_quads and CODECS[form.dtype].feeds_tensor_cores
     raw = f"{locate} {buffer.load_packed()}" if is_ready else load4
     halves = "raw" if is_ready else _AS_HALVES
     functions["load_raw"] = f"({signature}) -> Raw_{name} {{ {raw} }}"

@@ -12,6 +12,7 @@ import js
 from pyodide.code import run_js
 from pyodide.ffi import can_run_sync, create_proxy, run_sync
 
+from webml._patches import quick_waiter
 from webml._resources import read_text
 from webml.backends.webgpu.adapter import TENSOR_CORES, Adapter, Limits
 from webml.backends.webgpu.builder import tensor_core_probe
@@ -21,6 +22,7 @@ from webml.backends.webgpu.protocol import Executor, Failure, Reply, Ticket
 _MODULE_URL = '(source) => URL.createObjectURL(new Blob([source], { type: "text/javascript" }))'
 _RELATIVE_IMPORT = re.compile(r'(?<=from ")\./([\w-]+\.js)(?=")')
 _found_no_adapter = False
+_wait = quick_waiter()
 
 
 @cache
@@ -77,7 +79,7 @@ class _Promise(Ticket):
     def wait(self) -> Reply:
         if self._reply is None and not can_run_sync():
             raise _cannot_block("a GPU result", "await tensor.read()")
-        return self._reply or self._receive(run_sync(self._promise))
+        return self._reply or self._receive(_wait(self._promise))
 
     async def wait_async(self) -> Reply:
         return self._reply or self._receive(await self._promise)

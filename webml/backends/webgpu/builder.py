@@ -1,26 +1,33 @@
-"""Describes one kernel launch, and generates the header that its shader file expects."""
+"""Describes one kernel launch, as its shader file expects it."""
 
 from __future__ import annotations
 
 import math
-import struct
-from collections import ChainMap
+from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
-from webml.backends.webgpu import linker
-from webml.backends.webgpu.accessors import Buffer, accessors, bounded_store, computed_factor
+from webml.backends.webgpu.accessors import (
+    Buffer,
+    Form,
+    addressing_of,
+    bounded_store,
+    computed_factor,
+)
 from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.errors import GPUError
 from webml.backends.webgpu.protocol import FAULT_BYTES, Binding
+from webml.backends.webgpu.sources import Outline, Shader, Source, generate
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View
 
 FAULTS = -1
 """The slot of the fault buffer. Slots below it are scratch, which lives for one instruction."""
 
-GRID_WIDTH = 32768
 THREADS = 256
 _UNIFORM_BYTES = 65536
+# Halfway from the largest float32 to the next power of two.
+_FLOAT_OVERFLOW = 2.0**128 - 2.0**103
 # About how many multiplications a GPU does while it moves one element.
 ELEMENT_COST = 64
 # lavapipe silently ends a thread's loops after 65,535 iterations in total.
@@ -30,13 +37,6 @@ _TENSOR_CORE_DIRECTIVES = """enable f16;
 enable subgroups;
 enable chromium_experimental_subgroup_matrix;
 diagnostic(off, chromium.subgroup_matrix_uniformity);
-"""
-_FLAGGING_HEADER = """var<storage, read_write> faults: array<atomic<u32>, 4>;
-fn is_flagged() -> bool { return atomicLoad(&faults[0]) != 0; }
-"""
-# A uniform takes none of the few storage bindings, and threads do not queue for it.
-_GUARDED_HEADER = """var<uniform> faults: vec4u;
-fn is_flagged() -> bool { return faults[0] != 0; }
 """
 
 
@@ -55,13 +55,6 @@ def power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 
 
-class Shader(NamedTuple):
-    """All that a pipeline is compiled from."""
-
-    source: str
-    bindings: tuple[Binding, ...]
-
-
 class Launch(NamedTuple):
     """One dispatch. Each binding is a slot, an offset and a size; the cost is in operations."""
 
@@ -73,18 +66,21 @@ class Launch(NamedTuple):
     cost: int
     can_flag: bool
 
+    def with_slots(self, slots: Mapping[int, int]) -> Launch:
+        """Bind other slots in the place of some."""
+        bindings = [(slots.get(slot, slot), offset, size) for slot, offset, size in self.bindings]
+        return Launch(*self[:4], tuple(bindings), *self[5:])
+
     def at_site(self, site: int) -> Launch:
         """Tell a kernel that can flag where its first instruction stands in the plan."""
-        return self._replace(parameters=self.parameters[:-4] + _pack(site))
+        return self._replace(parameters=self.parameters[:-4] + site.to_bytes(4, "little"))
 
 
-def _pack(value: int | float) -> bytes:
+def _storable(value: int | float) -> int | float:
+    """Wrap an integer to 32 bits, and let a float overflow as a float32 does."""
     if isinstance(value, int):
-        return struct.pack("<I", value & 0xFFFFFFFF)
-    try:
-        return struct.pack("<f", value)
-    except OverflowError:
-        return struct.pack("<f", math.copysign(math.inf, value))
+        return value & 0xFFFFFFFF
+    return math.copysign(math.inf, value) if abs(value) >= _FLOAT_OVERFLOW else value
 
 
 def tensor_core_probe(adapter: Adapter) -> str:
@@ -119,8 +115,9 @@ class Kernel:
         self._parameters: dict[str, int | float] = {"infinity": math.inf}
         self._generated: dict[str, str] = {}
         self._views: dict[str, View] = {}
+        # By slot: how it is bound, and how many of its bytes.
         self._buffers: dict[int, Buffer] = {}
-        self._can_flag = False
+        self._extents: dict[int, int] = {}
 
     def constants(self, **values: int) -> None:
         """Declare u32 and bool constants. Each distinct set compiles a pipeline."""
@@ -157,20 +154,21 @@ class Kernel:
         for name, function in functions.items():
             self._generated |= computed_factor(name, function)
 
-    def read_optional(self, axes: int, **views: View | None) -> None:
+    def read_optional(self, axes: int, quads: bool = False, **views: View | None) -> None:
         """Declare views that may be absent. HAS_NAME tells, and an absent one loads as 0."""
         signature = ", ".join(f"i{index}: u32" for index in range(axes))
         for name, view in views.items():
             self._constants[f"HAS_{name.upper()}"] = view is not None
             if view is None:
-                self.define(f"load_{name}", f"fn load_{name}({signature}) -> f32 {{ return 0; }}")
+                load, kind = (f"load4_{name}", "vec4f") if quads else (f"load_{name}", "f32")
+                self.define(load, f"fn {load}({signature}) -> {kind} {{ return {kind}(); }}")
             else:
-                self._add(name, view, quads=False)
+                self._add(name, view, quads)
 
     def write(self, quads: bool = False, **views: View) -> None:
         """Declare views to store to, and to load from: with `quads`, four at a time."""
         for name, view in views.items():
-            self._add(name, view, quads).binding = Binding.WRITE
+            self._add(name, view, quads, Binding.WRITE)
 
     def write_quads(self, are_whole: bool, **views: View) -> None:
         """Declare views for `put4_NAME`, which is `store4` that stops at the last axis's end."""
@@ -181,19 +179,35 @@ class Kernel:
 
     def accumulate(self, name: str, view: View) -> None:
         """Declare a view to add to atomically."""
-        buffer = self._add(name, view, quads=False)
-        buffer.binding = Binding.WRITE
-        buffer.is_summed = True
-        buffer.dtype = view.dtype
+        self._add(name, view, False, Binding.WRITE, is_summed=True)
 
-    def _add(self, name: str, view: View, quads: bool) -> Buffer:
+    def _add(
+        self,
+        name: str,
+        view: View,
+        quads: bool,
+        binding: Binding = Binding.READ,
+        is_summed: bool = False,
+    ) -> None:
         self._views[name] = view
-        buffer = self._buffers.setdefault(view.slot, Buffer(f"{name}_data", view.dtype))
-        buffer.extent = max(buffer.extent, view.extent)
-        buffer.in_quads = buffer.in_quads and quads and view.has_aligned_quads()
-        buffer.windows = self.target.adapter.windows(buffer.extent)
-        buffer.window_bytes = self.target.adapter.binding_bytes
-        return buffer
+        slot, adapter = view.slot, self.target.adapter
+        extent, in_quads = view.extent, quads and view.has_aligned_quads()
+        name, dtype = f"{name}_data", view.dtype
+        if shared := self._buffers.get(slot):
+            name, binding = shared.name, max(binding, shared.binding)
+            dtype = dtype if is_summed else shared.dtype
+            extent = max(extent, self._extents[slot])
+            in_quads, is_summed = in_quads and shared.in_quads, is_summed or shared.is_summed
+        self._extents[slot] = extent
+        self._buffers[slot] = Buffer(
+            name,
+            dtype,
+            binding,
+            in_quads,
+            is_summed,
+            adapter.windows(extent),
+            adapter.binding_bytes,
+        )
 
     def check_iterations(self, count: int) -> None:
         """Refuse a kernel whose threads loop `count` times, where the driver would cut it short."""
@@ -211,85 +225,72 @@ class Kernel:
 
     def launch(self, groups: int, cost: int) -> list[Launch]:
         """Launch workgroups, in as many dispatches as keep each short of the watchdog."""
-        shader, bindings = self._compile()
-        parameters = b"".join(map(_pack, self._parameters.values()))
+        source, bindings, addressing = self._compiled
+        values = [*map(_storable, self._parameters.values()), *addressing]
         pieces = max(1, ceil_divide(cost, self.target.tuning.submit_cost))
         step = ceil_divide(groups, pieces)
         launches = []
         for first in range(0, groups, step):
             end = min(first + step, groups)
-            packed = struct.pack("<2I", first, end) + parameters
-            launches.append(
-                Launch(
-                    self.name, shader, packed, end - first, bindings, cost // pieces, self._can_flag
-                )
-            )
+            packed = source.uniform.pack(first, end, *values)
+            described = (self.name, source.shader, packed, end - first, bindings, cost // pieces)
+            launches.append(Launch(*described, source.can_flag))
         return launches
 
     def _bind_as_uniforms(self, excess: int) -> None:
         """Free `excess` storage bindings, by binding small inputs as uniforms."""
-        for buffer in sorted(self._buffers.values(), key=lambda buffer: buffer.extent):
-            is_small = buffer.extent <= _UNIFORM_BYTES and buffer.pairs is None
+        for slot, extent in sorted(self._extents.items(), key=lambda item: item[1]):
+            buffer = self._buffers[slot]
+            is_small = extent <= _UNIFORM_BYTES and buffer.pairs is None
             if excess > 0 and is_small and buffer.binding is Binding.READ:
-                buffer.binding = Binding.UNIFORM
-                buffer.in_quads = False
+                self._buffers[slot] = buffer._replace(
+                    binding=Binding.UNIFORM, in_quads=False, window_bytes=extent
+                )
                 excess -= 1
         if excess > 0:
             adapter = self.target.adapter
-            sizes = ", ".join(f"{buffer.extent:,}" for buffer in self._buffers.values())
+            sizes = ", ".join(f"{extent:,}" for extent in self._extents.values())
             raise GPUError(
                 f"{self.name}: tensors of {sizes} bytes need more than this GPU's "
                 f"{adapter.bindings} bindings of {adapter.binding_bytes:,} bytes; "
                 "use smaller tensors"
             )
 
-    def _link(self) -> str:
-        generated = dict(self._generated)
-        for name, value in self._constants.items():
-            literal = str(value).lower() if isinstance(value, bool) else f"{value}u"
-            generated[name] = f"const {name} = {literal};"
-        for name, view in self._views.items():
-            generated |= accessors(name, view, self._buffers[view.slot], self._parameters)
-        files = [linker.declarations(file) for file in reversed(self._files)]
-        entry = (
-            "@compute @workgroup_size(THREADS)\n"
-            "fn main(@builtin(workgroup_id) id: vec3u, "
-            "@builtin(local_invocation_index) thread: u32) {\n"
-            f"  let group = p.first_group + id.y * {GRID_WIDTH}u + id.x;\n"
-            f"  if (group < p.end_group) {{ {self._entry}(group, thread); }}\n"
-            + ("  report_flags();\n}\n" if self._can_flag else "}\n")
+    def _outline(self) -> Outline:
+        slots = list(self._buffers)
+        views = [
+            (name, Form.of(each, slots.index(each.slot))) for name, each in self._views.items()
+        ]
+        return Outline(
+            self._entry,
+            self._files,
+            self.preamble,
+            self.target.style.unrolls,
+            tuple(self.hooks.items()),
+            tuple(self._constants.items()),
+            tuple(self._generated.items()),
+            tuple(self._parameters),
+            tuple(map(type, self._parameters.values())),
+            tuple(views),
+            tuple(self._buffers.values()),
         )
-        body = linker.link(entry, dict(ChainMap(*files, generated)), self.hooks)
-        return linker.unroll(body, self._constants) if self.target.style.unrolls else body
 
-    def _compile(self) -> tuple[Shader, tuple[tuple[int, int, int], ...]]:
-        body = self._link()
-        self._can_flag = "fn raise_if(" in body
-        excess = sum(buffer.windows for buffer in self._buffers.values())
-        excess += self._can_flag - self.target.adapter.bindings
-        if excess > 0:
-            self._bind_as_uniforms(excess)
-        if excess > 0 or self._can_flag:
-            body = self._link()
-        if self._can_flag:
-            self.parameters(site=0)  # Last, where `Launch.at_site` finds it.
-
-        members = "".join(
-            f"  {name}: {'u32' if isinstance(value, int) else 'f32'},\n"
-            for name, value in {"first_group": 0, "end_group": 0, **self._parameters}.items()
-        )
-        header = f"{self.preamble}struct Parameters {{\n{members}}}\n"
-        header += "@group(0) @binding(0) var<uniform> p: Parameters;\n"
-        kinds: list[Binding] = []
-        ranges: list[tuple[int, int, int]] = []
-        for slot, buffer in self._buffers.items():
-            header += buffer.declare(len(kinds) + 1)
-            for offset in range(0, buffer.extent, buffer.window_bytes):
-                kinds.append(buffer.binding)
-                ranges.append((slot, offset, min(buffer.window_bytes, buffer.extent - offset)))
-        if self._can_flag or "is_flagged()" in body:
-            kinds.append(Binding.WRITE if self._can_flag else Binding.UNIFORM)
+    @cached_property
+    def _compiled(self) -> tuple[Source, tuple[tuple[int, int, int], ...], list[int]]:
+        """The source, its bindings and its last parameters. Only parameters' values may change."""
+        source = generate(self._outline())
+        needed = sum(buffer.windows for buffer in self._buffers.values()) + source.can_flag
+        if needed > self.target.adapter.bindings:
+            self._bind_as_uniforms(needed - self.target.adapter.bindings)
+            source = generate(self._outline())
+        window = self.target.adapter.binding_bytes
+        ranges = [
+            (slot, offset, min(window, extent - offset))
+            for slot, extent in self._extents.items()
+            for offset in range(0, extent, window)
+        ]
+        if source.binds_faults:
             ranges.append((FAULTS, 0, FAULT_BYTES))
-            header += f"@group(0) @binding({len(kinds)}) "
-            header += _FLAGGING_HEADER if self._can_flag else _GUARDED_HEADER
-        return Shader(header + body, tuple(kinds)), tuple(ranges)
+        addressing = [word for view in self._views.values() for word in addressing_of(view)]
+        # The site is last, where `Launch.at_site` finds it.
+        return source, tuple(ranges), addressing + [0] * source.can_flag

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from webml.backends.webgpu.faults import CLOCK_PERIOD, Flags
 from webml.backends.webgpu.planning import Origin, Plan, Work, slots_of
 from webml.backends.webgpu.protocol import Failure
-from webml.core.instructions import ADAM, MAP, SCALE, SCATTER, Instruction
+from webml.core.instructions import ADAM, CHANNEL_NORM, MAP, SCALE, SCATTER, Instruction
 
 # These kinds read their outputs too.
 _UPDATING = (SCATTER, SCALE, ADAM)
@@ -45,9 +45,12 @@ class Damage:
     skipped: list[Step] = field(default_factory=list)
 
 
-def _is_guarded(instruction: Instruction) -> bool:
+def _first_guarded(instruction: Instruction) -> int:
+    """Return the number of the output from which on the writes are guarded."""
     kind = instruction.kind
-    return kind == ADAM or (kind == MAP and instruction.options[0] == "unless_flagged")
+    if kind == ADAM or (kind == MAP and instruction.options[0] == "unless_flagged"):
+        return 0
+    return 3 if kind == CHANNEL_NORM else len(instruction.outputs)
 
 
 def accesses(
@@ -77,8 +80,11 @@ def _inputs(instruction: Instruction, storages: Sequence[int]) -> set[int]:
     return {storages[x[0]] for x in inputs if isinstance(x, tuple)}
 
 
-def _outputs(instruction: Instruction, storages: Sequence[int]) -> set[int]:
-    return {storages[slot] for slot, _ in instruction.outputs}
+def _outputs(instruction: Instruction, storages: Sequence[int]) -> tuple[set[int], set[int]]:
+    """Return the storages that an instruction always writes, and those whose writes are guarded."""
+    written = [storages[slot] for slot, _ in instruction.outputs]
+    first = _first_guarded(instruction)
+    return set(written[:first]), set(written[first:])
 
 
 def _start_of(step: Step, work: Work) -> int:
@@ -107,16 +113,15 @@ def _follow(run: Run, first: int, last: int, counts: Mapping[int, int], damage: 
     racing = flagging.get(first, range(0))
     damage.skipped += [step for step in run.steps if _start_of(step, work) > first]
     for index, instruction in enumerate(work.instructions):
-        if _is_guarded(instruction):
-            if index in racing:
-                spoiled |= _outputs(instruction, storages)
-            continue
+        plain, guarded = _outputs(instruction, storages)
+        if index in racing and not plain:
+            spoiled |= guarded
         is_suspect = first <= index <= last and index in flagging
         if is_suspect or not spoiled.isdisjoint(_inputs(instruction, storages)):
-            spoiled |= _outputs(instruction, storages)
+            spoiled |= plain
         elif spoiled:
             _, replaced = accesses(instruction, lambda slot: counts.get(storages[slot]))
-            spoiled -= {storages[slot] for slot in replaced}
+            spoiled -= {storages[slot] for slot in replaced} - guarded
 
 
 class _Dropped:
@@ -135,8 +140,8 @@ class _Dropped:
 
     def _continues_a_step(self, instruction: Instruction, storages: Sequence[int]) -> bool:
         continues = not self._begun.isdisjoint(_inputs(instruction, storages))
-        if continues and not _is_guarded(instruction):
-            self._begun |= _outputs(instruction, storages)
+        if continues:
+            self._begun |= _outputs(instruction, storages)[0]
         return continues
 
     def add(self, work: Work, storages: Sequence[int], steps: list[Step], none_ran: bool) -> None:
@@ -145,8 +150,8 @@ class _Dropped:
         self.damage.skipped += steps
         for instruction in work.instructions:
             continues = self._continues_a_step(instruction, storages)
-            if continues or not (none_ran and _is_guarded(instruction)):
-                self.damage.spoiled |= _outputs(instruction, storages)
+            plain, guarded = _outputs(instruction, storages)
+            self.damage.spoiled |= plain | guarded if continues or not none_ran else plain
 
 
 def of_failure(runs: Sequence[Run], failure: Failure) -> Damage:

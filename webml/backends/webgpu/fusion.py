@@ -1,8 +1,8 @@
-"""Groups neighbouring maps, and the product before them, into one kernel each.
+"""Groups neighbouring maps, and a product or a norm before them, into one kernel each.
 
 The members of a group have equally many elements, and one thread handles the same row-major
 position in all of them. That is safe as long as every storage that the group writes is seen through
-one view.
+one view. A small group may end in a scatter of some of its results.
 """
 
 from __future__ import annotations
@@ -11,9 +11,13 @@ from collections.abc import Iterator, Sequence
 
 from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.views import View, flat, operand
-from webml.core.instructions import MAP, PRODUCTS, Instruction
+from webml.core.instructions import CHANNEL_NORM, MAP, PRODUCTS, SCATTER, Instruction
+from webml.core.layout import is_contiguous
 
 _LONGEST_GROUP = 24
+# Beside more elements than this, a scatter's own dispatch costs little.
+_MOST_SCATTERING = 1 << 16
+_HEADS = {MAP, CHANNEL_NORM, *PRODUCTS}
 
 
 class _Group:
@@ -29,16 +33,33 @@ class _Group:
     def add(self, instruction: Instruction) -> None:
         output = instruction.outputs[0]
         inputs = instruction.inputs
-        if instruction.kind in PRODUCTS:
-            for factor in inputs[:2]:
-                self._load(operand(factor)[0], None)
-            inputs = inputs[2:]
+        if instruction.kind != MAP:
+            addend = inputs[2:3] if instruction.kind in PRODUCTS else ()
+            others = inputs[:2] + inputs[2 + len(addend) :]
+            for value in (*others, *instruction.outputs[1:]):
+                if isinstance(value, tuple):
+                    self._load(value[0], None)
+            self.written.update(slot for slot, _ in instruction.outputs[1:])
+            inputs = addend
         for value in inputs:
             if isinstance(value, tuple):
                 self._load(value[0], flat(value, output[1].shape))
         self.views.setdefault(output[0], set()).add(flat(output))
         self.written.add(output[0])
         self.length += 1
+
+    def takes_scatter(self, scatter: Instruction) -> bool:
+        """Add a scatter of a stretch of the group's results, as into a cache, if it is one."""
+        (index, _), (source, layout) = map(operand, scatter.inputs)
+        destination = scatter.outputs[0][0]
+        if scatter.options[2] or source not in self.written or destination in self.views:
+            return False
+        whole = View(source, layout.dtype, 0, (((self.size, 1),),))
+        if self.views[source] != {whole} or not is_contiguous(layout) or layout.end > self.size:
+            return False
+        self._load(index, None)
+        self._load(destination, None)
+        return self.size <= _MOST_SCATTERING
 
     def _load(self, slot: int, view: View | None) -> None:
         self.views.setdefault(slot, set()).add(view)
@@ -60,18 +81,29 @@ def fuse(
     group: _Group | None = None
     for index, instruction in enumerate(instructions):
         size = instruction.outputs[0][1].size
+        is_last = instruction.kind == SCATTER and last_use[instruction.outputs[0][0]] > index
+        joins = False
         if group and instruction.kind == MAP and size == group.size:
             group.add(instruction)
+            joins = True
+        elif group and is_last:
+            joins = group.takes_scatter(instruction)
+        if group and joins:
             stored = {slot for slot in group.written if last_use[slot] > index}
             bindings = sum(adapter.windows(sizes[slot]) for slot in group.loaded | stored)
             # One binding is left for the fault buffer, or for the parts of a split product.
-            if group.is_safe() and group.length <= _LONGEST_GROUP and bindings < adapter.bindings:
+            if (
+                group.is_safe()
+                and group.length <= _LONGEST_GROUP
+                and bindings + is_last < adapter.bindings
+            ):
+                group = None if is_last else group
                 continue
         if index:
             yield range(start, index)
         start = index
         group = None
-        if instruction.kind == MAP or instruction.kind in PRODUCTS:
+        if instruction.kind in _HEADS:
             group = _Group(size)
             group.add(instruction)
     if instructions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import count
 
 from webml.backends.webgpu.protocol import FAULT_BUFFER, Message, Opcode
@@ -10,11 +11,17 @@ from webml.backends.webgpu.protocol import FAULT_BUFFER, Message, Opcode
 # How many runs a buffer may lie idle: in general, and while the pool has to grow.
 _IDLE_RUNS = 1024
 _IDLE_RUNS_WHEN_GROWING = 64
+# A pool that holds this much more than it ever needed at once stops growing by new sizes: a buffer
+# then serves any tensor down to a sixteenth of its size, and a new one replaces a smaller.
+_BLOAT = 1.15
+_LOOSEST_FIT = 16
+_TIGHT_FIT = 1.5
 _NONE = -1
 # Shared by all pools: a plan outlives its device, and must not prefer a new buffer by an old id.
 _BUFFER_IDS = count(FAULT_BUFFER + 1)
 
 
+@lru_cache(maxsize=1024)
 def size_class(size: int) -> int:
     """Round a size up by at most a sixteenth, so that similar tensors share buffers."""
     step = max(256, 1 << max(size.bit_length() - 5, 0))
@@ -31,15 +38,18 @@ class FreeLists:
         """Add a free id."""
         self.by_size.setdefault(size, {})[identifier] = 0
 
-    def take(self, size: int) -> int | None:
-        """Remove and return the best fit that is less than half as large again."""
-        free = self.by_size.get(size)
-        if not free:
-            fits = [other for other, ids in self.by_size.items() if ids and 1 < other / size < 1.5]
-            if not fits:
-                return None
-            free = self.by_size[min(fits)]
-        return free.popitem()[0]
+    def nearest(self, size: int, factor: float) -> int | None:
+        """Return the free size nearest to `size`, from there up or down to `size * factor`."""
+        if self.by_size.get(size):
+            return size
+        low, high = sorted((size, size * factor))
+        fits = [other for other, ids in self.by_size.items() if ids and low < other < high]
+        return (min if factor > 1 else max)(fits, default=None)
+
+    def take(self, size: int, factor: float = _TIGHT_FIT) -> int | None:
+        """Remove and return an id of the `nearest` size."""
+        found = self.nearest(size, factor)
+        return None if found is None else self.by_size[found].popitem()[0]
 
 
 class Pool:
@@ -52,6 +62,10 @@ class Pool:
         # By buffer: the free list that it goes back to.
         self._homes: dict[int, dict[int, int]] = {}
         self._runs = 0
+        # By buffer: its size, and if it fits loosely, the bytes that its tensor leaves unused.
+        self._sizes: dict[int, int] = {}
+        self._slack: dict[int, int] = {}
+        self._most_needed = 0
 
     def acquire(
         self, sizes: Sequence[int], preferred: Sequence[int], message: Message
@@ -68,11 +82,7 @@ class Pool:
         ] or [_NONE] * len(sizes)
         created: list[int] = []
         if _NONE in buffers:
-            for index, buffer in enumerate(buffers):
-                if buffer == _NONE:
-                    buffers[index] = self._free.take(sizes[index]) or self._create(
-                        sizes[index], created
-                    )
+            self._fill(buffers, sizes, created, message)
         if created:
             self.trim(message, _IDLE_RUNS_WHEN_GROWING)
             idle = [buffer for free in self._free.by_size.values() for buffer in free]
@@ -82,12 +92,51 @@ class Pool:
             self.trim(message, _IDLE_RUNS)
         return buffers
 
+    def _fill(
+        self, buffers: list[int], sizes: Sequence[int], created: list[int], message: Message
+    ) -> None:
+        """Find the missing buffers: first all that fit well, so that no other size takes them."""
+        for index, buffer in enumerate(buffers):
+            if buffer == _NONE:
+                buffers[index] = self._free.take(sizes[index]) or _NONE
+                self._slack.pop(buffers[index], None)
+        missing = [index for index, buffer in enumerate(buffers) if buffer == _NONE]
+        if not missing:
+            return
+        wanted = sum(sizes[index] for index in missing)
+        self._most_needed = max(self._most_needed, self._needed_bytes() + wanted)
+        replaced = []
+        for index in sorted(missing, key=sizes.__getitem__, reverse=True):
+            size = sizes[index]
+            is_bloated = self.reserved_bytes + size > _BLOAT * self._most_needed
+            if is_bloated and (larger := self._free.take(size, _LOOSEST_FIT)):
+                buffers[index] = larger
+                self._slack[larger] = self._sizes[larger] - size
+                continue
+            if is_bloated and (smaller := self._free.take(size, 1 / _LOOSEST_FIT)):
+                self._forget(smaller)
+                replaced.append(smaller)
+            buffers[index] = self._create(size, created)
+        if replaced:
+            message.add(Opcode.DESTROY, replaced)
+
+    def _needed_bytes(self) -> int:
+        idle = sum(size * len(free) for size, free in self._free.by_size.items())
+        slack = sum(size for each, size in self._slack.items() if each not in self._homes[each])
+        return self.reserved_bytes - idle - slack
+
     def _create(self, size: int, created: list[int]) -> int:
         buffer = next(_BUFFER_IDS)
         self._homes[buffer] = self._free.by_size.setdefault(size, {})
+        self._sizes[buffer] = size
         self.reserved_bytes += size
         created += (buffer, size)
         return buffer
+
+    def _forget(self, buffer: int) -> None:
+        self._homes.pop(buffer).pop(buffer, None)
+        self._slack.pop(buffer, None)
+        self.reserved_bytes -= self._sizes.pop(buffer)
 
     def release(self, buffers: Iterable[int]) -> None:
         """Take buffers back. Work that was sent before still finds their contents."""
@@ -97,11 +146,14 @@ class Pool:
 
     def trim(self, message: Message, idle_runs: int = 0) -> None:
         """Destroy the buffers that have been idle for that long."""
-        stale = []
-        for size, free in self._free.by_size.items():
-            for buffer in [each for each, since in free.items() if self._runs - since >= idle_runs]:
-                del free[buffer], self._homes[buffer]
-                self.reserved_bytes -= size
-                stale.append(buffer)
+        stale = [
+            buffer
+            for free in self._free.by_size.values()
+            for buffer, since in free.items()
+            if self._runs - since >= idle_runs
+        ]
+        for buffer in stale:
+            self._forget(buffer)
         if stale:
             message.add(Opcode.DESTROY, stale)
+            self._most_needed = min(self._most_needed, self.reserved_bytes)

@@ -11,13 +11,18 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+from webml.backends.webgpu.batch import Batch
 from webml.backends.webgpu.builder import FAULTS, Launch
+from webml.backends.webgpu.folding import FOLDED, fold_norms
 from webml.backends.webgpu.fusion import fuse
 from webml.backends.webgpu.kernels import lower
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.memory import FreeLists, size_class
 from webml.backends.webgpu.target import Target
 from webml.core.instructions import MAP, Instruction
+
+# An eager step is a few plans, and a program whose batches differ in length has hundreds of steps.
+MOST_PLANS = 1024
 
 
 class Origin(IntEnum):
@@ -79,18 +84,11 @@ def _lower_group(
     group: Sequence[Instruction], live: set[int], target: Target
 ) -> tuple[list[int], Sequence[Launch]]:
     """Lower with the group's own numbering of slots, so that repeated layers share the result."""
-    slots = list(dict.fromkeys(slot for member in group for slot in slots_of(member)))
-    local = {slot: index for index, slot in enumerate(slots)}
-    renumbered = tuple(
-        Instruction(
-            kind,
-            options,
-            tuple((local[x[0]], x[1]) if isinstance(x, tuple) else x for x in inputs),
-            tuple((local[slot], layout) for slot, layout in outputs),
-        )
-        for kind, options, inputs, outputs in group
-    )
-    return slots, lower(renumbered, frozenset(local[slot] for slot in live), target)
+    local = Batch()
+    for member in group:
+        local.add(member)
+    renumbered = frozenset([local.slots[slot] for slot in live])
+    return list(local.slots), lower(tuple(local.instructions), renumbered, target)
 
 
 def _checked(group: Sequence[Instruction]) -> set[int]:
@@ -108,27 +106,41 @@ class _Registers:
         self.sizes = [0]
         self._largest = largest
         self._free = FreeLists()
+        self._has_given_back = False
 
     def take(self, size: int) -> int:
         size = min(size_class(size), self._largest)
-        register = self._free.take(size)
+        register = self._free.take(size) if self._has_given_back else None
         if register is None:
             register = len(self.sizes)
             self.sizes.append(size)
         return register
 
     def give_back(self, register: int) -> None:
+        self._has_given_back = True
         self._free.put(self.sizes[register], register)
 
 
-@lru_cache(maxsize=128)
+def _last_uses(instructions: Sequence[Instruction], slots: Sequence[Slot]) -> list[int]:
+    """Return each slot's last instruction, or their count for one that outlives them."""
+    last = {
+        value[0]: index
+        for index, (_, _, inputs, outputs) in enumerate(instructions)
+        for value in inputs + outputs
+        if type(value) is tuple
+    }
+    end = len(instructions)
+    return [end if slot.survives else last.get(index, -1) for index, slot in enumerate(slots)]
+
+
+@lru_cache(maxsize=MOST_PLANS)
 def plan(work: Work, target: Target) -> Plan:
     """Fuse, choose kernels, and assign registers by liveness."""
-    instructions, slots = work
-    last_use = [len(instructions) if slot.survives else -1 for slot in slots]
-    for index, instruction in enumerate(instructions):
-        for slot in slots_of(instruction):
-            last_use[slot] = max(last_use[slot], index)
+    slots = work.slots
+    last_use = _last_uses(work.instructions, slots)
+    instructions = fold_norms(work.instructions, last_use)
+    if instructions is not work.instructions:
+        last_use = _last_uses(instructions, slots)
 
     pool = _Registers(target.adapter.buffer_bytes)
     # Uploads land before any dispatch, so their registers are taken from the start too.
@@ -140,6 +152,8 @@ def plan(work: Work, target: Target) -> Plan:
     flagging: dict[int, range] = {}
     for members in fuse(instructions, [slot.size for slot in slots], last_use, target.adapter):
         group = instructions[members.start : members.stop]
+        if group[0].kind == FOLDED:
+            continue
         written = {slot for member in group for slot, _ in member.outputs}
         live = {slot for slot in written if last_use[slot] >= members.stop}
         used, lowered = _lower_group(group, live or _checked(group), target)
@@ -160,9 +174,7 @@ def plan(work: Work, target: Target) -> Plan:
             if used[local] not in registers:
                 registers[used[local]] = pool.take(slots[used[local]].size)
             assigned[local] = registers[used[local]]
-        for launch in lowered:
-            bindings = tuple((assigned[local], *window) for local, *window in launch.bindings)
-            launches.append(launch._replace(bindings=bindings))  # type: ignore[arg-type]
+        launches += [launch.with_slots(assigned) for launch in lowered]
 
         for local, register in assigned.items():
             if local < FAULTS:

@@ -6,15 +6,17 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import count, pairwise
 
-from webml.backends.webgpu.builder import GRID_WIDTH, Shader, ceil_divide
-from webml.backends.webgpu.planning import Plan
+from webml.backends.webgpu.builder import ceil_divide
+from webml.backends.webgpu.planning import MOST_PLANS, Plan
 from webml.backends.webgpu.protocol import Message, Opcode
+from webml.backends.webgpu.sources import GRID_WIDTH, Shader
 
 _MOST_PIPELINES = 2048
-_MOST_PROGRAMS = 256
+_MOST_PROGRAMS = MOST_PLANS
 _UNIFORM_ALIGNMENT = 256
-# Short submits let the GPU run the first dispatches while the browser still encodes later ones.
-_SUBMIT_DISPATCHES = 16
+# An early submit lets the GPU start while the browser still encodes. Each one costs as much as
+# several dispatches, so the later ones are longer.
+_SUBMIT_DISPATCHES = 32
 
 
 class Programs:
@@ -56,13 +58,13 @@ class Programs:
 
     def _submit_points(self, plan: Plan) -> Iterator[bool]:
         """Tell for each launch whether a submit follows it. The last is left to the executor."""
-        cost = length = 0
-        for launch, following in pairwise(plan.launches):
+        cost, due = 0, _SUBMIT_DISPATCHES
+        last_due = len(plan.launches) - 2 * _SUBMIT_DISPATCHES
+        for done, (launch, following) in enumerate(pairwise(plan.launches), 1):
             cost += launch.cost
-            length += 1
-            submit = length >= _SUBMIT_DISPATCHES or cost + following.cost > plan.submit_cost
+            submit = due <= done <= last_due or cost + following.cost > plan.submit_cost
             if submit:
-                cost = length = 0
+                cost, due = 0, max(2 * done, done + _SUBMIT_DISPATCHES)
             yield submit
         yield False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -26,22 +27,23 @@ class View(NamedTuple):
     @property
     def extent(self) -> int:
         """How many bytes, from the start of the storage, hold all of the view."""
-        dimensions = [dimension for axis in self.axes for dimension in axis]
-        if any(size == 0 for size, _ in dimensions):
-            return padded_bytes(self.dtype, 0)
-        last = self.offset + sum((size - 1) * stride for size, stride in dimensions)
-        return padded_bytes(self.dtype, last + 1)
+        count = self.offset + 1
+        for axis in self.axes:
+            for size, stride in axis:
+                if not size:
+                    return padded_bytes(self.dtype, 0)
+                count += (size - 1) * stride
+        return padded_bytes(self.dtype, count)
 
     def quad_stride(self) -> int | None:
         """Return the stride within each aligned four of the last axis, if it has a single one."""
-        *outer, (size, stride) = self.axes[-1]
-        return stride if not outer or size % 4 == 0 else None
+        size, stride = self.axes[-1][-1]
+        return stride if size % 4 == 0 or len(self.axes[-1]) == 1 else None
 
     def has_aligned_quads(self) -> bool:
         """Tell whether each aligned four of the last axis is one vec4 in memory."""
         strides = [stride for axis in self.axes for _, stride in axis]
-        aligned = all(step % 4 == 0 for step in (self.offset, *strides[:-1]))
-        return aligned and self.quad_stride() == 1
+        return self.quad_stride() == 1 and math.gcd(self.offset, *strides[:-1]) % 4 == 0
 
 
 def merge(dimensions: Iterable[tuple[int, int]]) -> Axis:
@@ -75,6 +77,15 @@ def shape_of(value: Input) -> Shape:
     return operand(value)[1].shape
 
 
+def split(value: Input, dimension: int, parts: int) -> Operand:
+    """Return an operand with one dimension as two, of which the first has `parts`."""
+    slot, (dtype, shape, strides, offset) = operand(value)
+    size = shape[dimension] // parts
+    shape = (*shape[:dimension], parts, size, *shape[dimension + 1 :])
+    strides = (*strides[:dimension], size * strides[dimension], *strides[dimension:])
+    return slot, Layout(dtype, shape, strides, offset)
+
+
 def view(value: Input, *groups: Iterable[int], shape: Shape | None = None) -> View:
     """View an operand, broadcast to `shape`, with an axis for each group of dimensions.
 
@@ -83,8 +94,9 @@ def view(value: Input, *groups: Iterable[int], shape: Shape | None = None) -> Vi
     slot, layout = operand(value)
     if shape is not None:
         layout = broadcast(layout, shape)
-    chosen = groups or [(dimension,) for dimension in range(len(layout.shape))]
-    axes = tuple(merge((layout.shape[d], layout.strides[d]) for d in group) for group in chosen)
+    dimensions = tuple(zip(layout.shape, layout.strides, strict=True))
+    chosen = [[dimensions[d] for d in group] for group in groups] or zip(dimensions)
+    axes = tuple(map(merge, chosen))
     return View(slot, layout.dtype, layout.offset, axes)
 
 

@@ -61,7 +61,7 @@ from webml.nn.functional._losses import (
     soft_margin_loss,
     triplet_margin_loss,
 )
-from webml.nn.functional._normalization import group_norm, instance_norm, rms_norm
+from webml.nn.functional._normalization import instance_norm
 from webml.nn.functional._pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -75,9 +75,10 @@ from webml.nn.functional._pooling import (
 from webml.nn.functional._resampling import interpolate, pixel_shuffle, pixel_unshuffle
 from webml.ops.activations import gelu
 from webml.ops.attention import scaled_dot_product_attention
+from webml.ops.channel_norms import batch_norm, group_norm
 from webml.ops.gather import one_hot
 from webml.ops.matmul import linear
-from webml.ops.normalization import batch_norm, layer_norm
+from webml.ops.normalization import layer_norm, rms_norm
 from webml.ops.padding import pad
 from webml.ops.public import publish as _publish
 

@@ -11,7 +11,7 @@ import webml
 from webml import Tensor
 from webml.nn.functional._convolution import Sizes, as_images, place_windows, planar, shaped_like
 from webml.ops.base import named
-from webml.ops.pooling import window_maxima, window_sums
+from webml.ops.pooling import window_maxima, window_means
 from webml.ops.windows import Windows
 
 
@@ -103,7 +103,7 @@ def _avg_pool(
     if override is None and (ceil_mode or (max(windows.padding) and not with_padding)):
         rows, columns = (_covered(windows, axis, with_padding, input.device) for axis in (0, 1))
         divisor = rows * columns
-    means = (window_sums(images, windows) / divisor).to(input.dtype)
+    means = window_means(images, windows, divisor)
     return shaped_like(input, named(means, "AvgPool2DBackward0", images), rank)
 
 

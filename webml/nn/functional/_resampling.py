@@ -13,6 +13,7 @@ from webml import Tensor
 from webml.nn.functional._antialiasing import filter_axis, weigh_bytes
 from webml.nn.functional._convolution import Sizes, per_dimension
 from webml.nn.functional._pooling import adaptive_average
+from webml.ops import resampling
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
@@ -126,10 +127,12 @@ def interpolate(
     if input.shape[2:] == sizes:
         return input.clone()
 
+    given = factors is not None and not recompute_scale_factor
+    ratios = [1 / factors[a] if given else lengths[a] / sizes[a] for a in range(len(sizes))]
+    if len(sizes) < 3 and not antialias and resampling.has_kernel(input, sizes):
+        return resampling.interpolated(input, sizes, ratios, mode, bool(align_corners))
     blend = filter_axis if antialias else _blend_bytes if is_picture else _blend
-    for axis in reversed(range(len(sizes))):
-        given = factors is not None and not recompute_scale_factor
-        ratio = 1 / factors[axis] if given else lengths[axis] / sizes[axis]
+    for axis, ratio in reversed(list(enumerate(ratios))):
         if mode in _RANKS:
             cubic = mode == "bicubic"
             input = blend(input, axis + 2, sizes[axis], ratio, cubic, bool(align_corners))

@@ -6,40 +6,13 @@ from typing import Any
 
 import webml
 from webml import Tensor
+from webml.core.instructions import RECURRENT_CELLS
 from webml.nn import functional as F
 from webml.nn._packed import PackedSequence
 from webml.nn.modules.linear import reset_uniformly
 from webml.nn.modules.module import Module
 from webml.nn.parameter import empty_parameter
-
-State = tuple[Tensor, ...]
-
-# A step takes the projections of the input and of the hidden state, and the last state.
-
-
-def _tanh_step(new: Tensor, old: Tensor, state: State) -> State:
-    return ((new + old).tanh(),)
-
-
-def _relu_step(new: Tensor, old: Tensor, state: State) -> State:
-    return ((new + old).relu(),)
-
-
-def _lstm_step(new: Tensor, old: Tensor, state: State) -> State:
-    write, keep, candidate, show = (new + old).chunk(4, -1)
-    cell = keep.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
-    return show.sigmoid() * cell.tanh(), cell
-
-
-def _gru_step(new: Tensor, old: Tensor, state: State) -> State:
-    new_reset, new_keep, new_candidate = new.chunk(3, -1)
-    old_reset, old_keep, old_candidate = old.chunk(3, -1)
-    candidate = (new_candidate + (new_reset + old_reset).sigmoid() * old_candidate).tanh()
-    return (candidate + (new_keep + old_keep).sigmoid() * (state[0] - candidate),)
-
-
-_STEPS = {"RNN_TANH": _tanh_step, "RNN_RELU": _relu_step, "LSTM": _lstm_step, "GRU": _gru_step}
-_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "LSTM": 4, "GRU": 3}
+from webml.ops.recurrence import STEPS, State, Weights, recur
 
 
 def _plain_mode(nonlinearity: str) -> str:
@@ -60,7 +33,7 @@ class _Recurrent(Module):
     def _add_weights(
         self, suffix: str, inputs: int, projected: int, device: Any, dtype: Any
     ) -> None:
-        gates = _GATES[self.mode] * self.hidden_size
+        gates = RECURRENT_CELLS[self.mode].gates * self.hidden_size
         shapes: dict[str, tuple[int, ...]] = {
             "weight_ih": (gates, inputs),
             "weight_hh": (gates, projected or self.hidden_size),
@@ -137,43 +110,20 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Do nothing: a hint that cannot change a result."""
 
-    def _sweep(
-        self, rows: Tensor, sizes: list[int], first: State, suffix: str
-    ) -> tuple[Tensor, State]:
-        """Run one layer in one direction. Step t has the first `sizes[t]` sequences."""
-        input_weight, input_bias, hidden_weight, hidden_bias, projection = (
-            getattr(self, name + suffix, None)
-            for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr")
-        )
-        assert input_weight is not None and hidden_weight is not None
-        order = -1 if suffix.endswith("reverse") else 1
-        step = _STEPS[self.mode]
-        state = first
-        results = []
-        for new in F.linear(rows, input_weight, input_bias).split(sizes)[::order]:
-            size = new.shape[0]
-            whole = size == sizes[0]
-            active = state if whole else tuple(part[:size] for part in state)
-            active = step(new, F.linear(active[0], hidden_weight, hidden_bias), active)
-            if projection is not None:
-                active = (F.linear(active[0], projection), *active[1:])
-            results.append(active[0])
-            if not whole:
-                pairs = zip(active, state, strict=True)
-                active = tuple(webml.cat([moved, idle[size:]]) for moved, idle in pairs)
-            state = active
-        return webml.cat(results[::order]), state
+    def _weights(self, suffix: str) -> Weights:
+        found: list[Any] = [getattr(self, name + suffix, None) for name in Weights._fields]
+        return Weights(*found)
 
     def _run(self, rows: Tensor, sizes: list[int], first: State) -> tuple[Tensor, State]:
-        starts = zip(*(part.unbind(0) for part in first), strict=True)
+        starts = zip(*(part.split(1 + self.bidirectional) for part in first), strict=True)
         ends = []
-        for layer in range(self.num_layers):
+        for layer, start in enumerate(starts):
             if layer:
                 rows = F.dropout(rows, self.dropout, self.training)
-            sweeps = [self._sweep(rows, sizes, next(starts), end) for end in self._suffixes(layer)]
-            rows = webml.cat([s[0] for s in sweeps], 1) if self.bidirectional else sweeps[0][0]
-            ends += [state for _, state in sweeps]
-        return rows, tuple(webml.stack(parts) for parts in zip(*ends, strict=True))
+            directions = [self._weights(suffix) for suffix in self._suffixes(layer)]
+            rows, end = recur(self.mode, rows, tuple(sizes), start, directions)
+            ends.append(end)
+        return rows, tuple(webml.cat(parts) for parts in zip(*ends, strict=True))
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         sweeps = self.num_layers * (1 + self.bidirectional)
@@ -266,7 +216,7 @@ class RNNCellBase(_Recurrent):
             raise ValueError(f"{name}: expected 1D or 2D input, got shape {tuple(input.shape)}")
         state = self._first_state(hx, input, input.shape[:-1], self.hidden_size)
         new = F.linear(input, self.weight_ih, self.bias_ih)
-        state = _STEPS[self.mode](new, F.linear(state[0], self.weight_hh, self.bias_hh), state)
+        state = STEPS[self.mode](new, F.linear(state[0], self.weight_hh, self.bias_hh), state)
         return state if self.mode == "LSTM" else state[0]
 
 

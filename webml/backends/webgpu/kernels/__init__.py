@@ -8,13 +8,14 @@ from functools import lru_cache
 from webml.backends.webgpu.builder import Launch
 from webml.backends.webgpu.kernels import (
     attention,
-    batch_norm,
+    channel_norm,
     convolution,
     indexing,
     maps,
     matmul,
     optimizer,
     ordering,
+    recurrence,
     reduce,
     rows,
     windows,
@@ -30,6 +31,7 @@ _HEADS: dict[str, Callable[[Sequence[Instruction], maps.Chain, Target], list[Lau
     kinds.CONVOLUTION: convolution.forward,
     kinds.TRANSPOSED_CONVOLUTION: convolution.transposed,
     kinds.CONVOLUTION_WEIGHT: convolution.weight_gradient,
+    kinds.CHANNEL_NORM: channel_norm.forward,
 }
 
 _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
@@ -47,10 +49,12 @@ _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
     kinds.LAYER_NORM_PARAMETERS_BACKWARD: rows.layer_norm_parameters_backward,
     kinds.CROSS_ENTROPY: rows.cross_entropy,
     kinds.CROSS_ENTROPY_BACKWARD: rows.cross_entropy_backward,
-    kinds.BATCH_NORM_STATISTICS: batch_norm.statistics,
-    kinds.BATCH_NORM: batch_norm.forward,
-    kinds.BATCH_NORM_PARAMETERS_BACKWARD: batch_norm.parameters_backward,
-    kinds.BATCH_NORM_BACKWARD: batch_norm.backward,
+    kinds.CHANNEL_NORM_BACKWARD: channel_norm.backward,
+    kinds.POOL: windows.pool,
+    kinds.POOL_BACKWARD: windows.pool_backward,
+    kinds.RESAMPLE: windows.resample,
+    kinds.RECURRENCE: recurrence.forward,
+    kinds.RECURRENCE_BACKWARD: recurrence.backward,
     kinds.ATTENTION: attention.forward,
     kinds.ATTENTION_BACKWARD: attention.backward,
     kinds.SUM_SQUARES: optimizer.sum_terms,

@@ -7,7 +7,7 @@ from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_
 from webml.backends.webgpu.kernels.rows import launch_rows
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.tuning import AttentionTile
-from webml.backends.webgpu.views import View, number, operand, optional_view, shape_of, view
+from webml.backends.webgpu.views import View, number, operand, optional_view, shape_of, split, view
 from webml.core.dtype import bool_, float32
 from webml.core.instructions import Input, Instruction
 from webml.core.layout import contiguous
@@ -49,13 +49,20 @@ def _choose_tile(q: Input, held_tiles: int, target: Target) -> tuple[AttentionTi
     )
 
 
+def _by_query_head(value: Input, heads: int) -> View:
+    """View keys or values so that each of their heads serves a group of the query's."""
+    batches, count, *rest = shape_of(value)
+    grouped = (batches, count, heads // count, *rest)
+    return view(split(value, 1, count), (0,), (1, 2), (3,), (4,), shape=grouped)
+
+
 def _kernel(entry: str, instruction: Instruction, target: Target, threads: int) -> Kernel:
     """Declare what all attention kernels share."""
     q, k, v, mask, random_key, scale, dropout = instruction.inputs[:7]
     batches, heads, queries, features = shape_of(q)
     keys = shape_of(k)[2]
     kernel = Kernel(target, entry, *_FILES, threads=threads)
-    kernel.read(True, q=view(q), k=view(k), v=view(v))
+    kernel.read(True, q=view(q), k=_by_query_head(k, heads), v=_by_query_head(v, heads))
     mask_view = optional_view(mask, shape=(batches, heads, queries, keys))
     kernel.read_optional(4, mask=mask_view)
     kernel.read_optional(1, random_key=optional_view(random_key))

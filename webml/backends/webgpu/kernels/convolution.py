@@ -17,9 +17,9 @@ from webml.backends.webgpu.builder import (
 from webml.backends.webgpu.kernels import tiles
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
-from webml.backends.webgpu.views import View, operand, shape_of, view
+from webml.backends.webgpu.views import View, operand, shape_of, split, view
 from webml.core.instructions import Input, Instruction
-from webml.core.layout import Layout, Shape, contiguous
+from webml.core.layout import Shape, contiguous
 
 # The direct kernels serve up to this many filters in a group, or pairs of channels in a group.
 _FEW_FILTERS = 4
@@ -175,18 +175,11 @@ def _apply_filters(
     return tiles.launch(product, chain, target)
 
 
-def _by_group(weight: Input, groups: int) -> View:
-    slot, (dtype, shape, strides, offset) = operand(weight)
-    rows = shape[0] // groups
-    split = Layout(dtype, (groups, rows, *shape[1:]), (rows * strides[0], *strides), offset)
-    return view((slot, split), (0,), (1,), (2, 3, 4))
-
-
 def forward(group: Sequence[Instruction], chain: Chain, target: Target) -> list[Launch]:
     """Lower CONVOLUTION."""
     weight, grid = group[0].inputs[1], group[0].outputs[0]
     patches = _forward_patches(group[0], weight, grid)
-    filters = _by_group(weight, patches.groups)
+    filters = view(split(weight, 0, patches.groups), (0,), (1,), (2, 3, 4))
     return _apply_filters("convolution", filters, patches, grid, chain, target)
 
 

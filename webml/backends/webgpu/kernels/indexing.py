@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 
 from webml.backends.codecs import CODECS
-from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide
+from webml.backends.webgpu.accessors import scalar_type
+from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, scratch
 from webml.backends.webgpu.kernels.expressions import declare_number
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, flat, merge, operand, shape_of, view
-from webml.core.dtype import bool_
+from webml.core.dtype import bool_, int32
 from webml.core.instructions import Input, Instruction
-from webml.core.layout import Shape
+from webml.core.layout import Shape, contiguous
 
 _COLUMNS_PER_GROUP = 128
-# The ordered sum compares every index with every row. Past this many, atomics take over.
+# The ordered sum may compare every index with every row. Past this many, atomics take over.
 _MOST_COMPARISONS = 1 << 33
 _MOST_ORDERED_INDICES = 1 << 18
 
@@ -27,11 +28,24 @@ def _indexed(value: Input, shape: Shape, dim: int) -> View:
     return View(slot, layout.dtype, layout.offset, axes)
 
 
-def _kernel(entry: str, instruction: Instruction, indexed: Input, target: Target) -> Kernel:
+def _describe(kernel: Kernel, instruction: Instruction, indexed: Input) -> Kernel:
     dim, wraps = instruction.options[:2]
-    kernel = Kernel(target, entry, "indexing")
+    kernel.include("indexing")
     kernel.parameters(size=shape_of(indexed)[dim], wraps=bool(wraps))
     return kernel
+
+
+def _kernel(entry: str, instruction: Instruction, indexed: Input, target: Target) -> Kernel:
+    return _describe(Kernel(target, entry), instruction, indexed)
+
+
+def bind_overwrite(kernel: Kernel, instruction: Instruction) -> None:
+    """Give another kernel `scatter_result`, for a scatter that does not accumulate."""
+    index, (output,) = instruction.inputs[0], instruction.outputs
+    _describe(kernel, instruction, output)
+    kernel.alias("Number", scalar_type(output[1].dtype))
+    kernel.read(index=flat(index))
+    kernel.write(out=_indexed(output, shape_of(index), instruction.options[0]))
 
 
 def gather(instruction: Instruction, target: Target) -> list[Launch]:
@@ -89,9 +103,20 @@ def _rows(instruction: Instruction, target: Target) -> list[Launch] | None:
         return None
 
     reached = tuple(layout.shape[dim] if d == dim else size for d, size in enumerate(shape))
+    claims, launches = None, []
+    if shape[dim] < layout.shape[dim]:
+        # Bad indices claim one more row.
+        claims = view((scratch(0), contiguous(int32, (layout.shape[dim] + 1, 2))))
+        for finds_rivals in (False, True):
+            kernel = _kernel("claim_rows", instruction, (slot, layout), target)
+            kernel.constants(FINDS_RIVALS=finds_rivals)
+            kernel.read(index=view(index, (dim,)))
+            kernel.write(claims=claims)
+            launches += kernel.launch_each(shape[dim], cost=3)
     kernel = _kernel("scatter_rows", instruction, (slot, layout), target)
+    kernel.read_optional(2, claims=claims)
     kernel.read(index=view(index, (dim,)))
     kernel.read(True, source=view(source, (dim,), others))
     kernel.write(out=view((slot, layout._replace(shape=reached)), (dim,), others))
     kernel.parameters(indices=shape[dim], columns=columns, column_tiles=column_tiles)
-    return kernel.launch(groups, 16 * groups * shape[dim])
+    return launches + kernel.launch(groups, 16 * groups * shape[dim])

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 from webml.backends.webgpu.accessors import scalar_type
 from webml.backends.webgpu.builder import Kernel, Launch
-from webml.backends.webgpu.kernels import expressions
+from webml.backends.webgpu.kernels import expressions, indexing
 from webml.backends.webgpu.target import CodeStyle, Target
-from webml.backends.webgpu.views import View, flat
+from webml.backends.webgpu.views import View, flat, operand
 from webml.core.dtype import DType, bool_, float32
-from webml.core.instructions import PRODUCTS, Input, Instruction
+from webml.core.instructions import MAP, PRODUCTS, SCATTER, Input, Instruction
 from webml.core.layout import Shape
 from webml.core.maps import CustomMap
 
 
 class Chain:
-    """The code of a fused group. A product at its head arrives as the argument `product`."""
+    """The code of a fused group. Another kind at its head gives the argument `product`."""
 
     def __init__(
         self, group: Sequence[Instruction], live: frozenset[int], style: CodeStyle
@@ -31,7 +31,8 @@ class Chain:
         self._functions: dict[str, str] = {}
         self._values: dict[View, str] = {}
         results: dict[View, str] = {}
-        for member, instruction in enumerate(group):
+        self._scatter = group[-1] if group[-1].kind == SCATTER else None
+        for member, instruction in enumerate(group[:-1] if self._scatter else group):
             output = flat(instruction.outputs[0])
             expression, dtype = self._compute(instruction)
             name = f"value{member}"
@@ -44,12 +45,22 @@ class Chain:
             self._lines.append(f"let {name} = {expression};")
             results[output] = name
             self._values[output] = expressions.convert(name, exact, output.dtype)
+        if self._scatter:
+            slot, layout = operand(self._scatter.inputs[1])
+            (value,) = (self._values[view] for view in results if view.slot == slot)
+            self.flagging.append(len(group) - 1)
+            self.names.append(SCATTER)
+            self._parameters |= {"scatter_offset": layout.offset, "scatter_size": layout.size}
+            self._lines += [
+                f"fused_member = {len(group) - 1}u;",
+                f"scatter_result(position, {value});",
+            ]
         self._stores = {name: view for view, name in results.items() if view.slot in live}
 
     def _compute(self, instruction: Instruction) -> tuple[str, DType]:
         shape = instruction.outputs[0][1].shape
-        if instruction.kind in PRODUCTS:
-            addend = instruction.inputs[2]
+        if instruction.kind != MAP:
+            addend = instruction.inputs[2] if instruction.kind in PRODUCTS else None
             added = "" if addend is None else f" + {self._input(addend, shape, float32)}"
             return f"product{added}", float32
         function, dtype = instruction.options
@@ -87,6 +98,11 @@ class Chain:
         return expressions.convert(self._values[view], view.dtype, dtype)
 
     @property
+    def has_results(self) -> bool:
+        """Whether anything that it computes is stored."""
+        return bool(self._stores or self._scatter)
+
+    @property
     def traffic(self) -> int:
         """How many elements one position moves."""
         return len(self._loads) + len(self._stores)
@@ -98,10 +114,13 @@ class Chain:
         kernel.constants(STORES_QUADS=quads)
         kernel.read(quads, **self._loads)
         kernel.write(quads, **self._stores)
+        if self._scatter:
+            indexing.bind_overwrite(kernel, self._scatter)
         kernel.preamble += "".join(self._functions.values())
 
         members = "".join(f"  {n}: {scalar_type(v.dtype)},\n" for n, v in self._stores.items())
-        kernel.define("Results", f"struct Results {{\n{members}}}")
+        # A struct cannot be empty.
+        kernel.define("Results", f"struct Results {{\n{members or '  unused: f32,'}}}")
         inputs = "".join(f", {n}: {scalar_type(v.dtype)}" for n, v in self._loads.items())
         body = _body([*self._lines, f"return Results({', '.join(self._stores)});"])
         kernel.define(

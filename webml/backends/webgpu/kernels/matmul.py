@@ -1,4 +1,4 @@
-"""Launches of shaders/matmul.wgsl for products of matrices."""
+"""Launches for products of matrices: in tiles, or of shaders/matvec.wgsl where they are thin."""
 
 from __future__ import annotations
 
@@ -7,13 +7,19 @@ from collections.abc import Sequence
 
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two
 from webml.backends.webgpu.kernels import tiles
+from webml.backends.webgpu.kernels.expressions import convert
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
-from webml.backends.webgpu.views import View, shape_of, view
+from webml.backends.webgpu.views import View, number, optional_view, shape_of, view
+from webml.core.dtype import float32
 from webml.core.instructions import Instruction
 
 # Up to this many rows or columns, a tile would be mostly padding.
 _THIN = 4
+# Each result of a product that normalizes works out the norm's statistics again.
+_MOST_NORMALIZING = 16384
+# Its threads hold a whole row in their registers.
+_LONGEST_NORM = 4096
 
 
 def _runs_along_depth(factor: View) -> bool:
@@ -26,9 +32,19 @@ def _in_memory_order(factor: View) -> View:
     return factor if _runs_along_depth(factor) else factor._replace(axes=(batch, depth, line))
 
 
+def can_normalize(instruction: Instruction) -> bool:
+    """Tell whether a product of matrices could apply a norm to its left factor on the way."""
+    (_, result), right = instruction.outputs[0], instruction.inputs[1]
+    if len(result.shape) != 2 or result.size > _MOST_NORMALIZING:
+        return False
+    is_thin = result.shape[0] <= min(_THIN, result.shape[1])
+    is_short = shape_of(right)[0] <= _LONGEST_NORM
+    return is_thin and is_short and _runs_along_depth(view(right, (), (1,), (0,)))
+
+
 def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[Launch]:
     """Run a matmul, and the maps fused into it."""
-    a, b, _ = group[0].inputs
+    a, b = group[0].inputs[:2]
     *batch, rows, columns = shape_of(group[0].outputs[0])
     depth = shape_of(a)[-1]
     leading, first, second = range(len(batch)), [len(batch)], [len(batch) + 1]
@@ -53,19 +69,38 @@ def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[L
     )
     is_thin = min(rows, columns) <= _THIN and _runs_along_depth(right if rows <= columns else left)
     if is_thin and depth <= 16 * tiles.LONGEST_PART:
-        return _matvec(product, left, right, chain, target)
+        return _matvec(group[0], product, (left, right), chain, target)
     return tiles.launch(product, chain, target)
 
 
+def _bind_norm(kernel: Kernel, instruction: Instruction) -> None:
+    """Declare what `normalized_matvec` needs, for a product into which a norm was folded."""
+    (centers, dtype), (weight, bias, eps) = instruction.options, instruction.inputs[3:]
+    kernel.constants(CENTERS=centers)
+    kernel.parameters(eps=number(eps))
+    kernel.read_optional(1, True, weight=optional_view(weight), bias=optional_view(bias))
+    lanes = ", ".join(convert(f"x[{lane}]", float32, dtype) for lane in range(4))
+    kernel.define("rounded", f"fn rounded(x: vec4f) -> vec4f {{ return vec4f({lanes}); }}")
+
+
 def _matvec(
-    product: tiles.Product, left: View, right: View, chain: Chain, target: Target
+    instruction: Instruction,
+    product: tiles.Product,
+    factors: tuple[View, View],
+    chain: Chain,
+    target: Target,
 ) -> list[Launch]:
     lanes = min(power_of_two(ceil_divide(product.depth, 16)), 256)
-    if target.tuning.has_slow_barriers:
+    if target.tuning.has_slow_barriers and not instruction.options:
         lanes = min(lanes, max(4, power_of_two(product.depth // 4096)))
-    kernel = Kernel(target, "matvec", "matmul", "rows")
+    kernel = Kernel(
+        target, "normalized_matvec" if instruction.options else "matvec", "matvec", "rows"
+    )
+    if instruction.options:
+        _bind_norm(kernel, instruction)
+        kernel.constants(TURNS=ceil_divide(product.depth, 4 * lanes))
     product.label(kernel, chain)
-    kernel.read(True, left=left, right=right)
+    kernel.read(True, left=factors[0], right=factors[1])
     kernel.parameters(
         lanes=lanes,
         count=product.size,

@@ -115,21 +115,3 @@ def reduce(instruction: Instruction, target: Target) -> list[Launch]:
         function, (), identity, "element", combine, emit, lambda k: k.read(x=x), bind_outputs, dtype
     )
     return launch_reduction(reduction, x, target)
-
-
-def parameter_gradients(
-    instruction: Instruction, file: str, terms: View, target: Target, **inputs: View
-) -> list[Launch]:
-    """Launch the sums that give a normalization's dweight and dbias."""
-    dweight, dbias = map(flat, instruction.outputs)
-    reduction = Reduction(
-        name=f"{file}_gradients",
-        files=(file,),
-        identity="zero_partial",
-        term=f"{file}_gradients",
-        combine="add_pairs",
-        emit="store_gradients",
-        bind_inputs=lambda kernel: kernel.read(False, **inputs),
-        bind_outputs=lambda kernel: kernel.write(dweight=dweight, dbias=dbias),
-    )
-    return launch_reduction(reduction, terms, target)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from webml.backends.webgpu.builder import THREADS, Kernel, Launch, ceil_divide, power_of_two
 from webml.backends.webgpu.encoding import check_integer
-from webml.backends.webgpu.kernels.reduce import parameter_gradients
+from webml.backends.webgpu.kernels.reduce import Reduction, launch_reduction
 from webml.backends.webgpu.target import Target
-from webml.backends.webgpu.views import number, optional_view, shape_of, view
+from webml.backends.webgpu.views import flat, number, optional_view, shape_of, view
 from webml.core.instructions import Instruction
 
 _SOFTMAX_FILES = ("softmax", "rows", "transcendental")
@@ -77,6 +77,7 @@ def layer_norm(instruction: Instruction, target: Target) -> list[Launch]:
     x, weight, bias, eps = instruction.inputs
     y, statistics = instruction.outputs
     kernel = Kernel(target, "layer_norm", "layer_norm", "rows")
+    kernel.constants(CENTERS=instruction.options[0])
     kernel.read(x=view(x))
     kernel.read_optional(1, weight=optional_view(weight), bias=optional_view(bias))
     kernel.write(y=view(y), statistics=view(statistics))
@@ -88,6 +89,7 @@ def layer_norm_backward(instruction: Instruction, target: Target) -> list[Launch
     """Lower LAYER_NORM_BACKWARD."""
     x, weight, statistics, dy = instruction.inputs
     kernel = Kernel(target, "layer_norm_backward", "layer_norm", "rows")
+    kernel.constants(CENTERS=instruction.options[0])
     kernel.read(x=view(x), statistics=view(statistics), dy=view(dy))
     kernel.read_optional(1, weight=optional_view(weight))
     kernel.write(dx=view(instruction.outputs[0]))
@@ -97,7 +99,15 @@ def layer_norm_backward(instruction: Instruction, target: Target) -> list[Launch
 def layer_norm_parameters_backward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower LAYER_NORM_PARAMETERS_BACKWARD."""
     x, statistics, dy = map(view, instruction.inputs)
-    by_column = x._replace(axes=x.axes[::-1])
-    return parameter_gradients(
-        instruction, "layer_norm", by_column, target, x=x, statistics=statistics, dy=dy
+    dweight, dbias = map(flat, instruction.outputs)
+    reduction = Reduction(
+        name="layer_norm_gradients",
+        files=("layer_norm",),
+        identity="zero_partial",
+        term="layer_norm_gradients",
+        combine="add_pairs",
+        emit="store_gradients",
+        bind_inputs=lambda kernel: kernel.read(x=x, statistics=statistics, dy=dy),
+        bind_outputs=lambda kernel: kernel.write(dweight=dweight, dbias=dbias),
     )
+    return launch_reduction(reduction, x._replace(axes=x.axes[::-1]), target)

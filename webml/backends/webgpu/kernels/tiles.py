@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from webml.backends.codecs import CODECS
@@ -76,20 +78,29 @@ def launch(product: Product, chain: Chain, target: Target) -> list[Launch]:
     return in_parts(tiled, parts, product.size, chain, target)
 
 
-def _estimate(
-    product: Product, tile: MatmulTile, speed: float, parts: int, tuning: Tuning
-) -> float:
-    """Return about how many seconds a tiling takes: as long as the core with the most tiles."""
-    groups = ceil_divide(product.tiles(tile) * parts, tuning.cores)
+def _estimates(
+    product: Product, tile: MatmulTile, speed: float, counts: Sequence[int], tuning: Tuning
+) -> Iterator[tuple[float, int]]:
+    """Yield about how many seconds each number of parts takes, while more could still be quicker.
+
+    A tiling takes as long as the core with the most tiles.
+    """
+    tiles, cores = product.tiles(tile), tuning.cores
     # With fewer threads than it can keep busy, a core is hardly quicker.
-    full = tuning.busy_threads / tuning.cores / tile.threads
-    rounds = max(groups, (groups + full) / 2)
-    steps = ceil_divide(product.depth, parts * tile.depth) + _OVERHEAD_STEPS
-    operations = 2 * tile.rows * tile.columns * tile.depth * steps * rounds * tuning.cores
-    if parts == 1:
-        return operations / speed / 1e12
-    moved = product.size * (2 * parts + 1) * ELEMENT_COST / tuning.peak_speed
-    return (operations / speed + moved) / 1e12 + _DISPATCH_SECONDS
+    full = tuning.busy_threads / cores / tile.threads
+    step_seconds = 2 * tile.rows * tile.columns * tile.depth * cores / speed / 1e12
+    move_seconds = product.size * ELEMENT_COST / tuning.peak_speed / 1e12
+    ideal = step_seconds * tiles / cores * product.depth / tile.depth
+    best = math.inf
+    for parts in counts:
+        adding = move_seconds * (2 * parts + 1) + _DISPATCH_SECONDS if parts > 1 else 0
+        if ideal + adding >= best:
+            return
+        groups = ceil_divide(tiles * parts, cores)
+        steps = ceil_divide(product.depth, parts * tile.depth) + _OVERHEAD_STEPS
+        seconds = step_seconds * steps * max(groups, (groups + full) / 2) + adding
+        best = min(best, seconds)
+        yield seconds, parts
 
 
 def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
@@ -107,10 +118,12 @@ def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
     allowed = most_iterations(target) // _LOOPS_PER_DEPTH - max(tile.depth for tile in speeds)
     fewest = min(ceil_divide(product.depth, min(LONGEST_PART, allowed)), most)
     counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
-    return min(
-        ((tile, parts) for tile in speeds for parts in counts),
-        key=lambda choice: _estimate(product, choice[0], speeds[choice[0]], choice[1], tuning),
-    )
+    choices = [
+        (*min(_estimates(product, tile, speed, counts, tuning)), tile)
+        for tile, speed in speeds.items()
+    ]
+    _, parts, tile = min(choices, key=itemgetter(0))
+    return tile, parts
 
 
 def _tile_kernel(tile: MatmulTile, target: Target) -> Kernel:
@@ -182,6 +195,7 @@ def in_parts(
     kernel = Kernel(target, "matmul_parts", "matmul")
     kernel.name = "+".join([kernel.name, *chain.names])
     kernel.read(True, parts=view(partial))
+    kernel.constants(PARTS_IN_FLIGHT=4 if parts <= 8 else 16)
     kernel.parameters(parts=parts, rows=1, columns=size)
     chain.attach(kernel, quads=size % 4 == 0)
     return launch(store) + kernel.launch_each(ceil_divide(size, 4), cost=4 * parts)

@@ -1,0 +1,85 @@
+"""What everyday layers and new shapes cost: instructions, dispatches, sources and memory."""
+
+import numpy as np
+import pytest
+from lowering import TARGETS, lowered_for
+
+import webml
+from webml import _device, nn
+from webml.backends.webgpu import sources
+from webml.models import GPT2, GPT2Config
+
+IMAGE, SEQUENCE = (8, 32, 16, 16), (20, 8, 32)
+# A layer, its input, and the instructions and dispatches of its forward and of its backward pass.
+LAYERS = {
+    "convolution": (lambda: nn.Conv2d(32, 64, 3, padding=1), IMAGE, (1, 1), (3, 6)),
+    "depthwise": (lambda: nn.Conv2d(32, 32, 3, groups=32, bias=False), IMAGE, (1, 1), (2, 3)),
+    "transposed": (lambda: nn.ConvTranspose2d(32, 16, 4, 2, 1), IMAGE, (1, 2), (3, 4)),
+    "conv1d": (lambda: nn.Conv1d(8, 16, 3, dilation=2), SEQUENCE, (1, 1), (3, 5)),
+    "batch norm": (lambda: nn.BatchNorm2d(32), IMAGE, (3, 3), (1, 2)),
+    "batch norm, evaluating": (lambda: nn.BatchNorm2d(32).eval(), IMAGE, (3, 2), (1, 2)),
+    "group norm": (lambda: nn.GroupNorm(8, 32), IMAGE, (1, 2), (1, 4)),
+    "rms norm": (lambda: nn.RMSNorm(32), SEQUENCE, (1, 1), (2, 2)),
+    "max pool": (lambda: nn.MaxPool2d(3, 2, 1), IMAGE, (1, 1), (1, 1)),
+    "average pool": (lambda: nn.AvgPool2d(2), IMAGE, (1, 1), (1, 1)),
+    "nearest": (lambda: nn.Upsample(scale_factor=2), IMAGE, (1, 1), (1, 1)),
+    "bilinear": (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), IMAGE, (1, 1), (1, 1)),
+    "lstm": (lambda: nn.LSTM(32, 16), SEQUENCE, (8, 25), (8, 28)),
+    "two-way gru": (lambda: nn.GRU(32, 16, bidirectional=True), SEQUENCE, (13, 32), (16, 32)),
+}
+
+
+def cost_of(work, launches):
+    backend = _device._backends["webgpu"]
+    backend.flush()
+    launches.clear()
+    result = work()
+    instructions = len(backend._batch.instructions)
+    backend.flush()
+    return result, (instructions, len(launches))
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_takes_few_instructions_and_dispatches(name):
+    build, shape, forward, backward = LAYERS[name]
+    with lowered_for(TARGETS["h100"]) as launches:
+        layer, x = build().to("webgpu"), webml.zeros(shape, device="webgpu", requires_grad=True)
+        y, forward_cost = cost_of(lambda: layer(x), launches)
+        y = y[0] if isinstance(y, tuple) else y
+        gradient = webml.zeros_like(y)
+        _, backward_cost = cost_of(lambda: y.backward(gradient), launches)
+    assert (forward_cost, backward_cost) == (forward, backward)
+
+
+def test_decoding_takes_five_dispatches_a_layer():
+    def dispatches(layers):
+        with lowered_for(TARGETS["h100"]) as launches:
+            config = GPT2Config(vocab_size=50, n_positions=32, n_embd=64, n_layer=layers, n_head=2)
+            model, prompt = GPT2(config, device="webgpu"), webml.tensor([[1, 2]])
+            counts = []
+            for tokens in (8, 8, 9):
+                launches.clear()
+                model.generate(prompt, max_new_tokens=tokens, temperature=0)
+                counts.append(len(launches))
+        return counts[2] - counts[1]
+
+    assert dispatches(3) - dispatches(2) == 5
+
+
+def train_on_lengths(lengths):
+    """Return the peak of memory, and how many sources the last step generated."""
+    with lowered_for(TARGETS["h100"]):
+        layer = nn.TransformerEncoderLayer(64, 4, 256, 0.0, batch_first=True).to("webgpu")
+        backend = _device._backends["webgpu"]
+        for length in lengths:
+            before = sources.generate.cache_info().misses
+            layer(webml.zeros(32, length, 64, device="webgpu")).sum().backward()
+            backend.flush()
+        return backend.device.pool.peak_bytes, sources.generate.cache_info().misses - before
+
+
+def test_new_lengths_need_no_new_sources_and_little_more_memory():
+    lengths = np.random.default_rng(0).permutation(np.arange(32, 256, 8)).tolist()
+    peak, generated = train_on_lengths(lengths)
+    assert generated == 0
+    assert peak < 1.4 * train_on_lengths([248] * 3)[0]

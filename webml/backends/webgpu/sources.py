@@ -1,0 +1,111 @@
+"""Generates the source of a kernel from its outline, which holds no size.
+
+So a new shape finds its sources in the cache, and only has its parameters worked out.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import ChainMap
+from functools import lru_cache
+from typing import NamedTuple
+
+from webml.backends.webgpu import linker
+from webml.backends.webgpu.accessors import Buffer, Form, accessors, parameter_names
+from webml.backends.webgpu.protocol import Binding
+
+GRID_WIDTH = 32768
+_FLAGGING_HEADER = """var<storage, read_write> faults: array<atomic<u32>, 4>;
+fn is_flagged() -> bool { return atomicLoad(&faults[0]) != 0; }
+"""
+# A uniform takes none of the few storage bindings, and threads do not queue for it.
+_GUARDED_HEADER = """var<uniform> faults: vec4u;
+fn is_flagged() -> bool { return faults[0] != 0; }
+"""
+
+
+class Shader(NamedTuple):
+    """All that a pipeline is compiled from."""
+
+    source: str
+    bindings: tuple[Binding, ...]
+
+
+class Outline(NamedTuple):
+    """All that decides a kernel's source. The pairs are the items of a `Kernel`'s dicts."""
+
+    entry: str
+    files: tuple[str, ...]
+    preamble: str
+    unrolls: bool
+    hooks: tuple[tuple[str, str], ...]
+    constants: tuple[tuple[str, int], ...]
+    generated: tuple[tuple[str, str], ...]
+    parameter_names: tuple[str, ...]
+    parameter_types: tuple[type, ...]
+    views: tuple[tuple[str, Form], ...]
+    buffers: tuple[Buffer, ...]
+
+
+class Source(NamedTuple):
+    """A shader, and how to launch it.
+
+    Its uniform has the first and the end group, the parameters, those of the views and, if it can
+    flag, its site.
+    """
+
+    shader: Shader
+    uniform: struct.Struct
+    can_flag: bool
+    binds_faults: bool
+
+
+def _link(outline: Outline) -> str:
+    generated = dict(outline.generated)
+    for name, value in outline.constants:
+        literal = str(value).lower() if isinstance(value, bool) else f"{value}u"
+        generated[name] = f"const {name} = {literal};"
+    for name, form in outline.views:
+        generated |= accessors(name, form, outline.buffers[form.buffer])
+    files = [linker.declarations(file) for file in reversed(outline.files)]
+    available, hooks = dict(ChainMap(*files, generated)), dict(outline.hooks)
+    entry = (
+        "@compute @workgroup_size(THREADS)\n"
+        "fn main(@builtin(workgroup_id) id: vec3u, "
+        "@builtin(local_invocation_index) thread: u32) {\n"
+        f"  let group = p.first_group + id.y * {GRID_WIDTH}u + id.x;\n"
+        f"  if (group < p.end_group) {{ {outline.entry}(group, thread); }}\n"
+    )
+    body = linker.link(entry + "}\n", available, hooks)
+    if "fn raise_if(" in body:
+        body = linker.link(entry + "  report_flags();\n}\n", available, hooks)
+    return linker.unroll(body, dict(outline.constants)) if outline.unrolls else body
+
+
+@lru_cache(maxsize=2048)
+def generate(outline: Outline) -> Source:
+    """Link a kernel with its accessors, and put its bindings before it."""
+    body = _link(outline)
+    can_flag = "fn raise_if(" in body
+    members: dict[str, type] = {"first_group": int, "end_group": int}
+    members |= zip(outline.parameter_names, outline.parameter_types, strict=True)
+    for name, form in outline.views:
+        members |= dict.fromkeys(parameter_names(name, form), int)
+    if can_flag:
+        members["site"] = int
+    are_integers = {name: issubclass(kind, int) for name, kind in members.items()}
+    fields = "".join(f"  {n}: {'u32' if whole else 'f32'},\n" for n, whole in are_integers.items())
+    uniform = struct.Struct("<" + "".join("I" if whole else "f" for whole in are_integers.values()))
+
+    header = f"{outline.preamble}struct Parameters {{\n{fields}}}\n"
+    header += "@group(0) @binding(0) var<uniform> p: Parameters;\n"
+    kinds: list[Binding] = []
+    for buffer in outline.buffers:
+        header += buffer.declare(len(kinds) + 1)
+        kinds += [buffer.binding] * buffer.windows
+    binds_faults = can_flag or "is_flagged()" in body
+    if binds_faults:
+        kinds.append(Binding.WRITE if can_flag else Binding.UNIFORM)
+        header += f"@group(0) @binding({len(kinds)}) "
+        header += _FLAGGING_HEADER if can_flag else _GUARDED_HEADER
+    return Source(Shader(header + body, tuple(kinds)), uniform, can_flag, binds_faults)
