@@ -85,16 +85,16 @@ class LBFGS(Optimizer):
                 entries.append(entry)
                 del entries[: -self.param_groups[0]["history_size"]]
             state["H_diag"] = curvature / change.dot(change)
-        direction: Tensor = -gradient
+        direction = -gradient
         shares: list[Any] = []
         for change, move, weight in zip(changes[::-1], moves[::-1], weights[::-1], strict=True):
             shares.append(move.dot(direction) * weight)
-            direction = direction - shares[-1] * change
+            direction = direction.sub(shares[-1] * change)
         shares.reverse()
         state["al"] = shares + [None] * (self.param_groups[0]["history_size"] - len(shares))
-        direction = direction * state["H_diag"]
+        direction = direction.mul(state["H_diag"])
         for change, move, weight, share in zip(*history, shares, strict=True):
-            direction = direction + (share - change.dot(direction) * weight) * move
+            direction = direction.add((share - change.dot(direction) * weight) * move)
         return direction
 
     def _search(

@@ -13,6 +13,7 @@ from webml.nn.utils._derived import AnyModule
 from webml.nn.utils._spectral_norm import as_matrix, gain, iterate_, output_dim, random_directions
 from webml.nn.utils._weight_norm import lengths
 from webml.nn.utils.parametrize import register_parametrization
+from webml.ops.rare.orthogonal import geqrf
 
 __all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
@@ -140,7 +141,7 @@ class _Orthogonal(Module):
         if self.orthogonal_map != "householder":
             raise NotImplementedError(f"{self.orthogonal_map} needs use_trivialization for that")
         reflectors: Tensor
-        reflectors, factors = webml.geqrf(value)
+        reflectors, factors = geqrf(value)
         diagonal = reflectors.diagonal(0, -2, -1)
         # Where nothing was to be reflected, `forward` reflects all the same.
         diagonal.copy_(diagonal.sign() * webml.where(factors == 0, -1, 1))
