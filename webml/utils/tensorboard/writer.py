@@ -144,7 +144,7 @@ class SummaryWriter:
 
         images = []
         for each in figure if isinstance(figure, list) else [figure]:
-            canvas = FigureCanvasAgg(each)
+            canvas: Any = FigureCanvasAgg(each)
             canvas.draw()
             images.append(np.array(canvas.buffer_rgba())[..., :3])
             if close:
