@@ -82,7 +82,7 @@ async function start(options) {
   pyodide.setStdout({ write: writer("stdout") });
   pyodide.setStderr({ write: writer("stderr") });
   const limitStack = stackLimiter(pyodide);
-  pyodide.registerJsModule("_webml_worker", { post, limitStack, retryInterrupt, unpack });
+  pyodide.registerJsModule("_webml_worker", { post, limitStack, retryInterrupt });
   python = pyodide.pyimport("webml._host.worker");
   python.start();
   isSignalShared = Boolean(options.signal);
@@ -137,11 +137,6 @@ function interrupt() {
     signal[0] = 0;
     if (runningCalls > 0 && !python.cancel_waiting_calls()) signal[0] = SIGINT;
   }, CANCEL_AFTER_MILLISECONDS);
-}
-
-/** @param {Blob} archive @param {string} folder @param {boolean} skipsCompiledCode */
-async function unpack(archive, folder, skipsCompiledCode) {
-  await (await import("./wheels.js")).unpack(pyodide.FS, archive, folder, skipsCompiledCode);
 }
 
 function retryInterrupt() {

@@ -3,7 +3,6 @@
 `webml build` copies wheels from here into the site, and the server relays them to its own pages.
 """
 
-import asyncio
 import hashlib
 import json
 import os
@@ -21,6 +20,7 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 
 from webml._files.replacing import Replacements
+from webml._files.waiting import block
 from webml._host.packages import catalog, requirements
 from webml._host.packages.adapters import SUBSTITUTES
 from webml._host.packages.catalog import Catalog, Package, canonical
@@ -59,7 +59,7 @@ def site_files(wanted: Iterable[str]) -> dict[str, Path | bytes]:
     try:
         # A tab needs `packaging` to read any requirement.
         for text in [*wanted, "packaging"]:
-            names = asyncio.run(requirements.resolve(text, listed, _Desktop(listed), present))
+            names = block(requirements.resolve(text, listed, _Desktop(listed), present), "await")
             for package in listed.closure(names, {*present, *SUBSTITUTES, "torch"}):
                 files[catalog.SITE_FOLDER + package.file] = fetch(package, listed)
                 listed.packages[package.name] = package._replace(origin="site")

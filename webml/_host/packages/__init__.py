@@ -1,9 +1,9 @@
 """Loads other people's packages into a tab when a program imports them, or asks for them.
 
 `catalog` says which packages an import may load, and `requirements` finds any other one. `sources`
-fetches and keeps their wheels, `installer` unpacks them, and `bytecode` keeps what was compiled.
-`finder` is the import hook, `adapters` lists what webml replaces or adjusts, and `scan` reads a
-program before it runs. A program that needs no package loads only the last three.
+fetches and keeps their wheels, `installer` puts them in place, and `bytecode` keeps what was
+compiled. `finder` is the import hook, `adapters` lists what webml replaces or adjusts, and `scan`
+reads a program before it runs. A program that needs no package loads only the last three.
 """
 
 import contextlib

@@ -24,6 +24,7 @@ SUBSTITUTES: dict[str, Substitute] = {}
 
 AFTER_IMPORT = {
     "requests.adapters": "webml._host.network:adapt_requests",
+    "transformers.utils.import_utils": "webml._host.packages.shortcuts:remember_import_structure",
     "urllib.request": "webml._host.network:adapt_urllib",
 }
 """For a module's full name, the "module:function" that is called with it once it is imported."""

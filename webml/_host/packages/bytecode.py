@@ -8,19 +8,20 @@ import contextlib
 import marshal
 import sys
 import zlib
+from collections.abc import Callable
 from importlib import machinery
 from importlib.util import MAGIC_NUMBER, source_hash
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from webml._files.folders import Folder
 from webml._host.packages.catalog import Package
 
-# The file holds a CRC-32 and a marshalled dict from each path to its source's hash and its code.
+# The file holds a CRC-32, and a marshalled pair: the wheel's digest, and its entries.
 # Its name has the versions of that format and of Python's bytecode.
 FILE = f"bytecode-1-{MAGIC_NUMBER.hex()}"
 
-_Entries = dict[str, tuple[bytes, bytes]]
+Value = TypeVar("Value")
 
 
 class Bytecode:
@@ -29,42 +30,47 @@ class Bytecode:
     def __init__(self, store: Folder, root: str) -> None:
         self._store = store
         self._root = root + "/"
-        self._owners: dict[str, str] = {}
-        self._entries: dict[str, _Entries] = {}
-        self._changed: set[str] = set()
-        self.compiled = 0
+        self._owners: dict[str, Package] = {}
+        self._entries: dict[str, dict[str, bytes]] = {}
+        self._changed: dict[str, Package] = {}
+        self.computed = 0
         self._hook_into_imports()
 
     async def load(self, package: Package) -> None:
         """Take up what is stored for a package that is being installed."""
-        self._owners.update(dict.fromkeys(package.imports, package.name))
+        self._owners.update(dict.fromkeys(package.imports, package))
         self._entries[package.name] = {}
         with contextlib.suppress(OSError):
             if source := await self._store.child(package.name).open(FILE):
                 data = memoryview(await source.read_all())
                 if data[:4] == _checksum(data[4:]):
-                    self._entries[package.name] = marshal.loads(data[4:])
+                    digest, entries = marshal.loads(data[4:])
+                    self._entries[package.name] = entries if digest == package.sha256 else {}
 
     async def save(self) -> None:
-        """Store what has been compiled since the last time."""
+        """Store what has been computed since the last time."""
         while self._changed:
-            name = self._changed.pop()
-            data = marshal.dumps(self._entries[name])
+            name, package = self._changed.popitem()
+            data = marshal.dumps((package.sha256, self._entries[name]))
             await self._store.child(name).write(FILE, _checksum(data) + data)
 
+    def remember(self, module: str, key: str, compute: Callable[[], Value]) -> Value:
+        """Return a value that follows from the files of a top-level module's package alone."""
+        if (package := self._owners.get(module)) is None:
+            return compute()
+        entries = self._entries[package.name]
+        if key not in entries:
+            entries[key] = marshal.dumps(compute())  # type: ignore[arg-type]
+            self._changed[package.name] = package
+            self.computed += 1
+        value: Value = marshal.loads(entries[key])
+        return value
+
     def _code(self, source: bytes, path: str) -> CodeType:
-        top = path.removeprefix(self._root).partition("/")[0].removesuffix(".py")
-        if (owner := self._owners.get(top)) is None:
-            return compile(source, path, "exec", dont_inherit=True)
-        entries, digest = self._entries[owner], source_hash(source)
-        if path in entries and entries[path][0] == digest:
-            code: CodeType = marshal.loads(entries[path][1])
-            return code
-        code = compile(source, path, "exec", dont_inherit=True)
-        entries[path] = digest, marshal.dumps(code)
-        self._changed.add(owner)
-        self.compiled += 1
-        return code
+        module = path.removeprefix(self._root).partition("/")[0].removesuffix(".py")
+        # A program may have changed the file since it was installed.
+        key = f"{path} {source_hash(source).hex()}"
+        return self.remember(module, key, lambda: compile(source, path, "exec", dont_inherit=True))
 
     def _hook_into_imports(self) -> None:
         code_of = self._code

@@ -7,6 +7,7 @@ code it holds the whole catalog, and a package is fetched only when it is really
 
 import dis
 import functools
+import importlib.util
 import inspect
 import sys
 import traceback
@@ -20,7 +21,7 @@ from webml._host.packages import adapters, scan
 from webml._host.packages.errors import PackageError
 
 if TYPE_CHECKING:
-    from webml._host.packages.catalog import Package
+    from webml._host.packages.catalog import Catalog, Package
     from webml._host.packages.installer import Installer
 
 # These import on their caller's behalf.
@@ -62,7 +63,7 @@ class Finder:
         caller = next(frame for frame in frames if not _is_go_between(frame))
         if context.name is None or _is_library(caller):
             return []
-        package = installer().catalog.packages.get(canonical(context.name))
+        package = (catalog := _listed()) and catalog.packages.get(canonical(context.name))
         return [Distribution(package.name, package.version, package.imports)] if package else []
 
 
@@ -74,7 +75,7 @@ class _Loader:
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         problem = _failures.get(spec.name) or self._load(spec.name)
-        if problem or (real := PathFinder.find_spec(spec.name)) is None:
+        if problem or (real := importlib.util.find_spec(spec.name)) is None:
             raise ModuleNotFoundError(problem or f"No module named {spec.name!r}", name=spec.name)
         vars(spec).update(vars(real))
         return real.loader.create_module(spec) if real.loader else None
@@ -125,6 +126,8 @@ def advice(error: BaseException) -> str:
         return ""
     if name is None or "." in name or name in sys.stdlib_module_names:
         return ""
+    if _listed() is None:
+        return "The site gave no answer when it was asked for its list of packages.\n"
     if _provider(name):
         return f"A tab loads it when your own code has `import {name}`.\n"
     return "If it is on PyPI, ask for its package with `%pip install`, a PEP 723 block or --with.\n"
@@ -138,9 +141,17 @@ async def _try_to_load(package: "Package") -> str | None:
     return None
 
 
+def _listed() -> "Catalog | None":
+    """Return the catalog. Without the site, the tab has only what it has loaded."""
+    try:
+        return installer().catalog
+    except PackageError:
+        return None
+
+
 def _provider(module: str) -> "Package | None":
-    package = installer().catalog.provider(module)
-    return None if package is None or package.name in installer().present() else package
+    package = (catalog := _listed()) and catalog.provider(module)
+    return package if package and package.name not in installer().present() else None
 
 
 def _is_probe() -> bool:

@@ -4,34 +4,33 @@ import asyncio
 import contextlib
 import importlib
 import os
-import site
 from collections.abc import Iterator
 from pathlib import Path
 
-import _webml_worker as javascript
-
 import webml
-from webml._files.browser_files import PrivateFolder, to_blob
+from webml._files.browser_files import PrivateFolder
 from webml._files.folders import Folder, LocalFolder
 from webml._files.site_files import fetch_from_site
 from webml._host.packages import catalog
 from webml._host.packages.adapters import SUBSTITUTES
 from webml._host.packages.bytecode import Bytecode
-from webml._host.packages.catalog import Catalog, Package, canonical
+from webml._host.packages.catalog import Catalog, canonical
+from webml._host.packages.errors import PackageError
 from webml._host.packages.sources import Sources
+from webml._host.packages.unpacking import SITE_PACKAGES, unpack
 from webml._host.worker import emit
-
-_SITE_PACKAGES = site.getsitepackages()[0]
-_SHARED_LIBRARIES = "/usr/lib"
 
 
 class Installer:
     """The tab has one. It keeps things in the folder `place`, or else in the browser."""
 
     def __init__(self, place: Path | None) -> None:
-        self.catalog = Catalog.from_json(fetch_from_site(catalog.FILE) or b"")
+        try:
+            self.catalog = Catalog.from_json(fetch_from_site(catalog.FILE) or b"")
+        except OSError as error:
+            raise PackageError(str(error)) from None
         store: Folder = LocalFolder(place) if place else PrivateFolder("webml", "packages")
-        self.bytecode = Bytecode(store, _SITE_PACKAGES)
+        self.bytecode = Bytecode(store, str(SITE_PACKAGES))
         self._sources = Sources(self.catalog, store, self._report)
         self._installed: dict[str, str] = {}
         self._subject = ""
@@ -39,7 +38,7 @@ class Installer:
 
     def present(self) -> dict[str, str]:
         """Return the version of each package that the tab has, however it came."""
-        folders = [Path(name) for name in os.listdir(_SITE_PACKAGES)]
+        folders = [Path(name) for name in os.listdir(SITE_PACKAGES)]
         found = [each.stem.partition("-") for each in folders if each.suffix == ".dist-info"]
         return {
             **{canonical(name): version for name, _, version in found},
@@ -71,18 +70,9 @@ class Installer:
         if "torch" in [*names, *(name for package in packages for name in package.depends)]:
             webml.alias_torch()
         await asyncio.gather(*map(self.bytecode.load, packages))
-        await asyncio.gather(*map(self._unpack, packages, wheels))
+        unpack({each.file: wheel for each, wheel in zip(packages, wheels, strict=True)})
+        self._installed.update({package.name: package.version for package in packages})
         importlib.invalidate_caches()
-
-    async def _unpack(self, package: Package, wheel: bytes) -> None:
-        is_wheel = package.file.endswith(".whl")
-        # Of a wheel for Linux, only the Python files are of use.
-        has_foreign_code = is_wheel and not package.file.endswith(
-            ("-any.whl", f"{catalog.PLATFORM}.whl")
-        )
-        folder = _SITE_PACKAGES if is_wheel else _SHARED_LIBRARIES
-        await javascript.unpack(to_blob(wheel), folder, has_foreign_code)
-        self._installed[package.name] = package.version
 
     @contextlib.contextmanager
     def _loading(self, subject: str) -> Iterator[None]:

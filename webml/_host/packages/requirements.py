@@ -8,6 +8,7 @@ import email
 import functools
 import hashlib
 import io
+import re
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
@@ -20,6 +21,7 @@ from webml._host.packages.adapters import SUBSTITUTES
 from webml._host.packages.catalog import PLATFORM, PYTHON, Catalog, Package, canonical
 from webml._host.packages.errors import PackageError
 
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _ENVIRONMENT = {
     "implementation_name": "cpython",
     "implementation_version": PYTHON,
@@ -93,8 +95,8 @@ async def resolve(
 def _needs(wheel: bytes, extras: Collection[str], is_listed: bool) -> list[Requirement]:
     """Return a wheel's requirements. The catalog knows best what a listed one always needs."""
     with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
-        (metadata,) = zipfile.Path(archive).glob("*.dist-info/METADATA")
-        lines = email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist", [])
+        name = next(filter(_METADATA.fullmatch, archive.namelist()))
+        lines = email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
     needs = [each for each in map(Requirement, lines) if _applies(each, ["", *extras])]
     return [each for each in needs if not (is_listed and _applies(each, [""]))]
 
