@@ -30,7 +30,7 @@ jobs:
           path: |
             ~/.cache/webml
             ~/.cache/huggingface
-          key: parts-${{ hashFiles('webml/cli/cache.py', 'webml/cli/precompile.*', '**/vendor/package-lock.json') }}
+          key: parts-${{ hashFiles('webml/cli/cache.py', 'webml/cli/pins.toml', 'webml/cli/precompile.*', '**/vendor/package-lock.json') }}
           restore-keys: parts-
       # The runner's image has Chrome and Firefox, and make installs the Vulkan driver.
       - run: make test-slow
@@ -41,3 +41,19 @@ jobs:
           name: test-results
           path: test-results
           if-no-files-found: ignore
+
+  # The tests have only a stand-in for Pyodide's distribution. This job has no cache, so that it
+  # fetches from the real one each time.
+  distribution:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - run: pip install .
+      - run: webml run --browser --torch tests/packages/real_distribution.py
