@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import time
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -15,7 +16,9 @@ from webml._device import ALIASES
 
 
 def is_available() -> bool:
-    """Tell whether there is a GPU."""
+    """Tell whether there is a GPU that `CUDA_VISIBLE_DEVICES` does not hide."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1"):
+        return False
     return ALIASES.get("webgpu") != "cpu" and webgpu.is_available()
 
 
