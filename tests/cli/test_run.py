@@ -1,5 +1,6 @@
 """`webml run` gives a script, a module or a notebook the same surroundings in both places."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -93,6 +94,23 @@ def test_magics_are_run_or_explained(tmp_path, capsys, source, printed, noted):
     output, errors = capsys.readouterr()
     assert output == printed
     assert noted in errors if noted else not errors
+
+
+@pytest.mark.parametrize(
+    ("saved", "goes_on"),
+    [
+        ({"outputs": [{"output_type": "error", "ename": "KeyError"}]}, True),
+        ({"metadata": {"tags": ["raises-exception"]}}, True),
+        ({"outputs": [{"output_type": "error", "ename": "ValueError"}]}, False),
+    ],
+)
+def test_a_lesson_may_show_an_error_on_purpose(tmp_path, capsys, saved, goes_on):
+    path = tmp_path / "a.ipynb"
+    path.write_text(json.dumps({"cells": [{"cell_type": "code", "source": "{}['a']", **saved}]}))
+    (code,) = notebook.compile_cells(path)
+    with contextlib.nullcontext() if goes_on else pytest.raises(KeyError):
+        exec(code, dict(notebook.NAMES))
+    assert ("KeyError: 'a'" in capsys.readouterr().err) == goes_on
 
 
 def test_what_cannot_be_run_gets_one_line(tmp_path, capsys):

@@ -6,6 +6,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -17,6 +18,7 @@ _CELL_MAGIC = re.compile(r"\s*(?P<name>%%\w+) *(?P<rest>.*)")
 # What these do is only how a notebook looks, or how it is worked on.
 _NEEDLESS = ("%matplotlib", "%config", "%load_ext", "%reload_ext", "%autoreload")
 _TIMERS = ("time", "timeit")
+_ANY_ERROR = "raises-exception"
 _QUOTES = "'\""
 
 
@@ -36,7 +38,18 @@ def _show_result(value: Any) -> None:
         display(value)
 
 
-NAMES = {"display": display, "__show_result__": _show_result}
+@contextmanager
+def _expecting(*names: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not {type(error).__name__, _ANY_ERROR} & set(names):
+            raise
+        shown = f"{type(error).__name__}: {error}"
+        print(f"webml: going on after an error that the notebook expects: {shown}", file=sys.stderr)
+
+
+NAMES = {"display": display, "__show_result__": _show_result, "__expecting__": _expecting}
 """The variables that a notebook starts with."""
 
 
@@ -54,9 +67,17 @@ def read_cells(path: Path) -> list[tuple[int, str]]:
     return list(enumerate(sources, 1))
 
 
+def _expected_errors(path: Path) -> Iterator[list[str]]:
+    """Yield the errors that each code cell was saved with, or the tag that allows any."""
+    for cell in json.loads(path.read_bytes())["cells"]:
+        if cell["cell_type"] == "code":
+            saved = [each["ename"] for each in cell.get("outputs", ()) if "ename" in each]
+            yield [_ANY_ERROR] if _ANY_ERROR in cell.get("metadata", {}).get("tags", ()) else saved
+
+
 def compile_cells(path: Path) -> Iterator[CodeType]:
     """Yield each cell's code, which prints a last expression. Ask for one when its turn comes."""
-    for number, source in read_cells(path):
+    for (number, source), errors in zip(read_cells(path), _expected_errors(path), strict=True):
         name = f"{path}, cell {number}"
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         tree = _parse(_without_cell_magic(source, name), name)
@@ -64,6 +85,9 @@ def compile_cells(path: Path) -> Iterator[CodeType]:
         if isinstance(last, ast.Expr) and not source.rstrip().endswith(";"):
             call = ast.Call(ast.Name("__show_result__", ast.Load()), [last.value], [])
             last.value = ast.copy_location(call, last.value)
+        if errors and tree.body:
+            guard = ast.parse(f"__expecting__(*{errors!r})", mode="eval").body
+            tree.body = [ast.With([ast.withitem(guard)], tree.body)]
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         yield compile(ast.fix_missing_locations(tree), name, "exec", flags, dont_inherit=True)
 
