@@ -16,8 +16,8 @@ from webml.core.dtype import ALL
 
 Pair = tuple[int, int]
 
-# Elements that the optimizer updates at a time, so that its temporaries stay in the cache.
-_BLOCK = 1 << 15
+# Elements that a long computation takes at a time, so that its temporaries stay in the cache.
+BLOCK = 1 << 15
 # NumPy adds strided rows one by one. Past this many, float32 would lose digits that way.
 _SHORT_SUM = 256
 # A dtype that NumPy lacks arrives in the wider type already.
@@ -156,8 +156,8 @@ def _fold(stride: Pair, padding: Pair, dilation: Pair, patches: Array, image: Ar
 
 def _blocks(*arrays: Array) -> Iterator[list[Array]]:
     flat = [array.reshape(-1) for array in arrays]
-    for start in range(0, flat[0].size, _BLOCK):
-        yield [array[start : start + _BLOCK] for array in flat]
+    for start in range(0, flat[0].size, BLOCK):
+        yield [array[start : start + BLOCK] for array in flat]
 
 
 def _sum_squares(*arrays: Array) -> None:

@@ -140,6 +140,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def uses_positions(function: object) -> bool:
+    """Tell whether a map's value depends on where its element is."""
+    return function == "index" or function in _RANDOM
+
+
 def run_map(function: str, dtype: DType, *values: Any) -> None:
     """Apply `function` to the inputs. The last of `values` is the output."""
     *inputs, output = values

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
 
 from webml.backends.codecs import from_stored, to_stored
-from webml.backends.cpu.kernels import KERNELS
+from webml.backends.cpu.kernels import BLOCK, KERNELS
+from webml.backends.cpu.maps import run_map, uses_positions
 from webml.core import recording
 from webml.core.backend import Array, Backend, PendingRead
 from webml.core.dtype import DType
@@ -97,6 +98,9 @@ class CPUBackend(Backend):
     def _run_decoded(self, instruction: Instruction) -> None:
         """Give the kernel a copy in `dtype.numpy` of each operand whose dtype NumPy lacks."""
         kind, options, inputs, outputs = instruction
+        if kind == MAP and outputs[0][1].size > BLOCK and not uses_positions(options[0]):
+            self._map_in_blocks(options, inputs, outputs[0])
+            return
         # A gather only moves bits, and decoding a whole embedding would take far longer.
         fetch = self.view if kind == GATHER else self._decoded
         values = [fetch(each) if isinstance(each, tuple) else each for each in inputs]
@@ -106,6 +110,25 @@ class CPUBackend(Backend):
         for output, result in zip(outputs, results, strict=True):
             if result.dtype != output[1].dtype.stored:
                 self.view(output)[...] = to_stored(result, output[1].dtype)
+
+    def _map_in_blocks(self, options: Any, inputs: Sequence[Any], output: Operand) -> None:
+        """Decode, compute and encode a little at a time, so that the copies stay in the cache."""
+        operands = [each for each in inputs if isinstance(each, tuple)]
+        arrays = [*map(self.view, operands), self.view(output)]
+        access: Any = [["readonly"]] * len(operands) + [["writeonly"]]
+        dtype = output[1].dtype
+        blocks = np.nditer(arrays, ["external_loop", "buffered"], access, buffersize=BLOCK)
+        with blocks, np.errstate(all="ignore"):
+            for _ in blocks:
+                parts = iter(blocks[:])
+                values = [
+                    from_stored(next(parts), each[1].dtype) if isinstance(each, tuple) else each
+                    for each in inputs
+                ]
+                target = next(parts)
+                result = np.empty(len(target), dtype.numpy)
+                run_map(*options, *values, result)
+                target[...] = to_stored(result, dtype)
 
     def upload(self, storage: int, dtype: DType, values: Array) -> None:
         stored = to_stored(values, dtype) if self._decodes else values
