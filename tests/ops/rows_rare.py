@@ -28,6 +28,17 @@ def calls(template, names):
 
 ROWS = [
     Row(
+        "memory that grows or is swapped",
+        "(a := i + 1, b := a[1], a.resize_(6, 5)[4:].zero_(), a.mul_(2), b)[3:]",
+        "(a := i[0] + 1, b := a[:2], torch.add(i, 1, out=a.resize_(0)), b)[2:]",
+        "(i + 1).resize_(2, 3), (i + 1).T.resize_(3), (i + 1)[1].resize_(2, 5)",
+        "(a := i + 1, b := i.new_empty(0).set_(a.T), a.neg_(), b, b.is_set_to(a.T))[3:]",
+        "i.new_empty(0).set_((i + 1).untyped_storage(), 2, (2, 2), (5, 1)), (i + 1).set_()",
+        "torch.is_nonzero(i[0, 0]), torch.is_signed(mask), torch.is_same_size(x, v)",
+        errors=["(i + 1).set_(mask)", "i.is_nonzero()", "(i + 1).resize_(-1)"],
+        **PLAIN,
+    ),
+    Row(
         "scatters that reduce",
         calls("torch.scatter_reduce(x, 0, index, y, '{}')", "sum prod amax"),
         calls("(x * 1).scatter_reduce_(1, index, y, '{}', include_self=False)", "mean amin"),

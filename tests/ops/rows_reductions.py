@@ -89,7 +89,7 @@ ROWS = [
         "torch.linalg.vector_norm(x, 2, -1), torch.linalg.matrix_norm(x, keepdim=True)",
         "x.logsumexp(1), (long * 50).logsumexp(-1, keepdim=True)",
         "torch.cdist(x, y), torch.cdist(x[0], y[1], p=1)",
-        errors=["i.norm()", ("torch.linalg.norm(x[0], 2)", "NotImplementedError")],
+        errors=["i.norm()"],
         **INPUTS,
     ),
     Row(

@@ -284,7 +284,6 @@ class Methods:
 
     where = protocols.where
     new = protocols.new
-    resize_ = protocols.resize_
     pin_memory = protocols.pin_memory
 
     sigmoid_ = in_place(activations.sigmoid)
@@ -446,6 +445,8 @@ class Methods:
     # The rare methods that other ops call. They load on first use.
     adjoint: Callable[[], Tensor]
     conj: Callable[[], Tensor]
+    is_set_to: Callable[[Tensor], bool]
+    resize_: Callable[..., Tensor]
     _as_pairs: Callable[[], Tensor]
     _from_pairs: Callable[[], Tensor]
     _real: Callable[[], Tensor]

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from webml.core.layout import Shape, contiguous
+from webml.core.layout import Shape
 from webml.core.recording import user_depth
-from webml.ops.base import needs_grad, new
+from webml.ops.base import needs_grad
 from webml.ops.promotion import can_cast
-from webml.tensor import Tensor, wrap
+from webml.tensor import Tensor
 
 
 def _names(text: str, prefix: str = "") -> frozenset[str]:
@@ -48,13 +48,7 @@ def _resize(name: str, out: Tensor, shape: Shape) -> None:
             "give out= that shape, or no elements",
             stacklevel=user_depth(),
         )
-    layout = contiguous(out.dtype, shape)._replace(offset=out.storage_offset())
-    if layout.end > out._storage.count:
-        out.data = new(out, shape)
-    else:
-        base = out._base
-        out.data = wrap(out._storage, layout)
-        out._base = base
+    out.resize_(shape)
 
 
 def _check(name: str, result: Tensor, out: Tensor, is_exact: bool) -> None:

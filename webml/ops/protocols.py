@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -16,9 +15,8 @@ from webml.core.backend import Array
 from webml.core.dtype import ALL, DType
 from webml.core.layout import Shape, contiguous
 from webml.ops import arithmetic, creation, logic
-from webml.ops.base import Value, shape_of
+from webml.ops.base import Value
 from webml.ops.conversion import from_numpy, to
-from webml.ops.views import in_place_view, view
 from webml.tensor import Tensor, wrap
 
 _COMPARABLE = (Tensor, int, float, complex, np.number, np.bool_, np.ndarray)
@@ -128,13 +126,6 @@ def converter(target: DType | str) -> Callable[..., Tensor]:
 def pin_memory(self: Tensor) -> Tensor:
     """Return this tensor: uploads need no pinned memory."""
     return self
-
-
-def resize_(self: Tensor, *size: Any) -> Tensor:
-    """Change the shape in place. The tensor must be contiguous, and keep its number of elements."""
-    if not self.is_contiguous() or math.prod(shape_of("resize_", size)) != self.numel():
-        raise NotImplementedError("resize_ can only reshape a contiguous tensor; make a new one")
-    return in_place_view(view)(self, *size)
 
 
 def new(self: Tensor, *data: Any) -> Tensor:

@@ -27,14 +27,15 @@ _BOTH: dict[str, str] = {
     "older_linalg": "inverse lu lu_solve orgqr pinverse qr slogdet svd",
     "orthogonal": "geqrf ormqr",
     "products": "addbmm addmv addmv_ addr matrix_exp matrix_power vdot",
+    "resizing": "resize_as_",
     "scatters": "as_strided_scatter diagonal_scatter index_reduce put scatter_reduce "
     "select_scatter slice_scatter",
     "series": "logcumsumexp msort nanmedian nanquantile renorm",
-    "shapes": "diagflat dsplit hsplit narrow_copy resize_as_ split_with_sizes unsafe_chunk "
+    "shapes": "diagflat dsplit hsplit narrow_copy split_with_sizes unsafe_chunk "
     "unsafe_split vsplit",
     "spellings": "acos_ acosh_ arccos_ arccosh arccosh_ arcsin_ arcsinh arcsinh_ arctan_ arctanh "
-    "arctanh_ asin_ asinh_ atan_ atanh_ cosh_ deg2rad_ exp2_ fix fix_ ger logit_ "
-    "negative_ rad2deg_ sinh_ xlogy_",
+    "arctanh_ asin_ asinh_ atan_ atanh_ cosh_ deg2rad_ exp2_ fix fix_ ger is_nonzero is_same_size "
+    "is_signed logit_ negative_ rad2deg_ sinh_ xlogy_",
     "triangular": "cholesky cholesky_inverse cholesky_solve triangular_solve",
 }
 # Names of `webml` alone.
@@ -62,7 +63,9 @@ _FUNCTIONS: dict[str, str] = {
 _METHODS: dict[str, str] = {
     "complex": "_as_pairs _from_pairs _imag _magnitude _real conj_physical_ sgn_",
     "sparse_ops": "to_dense to_sparse",
-    "storages": "_view_dtype untyped_storage",
+    "storages": "_view_dtype share_memory_ storage untyped_storage",
+    "resizing": "is_set_to resize_ set_",
+    "host_loops": "apply_ map_",
     "sampling": "cauchy_ geometric_ log_normal_",
     "elementwise": "copysign_ float_power_ heaviside_ nextafter_",
     "gamma": "digamma_ igamma_ igammac_ lgamma_ mvlgamma_ polygamma_",

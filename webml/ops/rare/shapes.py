@@ -114,11 +114,6 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
     return padding.pad(input, pad, "constant", value)
 
 
-def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
-    """Return `input.resize_(the_template.shape)`."""
-    return input.resize_(the_template.shape)
-
-
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
     """Return a 0-d tensor, of the default dtype whatever the number's type is."""
     options["dtype"] = options.get("dtype") or defaults.dtype

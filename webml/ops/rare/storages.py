@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from webml._device import device as Device
+from webml.core import flavor
 from webml.core.dtype import DType
 from webml.core.layout import Layout, contiguous
 from webml.ops.base import checked_dtype
 from webml.ops.conversion import from_numpy
 from webml.tensor import Tensor, wrap
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Return all of a tensor's memory as a vector."""
+    storage = tensor._storage
+    return wrap(storage, contiguous(storage.dtype, (storage.count,)))
 
 
 class UntypedStorage:
@@ -20,8 +28,7 @@ class UntypedStorage:
     def __init__(self, tensor: Tensor) -> None:
         if not isinstance(tensor, Tensor):
             raise NotImplementedError("an UntypedStorage comes only from tensor.untyped_storage()")
-        storage = tensor._storage
-        self._whole = wrap(storage, contiguous(storage.dtype, (storage.count,)))
+        self._whole = whole(tensor)
 
     @property
     def device(self) -> Device:
@@ -46,6 +53,48 @@ class UntypedStorage:
 def untyped_storage(input: Tensor) -> UntypedStorage:
     """Return the memory that this tensor is a view of."""
     return UntypedStorage(input)
+
+
+class TypedStorage(UntypedStorage):
+    """The same memory as a sequence of elements, which lessons on strides look at."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._whole = _view_dtype(whole(tensor), tensor.dtype)
+        self.dtype = tensor.dtype
+
+    def size(self) -> int:
+        """Return the number of elements."""
+        return len(self._whole)
+
+    __len__ = size
+
+    def element_size(self) -> int:
+        """Return the bytes of one element."""
+        return self.dtype.itemsize
+
+    def tolist(self) -> Any:
+        """Return the elements."""
+        return self._whole.tolist()
+
+    def __getitem__(self, index: int) -> Any:
+        return self._whole[operator.index(index)].item()
+
+    def __setitem__(self, index: int | slice, value: float) -> None:
+        self._whole[index] = value
+
+    def __repr__(self) -> str:
+        kind = f"{flavor.package()}.storage.TypedStorage(dtype={self.dtype}, device={self.device})"
+        return "".join(f" {each}\n" for each in self.tolist()) + f"[{kind} of size {len(self)}]"
+
+
+def storage(input: Tensor) -> TypedStorage:
+    """Return the memory that this tensor is a view of, as elements of its dtype."""
+    return TypedStorage(input)
+
+
+def share_memory_(input: Tensor) -> Tensor:
+    """Return this tensor: there is no other process to share it with."""
+    return input
 
 
 def _resized(layout: Layout, dtype: DType) -> Layout:
