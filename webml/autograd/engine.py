@@ -71,6 +71,7 @@ def _unpacked(node: Node) -> Sequence[Any]:
     if not node.checks:
         return node.saved
     saved = list(node.saved)
+    has_history = enabled.get() or hasattr(node.backward, "sees_history")
     for position, storage, version, layout, edge in node.checks:
         if node.unpack is not None:
             saved[position] = node.unpack(saved[position]).detach()
@@ -80,7 +81,7 @@ def _unpacked(node: Node) -> Sequence[Any]:
                 f"inplace operation: {node.op} saved a tensor of shape {layout.shape} at version "
                 f"{version}, which is now at version {storage.version}. Write to a clone()."
             )
-        if enabled.get():
+        if has_history:
             saved[position] = saved[position].detach()
             saved[position]._edge = (node, edge, layout) if isinstance(edge, int) else edge
     return saved

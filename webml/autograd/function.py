@@ -6,6 +6,7 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import ref
 
 from webml.autograd.aliasing import UNTRACKED, edge_of, rewrite
 from webml.autograd.grad_mode import enabled, no_grad
@@ -52,8 +53,19 @@ def _among(value: object, tensors: Sequence[object]) -> bool:
     return any(value is tensor for tensor in tensors)
 
 
+def _original(saved: Any, reference: ref[Tensor] | None) -> Any:
+    """Return the object that was saved, with its attributes and `.grad`, if it is unchanged."""
+    original = None if reference is None else reference()
+    if original is None or original._edge != saved._edge:
+        return saved
+    return original if original.is_set_to(saved) else saved
+
+
 class _Backward:
     """Calls a Function's `backward` in the way that the engine calls any other."""
+
+    # It may turn recording on, and differentiate with respect to what it saved.
+    sees_history = True
 
     def __init__(
         self, function: type[Function], context: FunctionCtx, results: Sequence[Any], count: int
@@ -61,6 +73,7 @@ class _Backward:
         self.function = function
         self.context = context
         self.count = count
+        self.originals = [None if each is None else ref(each) for each in context.saved_tensors]
         self.models = [
             (each.shape, each.dtype, each.device) if isinstance(each, Tensor) else None
             for each in results
@@ -76,7 +89,7 @@ class _Backward:
                 gradient = some.new_zeros(model[0], dtype=model[1], device=model[2])
             arguments.append(gradient)
         context = copy.copy(self.context)
-        context.saved_tensors = saved
+        context.saved_tensors = tuple(map(_original, saved, self.originals))
         returned = self.function.backward(context, *arguments)
         results = returned if isinstance(returned, tuple) else (returned,)
         name = f"{self.function.__name__}.backward"
