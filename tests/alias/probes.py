@@ -299,6 +299,103 @@ def ops_of_libraries():
         yield Product.apply(torch.ones(2, 2).bfloat16())
 
 
+@probe
+def layers_as_functions_of_torch():
+    torch.manual_seed(0)
+    x, scale, shift = torch.randn(2, 2, 2, 3), torch.rand(2), torch.rand(2)
+    yield torch.conv2d(x, x[..., :2], shift, 1, (0, 1)), torch.max_pool2d(x, 2, 1)
+    yield torch.layer_norm(x, [3], None, None, 0.1, False), torch.group_norm(x, 1, scale, shift)
+    mean, variance = torch.zeros(2), torch.ones(2)
+    yield torch.batch_norm(x, scale, shift, mean, variance, True, 0.3, 0.1, False), mean, variance
+    yield torch.dropout(x, 0.5, train=True), torch.dropout(x, 0.5, train=False)
+    table = torch.rand(3, 2, requires_grad=True)
+    for padding in (-1, 1):
+        rows = torch.embedding(table, torch.tensor([2, 1]), padding)
+        yield torch.autograd.grad(rows.sum(), table)
+
+
+@probe
+def older_spellings():
+    yield torch.range(0, 3), torch.range(1, 0, -0.25), torch.range(0, 1, 0.3), torch.range(2, 2)
+    yield torch.range(1, 8, 3, dtype=torch.int64), raised(torch.range, 1, 0)
+    torch.manual_seed(0)
+    yield nn.init.xavier_uniform(torch.empty(2, 2)), nn.init.constant(torch.empty(2), 3)
+    layer = nn.Linear(2, 1).share_memory()
+    layer(torch.ones(2)).backward()
+    yield nn.utils.clip_grad_norm(layer.parameters(), 1), layer.weight.grad
+
+
+@probe
+def sharing_with_arrays():
+    values = np.zeros(2, np.int32)
+    shared, copied = torch.asarray(values), torch.asarray(values, copy=True)
+    packed = torch.from_dlpack(values)
+    values[0] = 5
+    yield shared, copied, packed, torch.asarray([1.5]), torch.asarray(values, dtype=torch.float64)
+    yield torch.asarray(bytearray(b"ab"), dtype=torch.uint8), torch.asarray(1.0, requires_grad=True)
+    yield raised(torch.asarray, shared, dtype=torch.int64, copy=False), raised(shared.resize_, 9)
+    yield torch.asarray(torch.ones(1, requires_grad=True) * 2)
+
+
+@probe
+def a_lesson_on_storage():
+    x = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    x.storage()[1] = 7
+    yield x[1].storage(), len(x[1].storage()), x.T.storage()[2], x.share_memory_()
+    yield x.clone().apply_(lambda each: each**2), x.T.clone().map_(x[0], max)
+    yield raised(x.requires_grad_().apply_, abs), raised(x.resize_, 9)
+
+
+@probe
+def joined_datasets():
+    class Count(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(range(2))
+
+    stack = torch.utils.data.StackDataset
+    yield list(Count() + Count()), stack("ab", [1, 2])[1], stack(x="ab", y=[1, 2])[0]
+    yield len(stack("ab")), raised(stack, "ab", "c"), raised(stack, "a", y="b")
+
+
+@probe
+def unconstrained_parameters():
+    sets = torch.distributions.constraints
+    x = torch.tensor([[0.5, -1.0], [2.0, 0.25]])
+    bounded = [sets.greater_than_eq(2), sets.less_than(x[0]), sets.interval(-1, 3), sets.positive]
+    for each in (*bounded, sets.real_vector, sets.independent(sets.positive, 1), sets.simplex):
+        transform = torch.distributions.biject_to(each)
+        y = transform(x)
+        yield y, transform.inv(y).allclose(x, atol=1e-5), transform.log_abs_det_jacobian(x, y)
+    for each in (sets.simplex, sets.lower_cholesky):
+        transform = torch.distributions.transform_to(each)
+        yield transform(x), transform.inv(transform(x))
+    yield raised(torch.distributions.biject_to, sets.boolean)
+
+
+@probe
+def a_backward_function_sees_the_history_of_what_it_saved():
+    seen = []
+
+    class Recomputed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            y = (x * weight).sin()
+            ctx.save_for_backward(x, weight, y)
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            x, weight, y = ctx.saved_tensors
+            seen.append((x.requires_grad, x.is_leaf, weight is parameter, y.requires_grad))
+            with torch.enable_grad():
+                x = x.detach().requires_grad_(x.requires_grad)
+                return torch.autograd.grad((x * weight).sin(), (x, weight), gradient)
+
+    source, parameter = torch.ones(2, requires_grad=True), nn.Parameter(torch.tensor([1.0, 2.0]))
+    Recomputed.apply(source * 3, parameter).sum().backward()
+    yield seen, source.grad, parameter.grad
+
+
 def only_under_the_alias():
     """Check what has no counterpart in PyTorch."""
     import pytest
@@ -329,6 +426,10 @@ def only_under_the_alias():
         is torch.jit.ignore(True)(layer)
         is layer
     )
+    for visible, count in (("", 0), ("-1", 0), ("0", 1)):
+        has_adapter = mock.patch.object(webml.webgpu, "is_available", lambda: True)
+        with has_adapter, mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=visible):
+            assert torch.cuda.device_count() == torch.cuda.is_available() == count
     ranks = []
     torch.multiprocessing.spawn(ranks.append)
     assert ranks == [0]

@@ -20,6 +20,7 @@ CONTINUOUS = [
     "Exponential(x)",
     "Laplace(x, y)",
     "Cauchy(x, y)",
+    "HalfCauchy(x)",
     "Gumbel(x, y)",
     "Gamma(x, y)",
     "Chi2(x)",
@@ -33,6 +34,7 @@ CONTINUOUS = [
 ]
 VECTORS = [
     "Dirichlet(x)",
+    "TransformedDistribution(Normal(p, y / 3), StickBreakingTransform())",
     "MultivariateNormal(x, y.diag() + p.T @ p)",
     "MultivariateNormal(y, precision_matrix=x.diag_embed() + p.T @ p)",
     "MultivariateNormal(x, scale_tril=(y.diag() + p.T @ p).tril())",

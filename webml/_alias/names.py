@@ -20,6 +20,7 @@ _GPU = "is_available device_count synchronize empty_cache"
 _MEMORY = """memory_allocated memory_reserved memory_stats reset_peak_memory_stats
     max_memory_allocated=peak_memory max_memory_reserved=peak_memory"""
 _CUDA_MEMORY = f"""{_MEMORY} memory_summary memory_cached=memory_reserved
+    max_memory_cached=peak_memory reset_max_memory_cached=reset_peak_memory_stats
     reset_max_memory_allocated=reset_peak_memory_stats"""
 _SEEDS = "get_rng_state initial_seed manual_seed seed set_rng_state"
 _GPU_SEEDS = f"""{_SEEDS} get_rng_state_all set_rng_state_all manual_seed_all=manual_seed
@@ -30,6 +31,8 @@ _DISTRIBUTED = """Backend GroupMember group=GroupMember ProcessGroup ReduceOp Wo
     all_gather_into_tensor all_gather_object all_reduce barrier broadcast broadcast_object_list
     destroy_process_group gather get_backend get_rank get_world_size init_process_group
     is_initialized new_group reduce reduce_scatter_tensor scatter"""
+_INITIALIZERS = """constant dirac eye kaiming_normal kaiming_uniform normal orthogonal sparse
+    uniform xavier_normal xavier_uniform"""
 _PLACEMENTS = "Partial Placement Replicate Shard"
 
 REAL: dict[str, Row] = {
@@ -40,7 +43,13 @@ REAL: dict[str, Row] = {
         ".legacy": "set_default_tensor_type",
         "builtins": "sym_float=float sym_int=int sym_max=max sym_min=min",
         "webml": "legacy_contiguous_format=contiguous_format",
-        "webml.nn.functional": "cosine_similarity",
+        ".spellings": """asarray batch_norm dropout embedding from_dlpack group_norm layer_norm
+            range""",
+        "webml.amp": "GradScaler",
+        "webml.nn.functional": """adaptive_avg_pool1d avg_pool1d bilinear celu celu_ channel_shuffle
+            conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+            cosine_similarity hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pdist
+            pixel_shuffle pixel_unshuffle prelu rms_norm selu selu_ threshold threshold_""",
         ".helpers": """_assert _assert_async _check _check_with _check_tensor_all=_check
             _check_tensor_all_with=_check_with _shape_as_tensor _softmax_backward_data
             typename""",
@@ -71,8 +80,9 @@ REAL: dict[str, Row] = {
     "cuda": {
         ".gpu": f"""{_GPU} {_CUDA_MEMORY} Event device get_device_capability get_device_name
             get_device_properties is_initialized=is_available set_device""",
-        ".legacy": """BFloat16Tensor BoolTensor ByteTensor FloatTensor HalfTensor IntTensor
-            LongTensor""",
+        ".legacy": """BFloat16Tensor BoolTensor ByteTensor CharTensor DoubleTensor FloatTensor
+            HalfTensor IntTensor LongTensor ShortTensor""",
+        ".hints:no": "is_tf32_supported",
         ".hints:yes": "is_bf16_supported",
         ".hints:zero": "current_device",
         ".seeds": _GPU_SEEDS,
@@ -105,10 +115,16 @@ REAL: dict[str, Row] = {
     "multiprocessing": {"multiprocessing": "cpu_count current_process"},
     "distributions.relaxed_bernoulli": {"webml.distributions.relaxed": "LogitRelaxedBernoulli"},
     "distributions.relaxed_categorical": {"webml.distributions.relaxed": "ExpRelaxedCategorical"},
+    "distributions.constraint_registry": {"webml.distributions.registry": "ConstraintRegistry"},
     "distributions.utils": {"webml.distributions.utils": "_standard_normal _sum_rightmost"},
+    "nn.common_types": {
+        "typing:Any": "_size_1_t _size_2_t _size_3_t _size_4_t _size_6_t _size_any_t"
+    },
+    "nn.functional": {"webml": "Tensor"},
     "nn.init": {
         ".helpers": "_calculate_correct_fan",
-        "webml.nn.init": "_calculate_fan_in_and_fan_out",
+        "webml.nn.init": "_calculate_fan_in_and_fan_out "
+        + " ".join(f"{name}={name}_" for name in _INITIALIZERS.split()),
     },
     "nn.modules.batchnorm": {"webml.nn.modules.batchnorm": "_BatchNorm _NormBase=_ChannelNorm"},
     "nn.modules.conv": {"webml.nn.modules.conv": "_ConvNd _ConvTransposeNd"},
@@ -128,9 +144,10 @@ REAL: dict[str, Row] = {
     },
     "ops": {".library": "load_library"},
     "nn.parameter": {"webml.nn.parameter": "is_lazy"},
+    "nn.utils": {"webml.nn.utils": "clip_grad_norm=clip_grad_norm_"},
     "nn.utils.spectral_norm": {"webml.nn.utils._spectral_norm": "SpectralNorm"},
     "nn.utils.weight_norm": {"webml.nn.utils._weight_norm": "WeightNorm"},
-    "optim.lr_scheduler": {"webml.optim.lr_scheduler": "_LRScheduler"},
+    "optim.lr_scheduler": {"webml.optim": "Optimizer", "webml.optim.lr_scheduler": "_LRScheduler"},
     "optim.optimizer": {
         ".helpers": "ParamsT required",
         "webml.optim._hooks": "register_optimizer_step_post_hook register_optimizer_step_pre_hook",
@@ -167,8 +184,10 @@ NEUTRAL: dict[str, Row] = {
     "": {
         ".gpu": "Stream",
         ".hints": "get_float32_matmul_precision use_deterministic_algorithms",
-        ".hints:no": "are_deterministic_algorithms_enabled",
-        ".hints:nothing": "set_float32_matmul_precision set_num_interop_threads set_num_threads",
+        ".hints:no": """are_deterministic_algorithms_enabled
+            is_deterministic_algorithms_warn_only_enabled set_flush_denormal""",
+        ".hints:nothing": """clear_autocast_cache set_float32_matmul_precision
+            set_num_interop_threads set_num_threads set_warn_always""",
         ".hints:one": "get_num_interop_threads get_num_threads",
         ".hints:unchanged": "compile",
     },
@@ -214,7 +233,7 @@ NEUTRAL: dict[str, Row] = {
         ".gpu:Stream": "Stream current_stream default_stream",
         ".hints:no": "is_current_stream_capturing",
         ".hints:no_effect": "StreamContext stream",
-        ".hints:nothing": "init ipc_collect set_stream",
+        ".hints:nothing": "init ipc_collect set_per_process_memory_fraction set_stream",
     },
     "cuda.nvtx": {".hints:no_effect": "range", ".hints:nothing": "mark range_pop range_push"},
     "distributed": {

@@ -195,6 +195,30 @@ class HalfNormal(_Scaled):
         return math.sqrt(2) * share.erfinv()
 
 
+class HalfCauchy(_Scaled):
+    """The magnitude of a Cauchy number around 0."""
+
+    arg_constraints = {"scale": constraints.positive}
+    support = constraints.nonnegative
+    _mean = _deviation = math.inf
+    _entropy = math.log(math.tau)
+
+    def __init__(self, scale: Tensor | float, validate_args: bool | None = None) -> None:
+        super().__init__(0, scale, validate_args)
+
+    def _fill(self, empty: Tensor) -> Tensor:
+        return cauchy_(empty).abs()
+
+    def _log_density(self, z: Tensor) -> Tensor:
+        return (math.log(2 / math.pi) - z.square().log1p()).masked_fill(z < 0, -math.inf)
+
+    def _cdf(self, z: Tensor) -> Tensor:
+        return z.atan() * (2 / math.pi)
+
+    def _icdf(self, share: Tensor) -> Tensor:
+        return (math.pi / 2 * share).tan()
+
+
 class LogNormal(TransformedDistribution):
     """The exponential of a normal number with mean `loc` and deviation `scale`."""
 

@@ -16,6 +16,7 @@ from webml.distributions.continuous import (
     Cauchy,
     Exponential,
     Gumbel,
+    HalfCauchy,
     HalfNormal,
     Laplace,
     Normal,
@@ -98,6 +99,7 @@ def _normal_from_laplace(p: Normal, q: Laplace) -> Tensor:
 
 
 @register_kl(Cauchy, Cauchy)
+@register_kl(HalfCauchy, HalfCauchy)
 def _cauchys(p: Cauchy, q: Cauchy) -> Tensor:
     spread = (p.scale + q.scale).square() + (p.loc - q.loc).square()
     return (spread / (4 * p.scale * q.scale)).log()

@@ -11,7 +11,7 @@ import webml
 from webml import Size, Tensor
 from webml.distributions import constraints
 from webml.distributions.utils import _sum_rightmost
-from webml.nn.functional import softplus
+from webml.nn.functional import logsigmoid, pad, softplus
 
 
 class Transform:
@@ -229,15 +229,19 @@ class AffineTransform(Transform):
     inverse_shape = forward_shape
 
 
-class _Rising(Transform):
-    """A rising function of each real number, without parameters."""
+class _Fixed(Transform):
+    """A function without parameters."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+
+class _Rising(_Fixed):
+    """A rising function of each real number."""
 
     bijective = True
     domain = constraints.real
     sign = 1
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self)
 
 
 class ExpTransform(_Rising):
@@ -304,3 +308,94 @@ class SoftplusTransform(_Rising):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return -softplus(-x)
+
+
+class IndependentTransform(Transform):
+    """Takes the last `reinterpreted_batch_ndims` dimensions of a batch as one event."""
+
+    def __init__(
+        self, base_transform: Transform, reinterpreted_batch_ndims: int, cache_size: int = 0
+    ) -> None:
+        super().__init__(cache_size)
+        self.base_transform = base_transform
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+        self.bijective = base_transform.bijective
+        self.domain = constraints.independent(base_transform.domain, reinterpreted_batch_ndims)
+        self.codomain = constraints.independent(base_transform.codomain, reinterpreted_batch_ndims)
+
+    @property
+    def sign(self) -> Any:
+        return self.base_transform.sign
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.base_transform(x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self.base_transform.inv(y)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        stretch = self.base_transform.log_abs_det_jacobian(x, y)
+        return _sum_rightmost(stretch, self.reinterpreted_batch_ndims)
+
+    def forward_shape(self, shape: Sequence[int]) -> Size:
+        return self.base_transform.forward_shape(shape)
+
+    def inverse_shape(self, shape: Sequence[int]) -> Size:
+        return self.base_transform.inverse_shape(shape)
+
+
+class SoftmaxTransform(_Fixed):
+    """`y = softmax(x)`, which many `x` share."""
+
+    domain = constraints.real_vector
+    codomain = constraints.simplex
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.softmax(-1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.log()
+
+
+class StickBreakingTransform(_Fixed):
+    """From `n` numbers to `n + 1` shares of 1. Each number says how much of the rest to take."""
+
+    bijective = True
+    domain = constraints.real_vector
+    codomain = constraints.simplex
+
+    @staticmethod
+    def _even_odds(x: Tensor) -> Tensor:
+        """Return the log-odds that give equal shares."""
+        return -webml.arange(x.shape[-1], 0, -1, dtype=x.dtype, device=x.device).log()
+
+    def _call(self, x: Tensor) -> Tensor:
+        taken = SigmoidTransform()(x + self._even_odds(x))
+        return pad(taken, (0, 1), value=1) * pad((1 - taken).cumprod(-1), (1, 0), value=1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        taken = y[..., :-1]
+        rest = (1 - taken.cumsum(-1)).clamp(min=webml.finfo(y.dtype).tiny)
+        return taken.log() - rest.log() - self._even_odds(taken)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return (logsigmoid(-x - self._even_odds(x)) + y[..., :-1].log()).sum(-1)
+
+    def forward_shape(self, shape: Sequence[int]) -> Size:
+        return Size((*shape[:-1], shape[-1] + 1))
+
+    def inverse_shape(self, shape: Sequence[int]) -> Size:
+        return Size((*shape[:-1], shape[-1] - 1))
+
+
+class LowerCholeskyTransform(_Fixed):
+    """Keeps the lower triangle of a matrix, with the exponential of its diagonal."""
+
+    domain = constraints.independent(constraints.real, 2)
+    codomain = constraints.lower_cholesky
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.tril(-1) + x.diagonal(0, -2, -1).exp().diag_embed()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.tril(-1) + y.diagonal(0, -2, -1).log().diag_embed()

@@ -233,6 +233,10 @@ class Module(State):
         """Give every tensor uninitialised memory on a device, as after building on "meta"."""
         return self._apply(lambda tensor: webml.empty_like(tensor, device=device), recurse)
 
+    def share_memory(self) -> Self:
+        """Return the module: there is no other process to share it with."""
+        return self
+
     def cpu(self) -> Self:
         """Move the module to the CPU."""
         return self.to("cpu")
