@@ -93,6 +93,35 @@ def test_a_compiled_package_of_the_distribution_works(loading_tab):
     assert loading_tab.call(draw_contours) == [[0.25, 0.0], [0.25, 1.0]]
 
 
+def unpack_and_list(archives):
+    from webml._host.packages.unpacking import unpack
+
+    for file, data in archives.items():
+        unpack({file: data})
+    return sorted(
+        str(path) for top in ("/lib", "/usr", "/share") for path in Path(top).rglob("odd_*")
+    )
+
+
+def test_each_part_of_an_archive_goes_to_its_place(loading_tab):
+    from package_hosts import make_wheel
+
+    from webml.cli.wheel import zipped
+
+    schemes = {"b-1.data/purelib/both/odd_b.py": "", "b-1.data/data/share/odd_b.txt": ""}
+    archives = {
+        **make_wheel("a", "1", {"both/odd_a.py": "", "odd_a.so": ""}, tag="py3-none-linux_x86_64"),
+        **make_wheel("b", "1", {**schemes, "b-1.data/scripts/odd_b": ""}),
+        "c-1.zip": zipped({"odd_c.so": b""}),
+    }
+    assert loading_tab.call(unpack_and_list, archives) == [
+        "/lib/python3.14/site-packages/both/odd_a.py",
+        "/lib/python3.14/site-packages/both/odd_b.py",
+        "/share/odd_b.txt",
+        "/usr/lib/odd_c.so",
+    ]
+
+
 async def count_compilations():
     """Import einops as three visits would: afresh, from the store, and from a damaged store."""
     bytecode = finder.installer().bytecode

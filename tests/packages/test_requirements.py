@@ -159,6 +159,17 @@ def test_the_server_relays_checked_wheels_to_its_own_pages_only(tmp_path, monkey
             assert not json.load(get(catalog.FILE, **foreign))["has_relay"]
 
 
+@pytest.mark.slow
+def test_without_its_index_the_desktop_gives_the_wheel_that_it_has(tmp_path, monkeypatch):
+    with package_hosts(index=make_wheel("webml-test-a", "1.0", {"a.py": ""})) as hosts:
+        monkeypatch.setattr(cache, "root", lambda: tmp_path)
+        found = packages.find(requirements.parse("webml-test-a"))
+    monkeypatch.setenv("WEBML_INDEX_URL", hosts.url + "simple/")
+    assert packages.find(requirements.parse("webml-test-a")) == found
+    with pytest.raises(PackageError, match="webml-test-a>1, since PyPI gave no answer"):
+        packages.find(requirements.parse("webml-test-a>1"))
+
+
 def test_the_desktop_checks_requirements_and_installs_nothing(tmp_path, capsys, monkeypatch):
     programs = []
     monkeypatch.setattr(

@@ -32,7 +32,7 @@ AFTER_IMPORT = {
 
 def enable() -> None:
     """Heed both tables from now on, also for the modules that are imported already."""
-    sys.meta_path.insert(0, _Finder)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Finder)
     for name in AFTER_IMPORT.keys() & sys.modules.keys():
         _adapt(name)
 

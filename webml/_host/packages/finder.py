@@ -52,7 +52,7 @@ class Finder:
         if path is not None or name in sys.stdlib_module_names or _is_probe():
             return None
         package = _provider(name)
-        return package and ModuleSpec(name, _Loader(package))  # type: ignore[arg-type,return-value]
+        return package and ModuleSpec(name, _Loader(package))  # type: ignore[arg-type]
 
     @staticmethod
     def find_distributions(context: Any) -> list[Any]:
@@ -122,7 +122,7 @@ async def load_ahead(source: str, folder: Path) -> None:
 def advice(error: BaseException) -> str:
     """Return a line on how to get the module that an error misses, or nothing."""
     name = error.name if isinstance(error, ModuleNotFoundError) else None
-    if Finder not in sys.meta_path or str(error) != f"No module named {name!r}":  # type: ignore[comparison-overlap]
+    if Finder not in sys.meta_path or str(error) != f"No module named {name!r}":
         return ""
     if name is None or "." in name or name in sys.stdlib_module_names:
         return ""

@@ -19,12 +19,11 @@ _IMPORT = re.compile(
     re.MULTILINE,
 )
 PIP_INSTALL = r"[%!] *(?:\S+ +-m +|uv +)?pip3? +(?:-\w+ +)*install\b"
-_PIP = re.compile(
-    rf"{_SKIPPED}|^(?P<indent>[ \t]*){PIP_INSTALL}(?P<arguments>(?:\\\n|.)*)", re.MULTILINE
-)
-_BLOCK = re.compile(r"^# /// script\r?\n(?P<lines>(?:#(?: .*)?\r?\n)*?)# ///\r?$", re.MULTILINE)
+# Few programs need the patterns below, so they are compiled on first use.
+_PIP = rf"(?m){_SKIPPED}|^(?P<indent>[ \t]*){PIP_INSTALL}(?P<arguments>(?:\\\n|.)*)"
+_BLOCK = r"(?m)^# /// script\r?\n(?P<lines>(?:#(?: .*)?\r?\n)*?)# ///\r?$"
 # A tab starts afresh, has one place for packages, and prints no progress as text.
-_NEEDLESS_OPTIONS = re.compile(
+_NEEDLESS_OPTIONS = (
     r"-[qUv]+|--(quiet|verbose|upgrade|user|system|no-cache-dir|force-reinstall|progress-bar=.*)"
 )
 
@@ -48,9 +47,9 @@ def possible_imports(source: str, search_path: list[str], libraries: tuple[str, 
     """
     names = list(dict.fromkeys(name for name, _ in _imports(source)))
     for name in names:
-        spec = PathFinder.find_spec(name, search_path)
-        places = spec and (spec.submodule_search_locations or [spec.origin])
-        for place in (Path(each) for each in places or () if each):
+        if (spec := PathFinder.find_spec(name, search_path)) is None:
+            continue
+        for place in map(Path, spec.submodule_search_locations or [str(spec.origin)]):
             if not str(place).startswith(libraries):
                 for path in place.rglob("*.py") if place.is_dir() else [place]:
                     found = {each for each, _ in _imports(path.read_text("utf-8", "replace"))}
@@ -75,7 +74,7 @@ def take_pip_commands(source: str) -> tuple[str, list[str]]:
         commands.append(match["arguments"].replace("\\\n", " "))
         return match["indent"] + "pass" + "\n" * match[0].count("\n")
 
-    return _PIP.sub(take, source), commands
+    return re.sub(_PIP, take, source) if "pip" in source else source, commands
 
 
 def requirements(
@@ -95,7 +94,7 @@ def requirements(
 
 def declared_dependencies(source: str) -> list[str]:
     """Return the dependencies of a script's PEP 723 block."""
-    if (block := _BLOCK.search(source)) is None:
+    if "# ///" not in source or (block := re.search(_BLOCK, source)) is None:
         return []
     import tomllib
 
@@ -124,6 +123,6 @@ def _read_command(command: str, folder: Path) -> Requirements:
             with_dependencies = False
         elif not word.startswith(("-", "&")):
             texts.append(word)
-        elif not _NEEDLESS_OPTIONS.fullmatch(word):
+        elif not re.fullmatch(_NEEDLESS_OPTIONS, word):
             raise ValueError(f"a tab's pip does not take {word}")
     return Requirements(texts, with_dependencies)
