@@ -95,7 +95,7 @@ def test_run_streams_output_passes_ctrl_c_on_and_says_how_the_tab_ended(
     """
     command = [*WEBML, "run", "--browser", write_script(tmp_path, source)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes, start_new_session=True) as process:
+    with subprocess.Popen(command, cwd=tmp_path, **pipes, start_new_session=True) as process:
         try:
             assert process.stdout.readline() == "looping\n"
             os.killpg(process.pid, signal.SIGINT)
