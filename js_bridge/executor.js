@@ -15,8 +15,6 @@ import { Resources } from "./executor-resources.js";
 const TENSOR_CORE_FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
 // After this long, the browser's own polling adds little to a wait.
 const HURRY_MILLISECONDS = 10;
-const MOST_QUESTIONS = 16;
-const QUESTION_MILLISECONDS = 0.1;
 const HEXADECIMAL_BYTES = 256;
 
 /**
@@ -80,17 +78,6 @@ const toHexadecimal = (data) =>
 /** @param {number} milliseconds */
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-const turns = new MessageChannel();
-/** @type {((value?: unknown) => void)[]} */
-const waitingForTurn = [];
-turns.port1.onmessage = () => waitingForTurn.shift()?.();
-
-/** Lets other tasks run. A timer would take a millisecond or more. */
-function nextTurn() {
-  turns.port2.postMessage(null);
-  return new Promise((resolve) => waitingForTurn.push(resolve));
-}
-
 class Executor {
   /** @type {Failure | undefined} All work is skipped from a failure until RESUME. */
   #failure;
@@ -102,8 +89,6 @@ class Executor {
   #backlog;
   /** @type {number[]} */
   #times = [];
-  #questions = 0;
-  #askedAt = 0;
 
   /**
    * @param {GPUDevice} device
@@ -309,20 +294,10 @@ class Executor {
         this.device.queue.submit([]);
         await sleep(1);
       } else {
-        this.#ask();
-        await nextTurn();
+        // One question at a time: more would stand in the answer's way.
+        this.device.pushErrorScope("validation");
+        await this.device.popErrorScope();
       }
     }
-  }
-
-  /** Questions overlap, since one can take longer to be answered than a small step takes. */
-  #ask() {
-    const now = performance.now();
-    if (this.#questions >= MOST_QUESTIONS || now - this.#askedAt < QUESTION_MILLISECONDS) return;
-    this.#askedAt = now;
-    this.#questions += 1;
-    const answered = () => (this.#questions -= 1);
-    this.device.pushErrorScope("validation");
-    this.device.popErrorScope().then(answered, answered);
   }
 }
