@@ -7,6 +7,9 @@ const CHUNK_BYTES = 16 << 20;
 const SEEK_CURRENT = 1;
 const SEEK_END = 2;
 const ACCESS_MODE = 3;
+// Opening and mapping a file asks for its size many times in a row, and a request takes milliseconds.
+const FRESH_MILLISECONDS = 100;
+const READING = ["stat", "list", "read", "readlink"];
 
 /**
  * @param {any} pyodide
@@ -16,6 +19,8 @@ export function mount(pyodide, url) {
   const { FS, ERRNO_CODES } = pyodide;
   const forgetFile = fileForgetter(pyodide);
   const decoder = new TextDecoder();
+  /** @type {WeakMap<object, { attributes: any, until: number }>} By open file. */
+  let known = new WeakMap();
 
   /**
    * @param {string} operation
@@ -23,6 +28,7 @@ export function mount(pyodide, url) {
    * @param {Blob} [body]
    */
   function request(operation, query, body) {
+    if (!READING.includes(operation)) known = new WeakMap();
     const http = new XMLHttpRequest();
     http.open("POST", `${url}${operation}?${new URLSearchParams(query)}`, false);
     http.responseType = "arraybuffer";
@@ -89,6 +95,15 @@ export function mount(pyodide, url) {
 
   /** @type {Record<string, (...values: any[]) => any>} */
   const streamOperations = {
+    getattr(stream) {
+      let entry = known.get(stream);
+      if (!entry || entry.until < performance.now()) {
+        const attributes = nodeOperations.getattr(stream.node);
+        entry = { attributes, until: performance.now() + FRESH_MILLISECONDS };
+        known.set(stream, entry);
+      }
+      return entry.attributes;
+    },
     read({ node }, heap, offset, length, position) {
       let done = 0;
       while (done < length) {
@@ -111,7 +126,7 @@ export function mount(pyodide, url) {
     },
     llseek(stream, offset, whence) {
       if (whence === SEEK_CURRENT) offset += stream.position;
-      if (whence === SEEK_END) offset += ask("stat", pathOf(stream.node)).size;
+      if (whence === SEEK_END) offset += streamOperations.getattr(stream).size;
       if (offset < 0) throw new FS.ErrnoError(ERRNO_CODES.EINVAL);
       return offset;
     },
