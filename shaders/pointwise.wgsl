@@ -81,9 +81,11 @@ fn float_floor_divide(a: f32, b: f32) -> f32 {
   return select(quotient, a / b, b == 0);
 }
 
+// No width holds an infinity or NaN, so PyTorch leaves their results open. T5 converts log(0), and
+// then discards it.
 fn float_to_int64(x: f32) -> i32 {
-  raise_if(!is_finite(x) | (x < -2147483648.0) | (x >= 2147483648.0), OVERFLOW);
-  return i32(x);
+  raise_if(is_finite(x) & ((x < -2147483648.0) | (x >= 2147483648.0)), OVERFLOW);
+  return select(SMALLEST_INTEGER, i32(x), is_finite(x));
 }
 
 fn checked_subtract(a: i32, b: i32) -> i32 {

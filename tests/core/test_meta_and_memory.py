@@ -10,6 +10,7 @@ from checks import live_bytes
 from side_by_side import agree
 
 import webml
+from webml._alias.spellings import asarray
 
 
 def built_on_meta(torch, device):
@@ -81,6 +82,17 @@ def test_memory_on_the_cpu_is_shared_with_buffers():
     x[1] = 1
     assert buffer == ctypes.string_at(x.data_ptr() - 1, 9) == b"\0\0\0\x80\x3f\0\0\0\0"
     assert x[2:].untyped_storage().data_ptr() == x.data_ptr() != x.clone().data_ptr()
+
+
+def test_a_storage_maps_a_file(tmp_path):
+    path = tmp_path / "bytes"
+    path.write_bytes(bytes(range(8)))
+    for is_shared, stored in ((False, 3), (True, 9)):
+        storage = webml.UntypedStorage.from_file(path, shared=is_shared, nbytes=6)
+        asarray(storage[3:5], dtype=webml.int16, copy=False).fill_(9)
+        assert (len(storage), storage[3], storage[4], path.read_bytes()[3]) == (6, 9, 0, stored)
+    with pytest.raises(RuntimeError, match="9 bytes of a file of 8"):
+        webml.UntypedStorage.from_file(path, nbytes=9)
 
 
 def refused_on_the_gpu(device):

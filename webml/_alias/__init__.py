@@ -8,6 +8,7 @@ has, and each is imported when a program first asks for one of its names.
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 
 import webml
@@ -28,6 +29,8 @@ def alias_torch() -> None:
         raise RuntimeError("PyTorch is already imported; call webml.alias_torch() before that")
     ALIASES.update(dict.fromkeys(("cuda", "mps"), ALIASES.get("webgpu", "webgpu")))
     flavor.is_pytorch = True
+    # For a model on "cuda", transformers would fetch kernels that are compiled for PyTorch.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     identity.disguise_core()
     sys.meta_path.insert(0, modules.Finder())
     sys.modules.pop("torch", None)

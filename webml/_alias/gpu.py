@@ -112,6 +112,9 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 class get_device_properties:
     """What is known of the GPU. WebGPU tells neither its memory nor its processors."""
 
+    # transformers chooses kernels for a mixture of experts by these, and takes 0 for unknown.
+    memory_clock_rate = memory_bus_width = 0
+
     def __init__(self, device: Any = None) -> None:
         self.name = get_device_name(device)
         self.major, self.minor = get_device_capability(device)
@@ -157,6 +160,14 @@ class Event:
 
     def wait(self, stream: Stream | None = None) -> None:
         """Do nothing: later work always runs later."""
+
+
+class DeviceEvent(Event):
+    """`torch.Event`, which takes a device first."""
+
+    def __init__(self, device: Any = None, **options: bool) -> None:
+        super().__init__(**options)
+        self.device = accelerator_or_cpu() if device is None else webml.device(device)
 
 
 class Stream:

@@ -39,10 +39,12 @@ REAL: dict[str, Row] = {
     "": {
         ".foreach": " ".join(f"_foreach_{name} _foreach_{name}_" for name in _FOREACH.split())
         + " _foreach_copy_ _foreach_norm _foreach_zero_",
-        ".gpu": "Event get_device_module",
+        ".gpu": "Event=DeviceEvent get_device_module",
         ".legacy": "set_default_tensor_type",
         "builtins": "sym_float=float sym_int=int sym_max=max sym_min=min",
         "webml": "legacy_contiguous_format=contiguous_format",
+        "webml.distributions.implicit": """_sample_dirichlet=dirichlet
+            _standard_gamma=standard_gamma""",
         ".spellings": """asarray batch_norm dropout embedding from_dlpack group_norm layer_norm
             range""",
         "webml.amp": "GradScaler",
@@ -73,6 +75,7 @@ REAL: dict[str, Row] = {
         ".seeds": _GPU_SEEDS,
     },
     "amp": {".precision": "custom_bwd custom_fwd is_autocast_available"},
+    "amp.autocast_mode": {".precision": "_cast"},
     "backends.cpu": {".hints": "get_cpu_capability"},
     "backends.cuda": {".hints:yes": "is_built"},
     "backends.mps": {".gpu": "is_available", ".hints:yes": "is_built"},
@@ -198,6 +201,7 @@ NEUTRAL: dict[str, Row] = {
             maybe_mark_dynamic reset""",
         ".hints:unchanged": "allow_in_graph assume_constant_result disable",
     },
+    "_dynamo._trace_wrapped_higher_order_op": {".hints:no_effect": "TransformGetItemToIndex"},
     "_dynamo.config": {
         False: "capture_scalar_outputs suppress_errors verbose",
         8: "cache_size_limit recompile_limit",
@@ -272,11 +276,11 @@ PROVIDED = (REAL, NEUTRAL)
 # A name with a capital is a class, whose members follow it in brackets.
 IMPORTABLE: dict[str, str] = {
     "": " ".join([*ABSENT, "SymBool SymFloat SymInt jagged"]),
-    "_C": "DispatchKey(AutocastCPU AutocastCUDA AutocastXPU)",
+    "_C": "DispatchKey(AutocastCPU AutocastCUDA AutocastXPU) Graph Value",
     "_custom_ops": "get_ctx",
     "_dynamo": "OptimizedModule",
-    "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "_dynamo.eval_frame": "OptimizedModule",
+    "_higher_order_ops.associative_scan": "associative_scan",
     "_subclasses": "FakeTensor",
     "_subclasses.fake_tensor": "FakeTensor",
     "ao.quantization": """DeQuantStub QConfig QuantStub convert fuse_modules get_default_qconfig

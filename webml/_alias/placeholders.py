@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from types import GenericAlias
 from typing import Any, NoReturn
 
 from webml.core.dtype import ABSENT
+
+# Libraries catch the errors of these, and go on in a way that a user should hear of.
+_CONSEQUENCES = {
+    "torch.cuda.mem_get_info": "WebGPU does not tell how much memory is free, so "
+    'device_map="auto" leaves a model on the CPU; device_map="cuda" puts it on the GPU'
+}
 
 
 class _Unsupported:
@@ -16,6 +23,8 @@ class _Unsupported:
         self.__name__ = self.__qualname__ = path.rpartition(".")[2]
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        if self._path in _CONSEQUENCES:
+            warnings.warn(_CONSEQUENCES[self._path], stacklevel=2)
         raise NotImplementedError(f"{self._path} is not supported by webml")
 
     def __repr__(self) -> str:

@@ -37,6 +37,17 @@ get_autocast_cpu_dtype = functools.partial(webml.get_autocast_dtype, "cpu")
 is_autocast_cpu_enabled = functools.partial(webml.is_autocast_enabled, "cpu")
 
 
+def _cast(value: Any, device_type: str, dtype: Any) -> Any:
+    """Convert the tensors in nested values that autocast would convert on a device."""
+
+    def cast(tensor: Tensor) -> Tensor:
+        is_eligible = tensor.is_floating_point() and tensor.dtype is not webml.float64
+        is_there = tensor.device == webml.device(device_type)
+        return tensor.to(dtype) if is_eligible and is_there else tensor
+
+    return tree_map_only(Tensor, cast, value)
+
+
 def custom_fwd(
     fwd: Callable[..., Any] | None = None, *, device_type: str = "cuda", cast_inputs: Any = None
 ) -> Any:
@@ -44,16 +55,11 @@ def custom_fwd(
     if fwd is None:
         return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
 
-    def cast(tensor: Tensor) -> Tensor:
-        is_eligible = tensor.is_floating_point() and tensor.dtype is not webml.float64
-        is_there = tensor.device == webml.device(device_type)
-        return tensor.to(cast_inputs) if is_eligible and is_there else tensor
-
     @functools.wraps(fwd)
     def forward(ctx: Any, *args: Any) -> Any:
         is_enabled = webml.is_autocast_enabled(device_type)
         if is_enabled and cast_inputs is not None:
-            args, is_enabled = tree_map_only(Tensor, cast, args), False
+            args, is_enabled = _cast(args, device_type, cast_inputs), False
         ctx._autocast = (webml.get_autocast_dtype(device_type), is_enabled)
         with webml.autocast(device_type, *ctx._autocast):
             return fwd(ctx, *args)

@@ -25,6 +25,8 @@ def asarray(
     """Return `as_tensor`, or `frombuffer` of a buffer. `copy` demands or forbids a copy."""
     if isinstance(obj, np.ndarray):
         obj = webml.from_numpy(obj)
+    elif isinstance(obj, webml.UntypedStorage):
+        obj = obj._bytes().view(dtype or webml.get_default_dtype())
     elif isinstance(obj, bytes | bytearray | memoryview | array.array):
         obj = webml.frombuffer(obj, dtype=dtype or webml.get_default_dtype())
     result = webml.as_tensor(obj, dtype, device)

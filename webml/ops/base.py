@@ -153,15 +153,20 @@ def wrap_dims(op: str, dims: Dims, rank: int) -> tuple[int, ...]:
     return tuple(wrapped) if rank else ()
 
 
-def numpy_names(op: Op) -> Op:
-    """Let an op take `axis` for `dim` and `keepdims` for `keepdim`, as PyTorch's do."""
+def also_named(**names: str) -> Callable[[Op], Op]:
+    """Let an op take other keywords for its parameters, as `also_named(axis="dim")` does."""
 
-    @functools.wraps(op)
-    def renamed(*args: Any, **kwargs: Any) -> Any:
-        if "axis" in kwargs and "dim" not in kwargs:
-            kwargs["dim"] = kwargs.pop("axis")
-        if "keepdims" in kwargs and "keepdim" not in kwargs:
-            kwargs["keepdim"] = kwargs.pop("keepdims")
-        return op(*args, **kwargs)
+    def decorate(op: Op) -> Op:
+        @functools.wraps(op)
+        def renamed(*args: Any, **kwargs: Any) -> Any:
+            for other in names if kwargs else ():
+                if other in kwargs and names[other] not in kwargs:
+                    kwargs[names[other]] = kwargs.pop(other)
+            return op(*args, **kwargs)
 
-    return cast("Op", renamed)
+        return cast("Op", renamed)
+
+    return decorate
+
+
+numpy_names = also_named(axis="dim", keepdims="keepdim")

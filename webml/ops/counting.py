@@ -65,10 +65,13 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
         min, max = x.min().item(), x.max().item()
     if min == max:
         min, max = min - 1, max + 1
-    if not (x.is_floating_point() and bins > 0 and 0 < max - min < float("inf")):
+    is_taken = x.is_floating_point() or x.is_cuda  # PyTorch counts integers only on a GPU.
+    if not (is_taken and bins > 0 and 0 < max - min < float("inf")):
         raise RuntimeError(f"histc: cannot put {x.dtype} into {bins} bins from {min} to {max}")
     inside = (x >= min) & (x <= max)
-    chosen = ((widened(x) - min) * bins / (max - min)).where(inside, 0).long().clamp(max=bins - 1)
+    scaled = (widened(x) - min) * bins
+    place = scaled / (max - min) if scaled.is_floating_point() else scaled // (max - min)
+    chosen = place.where(inside, 0).long().clamp(max=bins - 1)
     return chosen.new_zeros(bins).scatter_add_(0, chosen, inside.long()).to(x.dtype)
 
 

@@ -275,5 +275,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Return `input` with the elements of `source`, in order, where `mask` holds."""
     values, mask = _checked_mask("masked_scatter", input, mask)
+    if not source.numel() and not mask.any():
+        return arithmetic.where(mask, source.sum(), values)
     positions = (mask.flatten().cumsum(0) - 1).masked_fill(~mask.flatten(), 0)
     return arithmetic.where(mask, source.flatten().gather(0, positions).view(mask.shape), values)

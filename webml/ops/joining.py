@@ -16,6 +16,7 @@ from webml.ops.base import (
     Gradients,
     Needs,
     allocate,
+    also_named,
     mixed_devices,
     named,
     new,
@@ -197,6 +198,13 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-size // chunks) if size else [0] * chunks, dim)
 
 
+names_of_cuts = also_named(
+    **dict.fromkeys(("indices", "sections", "tensor_indices_or_sections"), "indices_or_sections"),
+    axis="dim",
+)
+
+
+@names_of_cuts
 def tensor_split(
     input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:

@@ -6,7 +6,7 @@ import math
 
 from webml.backends.codecs import rounded
 from webml.core.dtype import bool_
-from webml.ops.base import Value
+from webml.ops.base import Value, also_named
 from webml.ops.maps import compute
 from webml.ops.promotion import result_type
 from webml.tensor import Tensor
@@ -101,9 +101,14 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape and bool(eq(input, other).all())
 
 
-def isin(elements: Tensor, test_elements: Value, *, invert: bool = False) -> Tensor:
-    """Return where `elements` occur among `test_elements`."""
-    if isinstance(test_elements, Tensor):
+@also_named(element="elements", test_element="test_elements")
+def isin(
+    elements: Value, test_elements: Value, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Return where `elements` occur among `test_elements`. `assume_unique` is only a hint."""
+    if not isinstance(elements, Tensor):
+        found = eq(test_elements, elements).any()  # type: ignore[arg-type]
+    elif isinstance(test_elements, Tensor):
         found = eq(elements.unsqueeze(-1), test_elements.reshape(-1)).any(-1)
     else:
         found = eq(elements, test_elements)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from webml._device import DeviceLike
 from webml._device import device as Device
 from webml.core import flavor
 from webml.core.backend import Array
@@ -128,9 +129,9 @@ def pin_memory(self: Tensor) -> Tensor:
     return self
 
 
-def new(self: Tensor, *data: Any) -> Tensor:
+def new(self: Tensor, *data: Any, device: DeviceLike = None) -> Tensor:
     """Return a tensor of this dtype and device, from sizes or from data."""
-    return creation.from_legacy(data, self.dtype, self.device)
+    return creation.from_legacy(data, self.dtype, self.device if device is None else device)
 
 
 class LegacyType(type):

@@ -11,7 +11,18 @@ from webml.core import views
 from webml.core.backend import Array
 from webml.core.dtype import DType, float32, int32, int64
 from webml.core.instructions import MAP
-from webml.ops.base import Gradients, Needs, Value, allocate, emit, new, record, shape_of, sizes
+from webml.ops.base import (
+    Gradients,
+    Needs,
+    Value,
+    allocate,
+    also_named,
+    emit,
+    new,
+    record,
+    shape_of,
+    sizes,
+)
 from webml.ops.conversion import formatted, from_numpy, preserve_format
 from webml.ops.creation import Options, Sizes, blank, finished, given_shape, like
 from webml.ops.generator import Generator, draw_key, draw_twister, follows_pytorch
@@ -221,6 +232,7 @@ def randint_like(
     return _created(_integers("randint_like", model, low, high, generator), model, options)
 
 
+@also_named(**{"from": "a", "to": "b"})
 def uniform_(
     input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:

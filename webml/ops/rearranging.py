@@ -79,9 +79,9 @@ def roll(
     return input
 
 
-def repeat(input: Tensor, *repeats: Any) -> Tensor:
+def repeat(input: Tensor, *sizes: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Tile the tensor: each dimension a number of times. Extra numbers add leading dimensions."""
-    counts = shape_of("repeat", repeats)
+    counts = shape_of("repeat", sizes if repeats is None else (*sizes, repeats))
     if len(counts) < input.ndim:
         raise RuntimeError(f"repeat: {counts} has fewer numbers than shape {input._layout.shape}")
     shape = (1,) * (len(counts) - input.ndim) + input._layout.shape

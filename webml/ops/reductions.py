@@ -17,6 +17,7 @@ from webml.ops.base import (
     Gradients,
     Needs,
     allocate,
+    also_named,
     checked_dtype,
     emit,
     named,
@@ -232,7 +233,7 @@ def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @names_its_result
-@numpy_names
+@also_named(axis="dim", keepdims="keepdim", other="dim")
 def max(
     input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False
 ) -> Tensor | ValuesAndIndices:
@@ -249,7 +250,7 @@ def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
 @names_its_result
-@numpy_names
+@also_named(axis="dim", keepdims="keepdim", other="dim")
 def min(
     input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False
 ) -> Tensor | ValuesAndIndices:

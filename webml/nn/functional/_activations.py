@@ -180,17 +180,23 @@ def _dimension(input: Tensor, dim: int | None) -> int:
     return dim
 
 
-def softmax(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
     """`exp(x) / sum(exp(x))` along `dim`."""
     return input.softmax(_dimension(input, dim), dtype)
 
 
-def log_softmax(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
     """`x - log(sum(exp(x)))` along `dim`."""
     return input.log_softmax(_dimension(input, dim), dtype)
 
 
-def softmin(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
     """The softmax of `-x`."""
     return (-input).softmax(_dimension(input, dim), dtype)
 

@@ -27,16 +27,19 @@ def _split_evenly(op: str, input: Tensor, cuts: Cuts, dim: int) -> tuple[Tensor,
     return joining.tensor_split(input, cuts, dim)
 
 
+@joining.names_of_cuts
 def hsplit(input: Tensor, indices_or_sections: Cuts) -> tuple[Tensor, ...]:
     """Cut a vector, or else the second dimension, into equal parts or before listed indices."""
     return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
 
 
+@joining.names_of_cuts
 def vsplit(input: Tensor, indices_or_sections: Cuts) -> tuple[Tensor, ...]:
     """Cut the first dimension into equal parts, or before listed indices."""
     return _split_evenly("vsplit", input, indices_or_sections, 0)
 
 
+@joining.names_of_cuts
 def dsplit(input: Tensor, indices_or_sections: Cuts) -> tuple[Tensor, ...]:
     """Cut the third dimension into equal parts, or before listed indices."""
     return _split_evenly("dsplit", input, indices_or_sections, 2)

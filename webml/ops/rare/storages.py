@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+import os
+from typing import Any, Literal
 
 import numpy as np
 
 from webml._device import device as Device
 from webml.core import flavor
-from webml.core.dtype import DType
+from webml.core.dtype import DType, uint8
 from webml.core.layout import Layout, contiguous
 from webml.ops.base import checked_dtype
 from webml.ops.conversion import from_numpy
@@ -27,8 +28,34 @@ class UntypedStorage:
 
     def __init__(self, tensor: Tensor) -> None:
         if not isinstance(tensor, Tensor):
-            raise NotImplementedError("an UntypedStorage comes only from tensor.untyped_storage()")
+            raise NotImplementedError("an UntypedStorage comes only from a tensor or from a file")
         self._whole = whole(tensor)
+
+    @classmethod
+    def from_file(
+        cls, filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0
+    ) -> UntypedStorage:
+        """Map the first `nbytes` of a file into memory. If `shared`, writes reach the file."""
+        if not 0 <= nbytes <= (size := os.path.getsize(filename)):
+            raise RuntimeError(f"from_file: cannot map {nbytes} bytes of a file of {size}")
+        mode: Literal["r+", "c"] = "r+" if shared else "c"
+        mapped = np.memmap(filename, np.uint8, mode, shape=nbytes) if nbytes else np.empty(0, "u1")
+        return cls(from_numpy(mapped))
+
+    def untyped(self) -> UntypedStorage:
+        """Return this storage."""
+        return self
+
+    def _bytes(self) -> Tensor:
+        return _view_dtype(self._whole, uint8)
+
+    def __getitem__(self, key: int | slice) -> int | UntypedStorage:
+        """Return one byte, or a storage that shares a range of them."""
+        if not isinstance(key, slice):
+            return int(self._bytes()[key])
+        if key.step not in (None, 1):
+            raise RuntimeError(f"a slice of a storage must have a step of 1, not {key.step}")
+        return UntypedStorage(from_numpy(self._bytes().numpy()[key]))
 
     @property
     def device(self) -> Device:
