@@ -35,7 +35,7 @@ format: .venv/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff format .
 	npm run --silent format
 
-system: .venv/installed-dev
+system: .venv/installed-dev .venv/libraries/installed
 	@sh .ci/install-system-packages
 
 $(BIN)/python:
@@ -50,6 +50,11 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/installed
+
+.venv/libraries/installed: tests/libraries/requirements.txt | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --no-deps --target $(@D) --requirement $<
+	@touch $@
 
 node_modules/.package-lock.json: package-lock.json
 	npm ci --no-audit --no-fund

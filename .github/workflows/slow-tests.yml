@@ -33,7 +33,8 @@ jobs:
           key: parts-${{ hashFiles('webml/cli/cache.py', 'webml/cli/pins.toml', 'webml/cli/precompile.*', '**/vendor/package-lock.json') }}
           restore-keys: parts-
       # The runner's image has Chrome and Firefox, and make installs the Vulkan driver.
-      - run: make test-slow
+      - run: git clone --depth 1 https://github.com/pytorch/examples "$RUNNER_TEMP/examples"
+      - run: WEBML_PYTORCH_EXAMPLES="$RUNNER_TEMP/examples" make test-slow
       - name: Keep the screenshots of pages that failed
         if: failure()
         uses: actions/upload-artifact@v4
