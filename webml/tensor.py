@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 from webml._device import CPU, META, WEBGPU, DeviceLike
 from webml._device import device as Device
 from webml.autograd import engine
-from webml.autograd.aliasing import edge_of
+from webml.autograd.aliasing import edge_of, opened
 from webml.autograd.grad_mode import enabled
 from webml.autograd.graph import Edge, Leaf, Node, RemovableHandle, presented
 from webml.backends.cpu import backend as cpu
@@ -359,6 +359,8 @@ class Tensor(Methods):
     @property
     def data(self) -> Tensor:
         """The same as `detach()`. Assigning to it swaps the memory and keeps the object."""
+        if (versions := opened.get()) is not None:
+            versions.setdefault(self._storage, self._storage.version)
         return wrap(self._storage, self._layout)
 
     @data.setter

@@ -317,6 +317,7 @@ def layers_as_functions_of_torch():
 @probe
 def older_spellings():
     yield torch.range(0, 3), torch.range(1, 0, -0.25), torch.range(0, 1, 0.3), torch.range(2, 2)
+    yield torch.Generator, pickle.loads(pickle.dumps(torch.manual_seed(3))).initial_seed()
     yield torch.range(1, 8, 3, dtype=torch.int64), raised(torch.range, 1, 0)
     torch.manual_seed(0)
     yield nn.init.xavier_uniform(torch.empty(2, 2)), nn.init.constant(torch.empty(2), 3)
@@ -394,6 +395,26 @@ def a_backward_function_sees_the_history_of_what_it_saved():
     source, parameter = torch.ones(2, requires_grad=True), nn.Parameter(torch.tensor([1.0, 2.0]))
     Recomputed.apply(source * 3, parameter).sum().backward()
     yield seen, source.grad, parameter.grad
+
+
+@probe
+def a_custom_function_fills_a_buffer_that_is_saved():
+    class Store(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, rows, row, place, is_hidden):
+            ctx.place = place
+            (rows.data if is_hidden else rows)[place] = row
+            return rows
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient, gradient[ctx.place], None, None
+
+    for is_hidden in (True, False):
+        x = torch.tensor([1.0, 2.0], requires_grad=True)
+        rows = Store.apply(torch.zeros(2, 2), x, 0, True)
+        rows = Store.apply(rows, rows[0] * x, 1, is_hidden)
+        yield raised(rows.sum().backward), x.grad if is_hidden else None
 
 
 def only_under_the_alias():

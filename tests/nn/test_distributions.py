@@ -172,7 +172,7 @@ def check_moments(device, sources):
 
 
 def test_own_samples_have_the_right_moments():
-    lacking = ("Cauchy", "Student", "Relaxed", "Transformed", "Categorical")
+    lacking = ("Cauchy", "HalfCauchy", "Student", "Relaxed", "Transformed", "Categorical")
     check_moments("cpu", [each for each in FAMILIES if not each.startswith(lacking)])
 
 

@@ -213,8 +213,8 @@ def test_unknown_devices_are_named():
         webml.ones(1, device="tpu")
     with pytest.raises(RuntimeError, match="webgpu:1"):
         webml.device("webgpu:1")
-    with pytest.raises(AttributeError, match="'svd'"):
-        webml.svd  # noqa: B018
+    with pytest.raises(AttributeError, match="'invented'"):
+        webml.invented  # noqa: B018
 
 
 def test_numpy_shares_memory_both_ways():

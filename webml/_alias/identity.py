@@ -67,5 +67,6 @@ def disguise_core() -> None:
     for name, value in vars(webml).items():
         if name.endswith("Tensor") or name in ("Size", "device", "dtype"):
             disguise(value, "torch", name)
+    disguise(webml.Generator, "torch._C", "Generator")
     for name, member in TENSOR_MEMBERS.items():
         setattr(webml.Tensor, name, member)

@@ -12,6 +12,7 @@ import numpy as np
 import webml
 from webml import Tensor
 from webml.nn import functional
+from webml.ops.rare.storages import frombuffer
 
 
 def asarray(
@@ -28,7 +29,7 @@ def asarray(
     elif isinstance(obj, webml.UntypedStorage):
         obj = obj._bytes().view(dtype or webml.get_default_dtype())
     elif isinstance(obj, bytes | bytearray | memoryview | array.array):
-        obj = webml.frombuffer(obj, dtype=dtype or webml.get_default_dtype())
+        obj = frombuffer(obj, dtype=dtype or webml.get_default_dtype())
     result = webml.as_tensor(obj, dtype, device)
     if result is not obj and copy is False:
         raise ValueError("asarray: these arguments need a copy, which copy=False forbids")

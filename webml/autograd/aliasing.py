@@ -6,11 +6,13 @@ and each view derives its own from that one when it is next used.
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING
 
 from webml.autograd.graph import Edge, Gradients, Needs, Node
 from webml.core.layout import Layout
+from webml.core.storage import Storage
 from webml.core.views import as_real
 
 if TYPE_CHECKING:
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 UNTRACKED = object()
 """Stands for the base's edge in a view that was made without recording gradients."""
+
+opened: ContextVar[dict[Storage, int] | None] = ContextVar("opened", default=None)
+"""In a custom `forward`: the storages that it took `.data` of, with their versions at that time."""
 
 
 def edge_of(tensor: Tensor) -> Edge | None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from weakref import ref
 
-from webml.autograd.aliasing import UNTRACKED, edge_of, rewrite
+from webml.autograd.aliasing import UNTRACKED, edge_of, opened, rewrite
 from webml.autograd.grad_mode import enabled, no_grad
 from webml.autograd.graph import Gradients, Leaf, Needs
 from webml.autograd.record import named, needs_grad, record
+from webml.core.storage import Storage
 from webml.tensor import Tensor
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
@@ -56,9 +58,9 @@ def _among(value: object, tensors: Sequence[object]) -> bool:
 def _original(saved: Any, reference: ref[Tensor] | None) -> Any:
     """Return the object that was saved, with its attributes and `.grad`, if it is unchanged."""
     original = None if reference is None else reference()
-    if original is None or original._edge != saved._edge:
+    if original is None or original._storage is not saved._storage:
         return saved
-    return original if original.is_set_to(saved) else saved
+    return original if (original._layout, original._edge) == (saved._layout, saved._edge) else saved
 
 
 class _Backward:
@@ -101,6 +103,19 @@ class _Backward:
         return results[: self.count]
 
 
+@contextmanager
+def _trusting_data(context: FunctionCtx) -> Iterator[None]:
+    """Overlook writes through `.data`, with which a solver fills a buffer that is already saved."""
+    versions: dict[Storage, int] = {}
+    token = opened.set(versions)
+    try:
+        yield
+    finally:
+        opened.reset(token)
+    for storage in versions.keys() - {each._storage for each in context._dirty}:
+        storage.version = versions[storage]
+
+
 class Function:
     """Subclass this with static `forward(ctx, ...)` and `backward(ctx, ...)`, and call `apply`.
 
@@ -123,7 +138,7 @@ class Function:
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record `backward` if an input requires a gradient."""
         context = FunctionCtx(tuple(needs_grad(each) for each in inputs))
-        with no_grad():
+        with no_grad(), _trusting_data(context):
             if hasattr(cls, "setup_context"):
                 output = cls.forward(*inputs)
                 cls.setup_context(context, inputs, output)

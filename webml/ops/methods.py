@@ -445,7 +445,6 @@ class Methods:
     # The rare methods that other ops call. They load on first use.
     adjoint: Callable[[], Tensor]
     conj: Callable[[], Tensor]
-    is_set_to: Callable[[Tensor], bool]
     resize_: Callable[..., Tensor]
     _as_pairs: Callable[[], Tensor]
     _from_pairs: Callable[[], Tensor]
