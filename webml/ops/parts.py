@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 
 from webml.autograd.aliasing import view_backward
+from webml.autograd.grad_mode import enabled
 from webml.core import views
 from webml.core.dtype import int64
 from webml.core.layout import Layout, contiguous, is_contiguous
@@ -13,12 +14,13 @@ from webml.ops.base import (
     Gradients,
     Needs,
     needs_grad,
+    new,
     sizes,
     wrap_dim,
 )
-from webml.ops.maps import compute_into
+from webml.ops.maps import compute_into, copy_into
 from webml.ops.views import make_view, reshape
-from webml.tensor import Tensor
+from webml.tensor import Tensor, wrap
 
 
 def spread(gradient: Tensor, view: Layout, base: Layout) -> Tensor:
@@ -54,7 +56,12 @@ def part_backward(needs: Needs, gradient: Tensor, part: Layout, whole: Layout) -
     """Return the gradient of a contiguous tensor from that of some of its elements."""
     if part.size == whole.size and is_contiguous(part):
         return (reshape(gradient, whole.shape),)
-    return view_backward(needs, gradient, base=whole, view=part)
+    if enabled.get():
+        return view_backward(needs, gradient, base=whole, view=part)
+    result = new(gradient, whole.shape)
+    copy_into(result, 0)
+    copy_into(wrap(result._storage, part._replace(dtype=gradient._layout.dtype)), gradient)
+    return (result,)
 
 
 def _part(op: str, input: Tensor, cut: Callable[[Layout], Layout]) -> Tensor:

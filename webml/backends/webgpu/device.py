@@ -26,6 +26,7 @@ from webml.backends.webgpu.protocol import (
 from webml.backends.webgpu.self_test import SelfTest
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.timing import Timer
+from webml.backends.webgpu.views import operand
 
 # A fence is sent after this much, and waited for when the next is due.
 _FENCE_RUNS = 32
@@ -97,6 +98,9 @@ class Device:
         buffers = self.buffers
         self.free([storages[slot] for slot, _ in plan.created])
         table = [FAULT_BUFFER, *[buffers[storages[slot]] for slot in plan.residents]]
+        if product := plan.first_product:
+            slot, layout = operand(product.inputs[1])
+            self.pool.note_product((storages[slot], layout), product.outputs[0][1].shape)
         plan.last_buffers = self.pool.acquire(plan.sizes, plan.last_buffers, message)
         table += plan.last_buffers
         if self.poisons:

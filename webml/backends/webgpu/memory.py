@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import count
 
 from webml.backends.webgpu.protocol import FAULT_BUFFER, Message, Opcode
+from webml.core.layout import Shape
 
 # How many runs a buffer may lie idle: in general, and while the pool has to grow.
 _IDLE_RUNS = 1024
 _IDLE_RUNS_WHEN_GROWING = 64
-# A pool that holds this much more than it ever needed at once stops growing by new sizes: a buffer
-# then serves any tensor down to a sixteenth of its size, and a new one replaces a smaller.
+# While a program's shapes keep changing, a pool that holds this much more than it ever needed at
+# once stops growing by new sizes: a buffer then serves any tensor down to a sixteenth of its size,
+# and a new one replaces a smaller. With fixed shapes that would only waste large buffers.
 _BLOAT = 1.15
 _LOOSEST_FIT = 16
 _TIGHT_FIT = 1.5
+_RUNS_OF_CHANGE = 64
+_SEVERAL = 3
+_MOST_WEIGHTS = 4096
 _NONE = -1
 # Shared by all pools: a plan outlives its device, and must not prefer a new buffer by an old id.
 _BUFFER_IDS = count(FAULT_BUFFER + 1)
@@ -33,23 +39,24 @@ class FreeLists:
 
     def __init__(self) -> None:
         self.by_size: dict[int, dict[int, int]] = {}
+        self._sizes: list[int] = []
 
-    def put(self, size: int, identifier: int) -> None:
-        """Add a free id."""
-        self.by_size.setdefault(size, {})[identifier] = 0
-
-    def nearest(self, size: int, factor: float) -> int | None:
-        """Return the free size nearest to `size`, from there up or down to `size * factor`."""
-        if self.by_size.get(size):
-            return size
-        low, high = sorted((size, size * factor))
-        fits = [other for other, ids in self.by_size.items() if ids and low < other < high]
-        return (min if factor > 1 else max)(fits, default=None)
+    def of_size(self, size: int) -> dict[int, int]:
+        """Return the list for a size."""
+        if size not in self.by_size:
+            self.by_size[size] = {}
+            insort(self._sizes, size)
+        return self.by_size[size]
 
     def take(self, size: int, factor: float = _TIGHT_FIT) -> int | None:
-        """Remove and return an id of the `nearest` size."""
-        found = self.nearest(size, factor)
-        return None if found is None else self.by_size[found].popitem()[0]
+        """Remove and return an id of the nearest size, from `size` towards `size * factor`."""
+        if free := self.by_size.get(size):
+            return free.popitem()[0]
+        start, end = bisect_left(self._sizes, size), bisect_left(self._sizes, size * factor)
+        for other in self._sizes[start:end] or reversed(self._sizes[end:start]):
+            if free := self.by_size[other]:
+                return free.popitem()[0]
+        return None
 
 
 class Pool:
@@ -66,6 +73,18 @@ class Pool:
         self._sizes: dict[int, int] = {}
         self._slack: dict[int, int] = {}
         self._most_needed = 0
+        self._results_by_weight: dict[Hashable, set[Shape]] = {}
+        self._changing_until = 0
+
+    def note_product(self, weight: Hashable, result: Shape) -> None:
+        """Learn that shapes keep changing, from one weight giving results of several."""
+        if len(self._results_by_weight) > _MOST_WEIGHTS:
+            self._results_by_weight.clear()
+        results = self._results_by_weight.setdefault(weight, set())
+        if len(results) < _SEVERAL:
+            results.add(result)
+        if len(results) == _SEVERAL:
+            self._changing_until = self._runs + _RUNS_OF_CHANGE
 
     def acquire(
         self, sizes: Sequence[int], preferred: Sequence[int], message: Message
@@ -101,14 +120,11 @@ class Pool:
                 buffers[index] = self._free.take(sizes[index]) or _NONE
                 self._slack.pop(buffers[index], None)
         missing = [index for index, buffer in enumerate(buffers) if buffer == _NONE]
-        if not missing:
-            return
-        wanted = sum(sizes[index] for index in missing)
-        self._most_needed = max(self._most_needed, self._needed_bytes() + wanted)
+        is_changing = self._runs < self._changing_until
+        is_bloated = is_changing and self.reserved_bytes > _BLOAT * self._most_needed
         replaced = []
         for index in sorted(missing, key=sizes.__getitem__, reverse=True):
             size = sizes[index]
-            is_bloated = self.reserved_bytes + size > _BLOAT * self._most_needed
             if is_bloated and (larger := self._free.take(size, _LOOSEST_FIT)):
                 buffers[index] = larger
                 self._slack[larger] = self._sizes[larger] - size
@@ -117,6 +133,8 @@ class Pool:
                 self._forget(smaller)
                 replaced.append(smaller)
             buffers[index] = self._create(size, created)
+        if created:
+            self._most_needed = max(self._most_needed, self._needed_bytes())
         if replaced:
             message.add(Opcode.DESTROY, replaced)
 
@@ -127,7 +145,7 @@ class Pool:
 
     def _create(self, size: int, created: list[int]) -> int:
         buffer = next(_BUFFER_IDS)
-        self._homes[buffer] = self._free.by_size.setdefault(size, {})
+        self._homes[buffer] = self._free.of_size(size)
         self._sizes[buffer] = size
         self.reserved_bytes += size
         created += (buffer, size)

@@ -19,7 +19,7 @@ from webml.backends.webgpu.kernels import lower
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.memory import FreeLists, size_class
 from webml.backends.webgpu.target import Target
-from webml.core.instructions import MAP, Instruction
+from webml.core.instructions import MAP, PRODUCTS, Instruction
 
 # An eager step is a few plans, and a program whose batches differ in length has hundreds of steps.
 MOST_PLANS = 1024
@@ -69,6 +69,7 @@ class Plan:
     spent: list[int]
     # By the number of each instruction that can flag a value: those that share its kernel.
     flagging: dict[int, range]
+    first_product: Instruction | None
     # What the registers of `sizes` were on the last run.
     last_buffers: Sequence[int] = ()
 
@@ -106,19 +107,17 @@ class _Registers:
         self.sizes = [0]
         self._largest = largest
         self._free = FreeLists()
-        self._has_given_back = False
 
     def take(self, size: int) -> int:
         size = min(size_class(size), self._largest)
-        register = self._free.take(size) if self._has_given_back else None
+        register = self._free.take(size)
         if register is None:
             register = len(self.sizes)
             self.sizes.append(size)
         return register
 
     def give_back(self, register: int) -> None:
-        self._has_given_back = True
-        self._free.put(self.sizes[register], register)
+        self._free.of_size(self.sizes[register])[register] = 0
 
 
 def _last_uses(instructions: Sequence[Instruction], slots: Sequence[Slot]) -> list[int]:
@@ -196,4 +195,5 @@ def plan(work: Work, target: Target) -> Plan:
         consumed=[slot for slot in residents if not slots[slot].survives],
         spent=sorted(set(range(1, len(pool.sizes))) - set(kept.values())),
         flagging=flagging,
+        first_product=next((each for each in work.instructions if each.kind in PRODUCTS), None),
     )

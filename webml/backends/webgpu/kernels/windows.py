@@ -109,7 +109,11 @@ def resample(instruction: Instruction, target: Target) -> list[Launch]:
     kernel.parameters(
         offset=float(offset), shift=float(shift), ratio_y=float(ratios[0]), ratio_x=float(ratios[1])
     )
-    kernel.read(**{"grid" if is_transposed else "image": _by_plane(source)})
-    kernel.write(**{"image" if is_transposed else "grid": _by_plane(result)})
+    if is_transposed:
+        kernel.read(grid=_by_plane(source))
+        kernel.write(image=_by_plane(result))
+    else:
+        kernel.read(image=_by_plane(source))
+        kernel.write(grid=_by_plane(result))
     cost = taps * taps * max(1, operand(source)[1].size // result[1].size)
     return kernel.launch_each(result[1].size, cost)
