@@ -91,6 +91,7 @@ def test_a_storage_maps_a_file(tmp_path):
         storage = webml.UntypedStorage.from_file(path, shared=is_shared, nbytes=6)
         asarray(storage[3:5], dtype=webml.int16, copy=False).fill_(9)
         assert (len(storage), storage[3], storage[4], path.read_bytes()[3]) == (6, 9, 0, stored)
+    assert asarray(storage[1:5], dtype=webml.float32).data_ptr() % 4 == 0
     with pytest.raises(RuntimeError, match="9 bytes of a file of 8"):
         webml.UntypedStorage.from_file(path, nbytes=9)
 

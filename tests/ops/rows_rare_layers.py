@@ -94,9 +94,11 @@ ROWS = [
         "F.interpolate(x, (1, 4), mode='bicubic', align_corners=True, antialias=True)",
         "F.interpolate(picture, (7, 40), mode='bilinear', antialias=True)",
         "F.interpolate(picture, (50, 9), mode='bicubic', antialias=True)",
+        "F.interpolate(x, (3, 11), mode='lanczos', antialias=True)",
+        "F.interpolate(picture, (50, 9), mode='lanczos', antialias=True)",
         x=IMAGES,
         picture=integers(0, 256, 1, 3, 37, 29, dtype="uint8"),
-        errors=["F.interpolate(x, 3, antialias=True)"],
+        errors=["F.interpolate(x, 3, antialias=True)", "F.interpolate(x, 3, mode='lanczos')"],
         variants=VIEWS,
     ),
     Row(

@@ -27,7 +27,10 @@ def asarray(
     if isinstance(obj, np.ndarray):
         obj = webml.from_numpy(obj)
     elif isinstance(obj, webml.UntypedStorage):
-        obj = obj._bytes().view(dtype or webml.get_default_dtype())
+        # Many safetensors files start at an odd byte, where each product would copy its weights.
+        is_awkward = obj.data_ptr() % 4 and copy is None
+        obj = obj._bytes().clone() if is_awkward else obj._bytes()
+        obj = obj.view(dtype or webml.get_default_dtype())
     elif isinstance(obj, bytes | bytearray | memoryview | array.array):
         obj = frombuffer(obj, dtype=dtype or webml.get_default_dtype())
     result = webml.as_tensor(obj, dtype, device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,23 @@ def weigh_bytes(input: Tensor, dim: int, indices: Any, weights: Any) -> Tensor:
     return blended
 
 
+def _keys(distances: Any) -> Any:
+    """Keys' kernel with a = -0.5."""
+    near = (1.5 * distances - 2.5) * distances**2 + 1
+    far = ((2.5 - 0.5 * distances) * distances - 4) * distances + 2
+    return np.where(distances < 1, near, far)
+
+
+# For each mode, the distance at which its filter ends, and the filter before that.
+FILTERS: dict[str, tuple[int, Callable[[Any], Any]]] = {
+    "bilinear": (1, lambda distances: 1 - distances),
+    "bicubic": (2, _keys),
+    "lanczos": (3, lambda distances: np.sinc(distances) * np.sinc(distances / 3)),
+}
+
+
 def filter_axis(
-    input: Tensor, dim: int, size: int, ratio: float, cubic: bool, corners: bool
+    input: Tensor, dim: int, size: int, ratio: float, mode: str, corners: bool
 ) -> Tensor:
     """Resample one dimension of floats or bytes. `ratio` is old pixels for each new one."""
     length = input.shape[dim]
@@ -35,19 +51,14 @@ def filter_axis(
     if corners:
         ratio = (length - 1) / (size - 1) if size > 1 else 0
     width = max(ratio, 1)
-    reach = width * (2 if cubic else 1)
+    radius, weigh = FILTERS[mode]
+    reach = width * radius
     centers = (np.arange(size)[:, None] + 0.5) * ratio
     first = np.floor(centers - reach + 0.5).clip(min=0)
     end = np.floor(centers + reach + 0.5).clip(max=length)
     pixels = first + np.arange(max((end - first).max(), 1))
     distances = abs(pixels + 0.5 - centers) / width
-    weights = (1 - distances).clip(min=0)
-    if cubic:
-        # Keys' kernel with a = -0.5.
-        near = (1.5 * distances - 2.5) * distances**2 + 1
-        far = ((2.5 - 0.5 * distances) * distances - 4) * distances + 2
-        weights = np.select([distances < 1, distances < 2], [near, far])
-    weights = weights * (pixels < end)
+    weights = np.where((distances < radius) & (pixels < end), weigh(distances), 0)
     totals = weights.sum(1, keepdims=True)
     weights = weights / np.where(totals == 0, 1, totals)
 

@@ -10,12 +10,12 @@ import numpy as np
 
 import webml
 from webml import Tensor
-from webml.nn.functional._antialiasing import filter_axis, weigh_bytes
+from webml.nn.functional._antialiasing import FILTERS, filter_axis, weigh_bytes
 from webml.nn.functional._convolution import Sizes, per_dimension
 from webml.nn.functional._pooling import adaptive_average
 from webml.ops import resampling
 
-_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
 
 
 def _nearest(input: Tensor, dim: int, size: int, ratio: float, exact: bool) -> Tensor:
@@ -36,8 +36,8 @@ def _cubic(distance: Any, near: bool) -> Any:
     return ((-0.75 * distance + 3.75) * distance - 6) * distance + 3
 
 
-def _blend(input: Tensor, dim: int, size: int, ratio: float, cubic: bool, corners: bool) -> Tensor:
-    length = input.shape[dim]
+def _blend(input: Tensor, dim: int, size: int, ratio: float, mode: str, corners: bool) -> Tensor:
+    length, cubic = input.shape[dim], mode == "bicubic"
     dtype = webml.promote_types(input.dtype, webml.float32)
     places = webml.arange(size, dtype=dtype, device=input.device)
     if corners:
@@ -58,10 +58,10 @@ def _blend(input: Tensor, dim: int, size: int, ratio: float, cubic: bool, corner
 
 
 def _blend_bytes(
-    input: Tensor, dim: int, size: int, ratio: float, cubic: bool, corners: bool
+    input: Tensor, dim: int, size: int, ratio: float, mode: str, corners: bool
 ) -> Tensor:
     """`_blend` for pictures, in fixed point as PyTorch has it, so that each byte is the same."""
-    length = input.shape[dim]
+    length, cubic = input.shape[dim], mode == "bicubic"
     if size == length:
         return input
     places = np.arange(size)
@@ -97,17 +97,19 @@ def interpolate(
 ) -> Tensor:
     """Resample the dimensions after (N, C), to `size` or by `scale_factor`.
 
-    The modes are nearest, nearest-exact, area, linear, bilinear, bicubic and trilinear. With
-    `antialias`, shrinking averages all the pixels that a new one covers.
+    The modes are nearest, nearest-exact, area, linear, bilinear, bicubic, lanczos and trilinear.
+    With `antialias`, shrinking averages all the pixels that a new one covers.
     """
     lengths = input.shape[2:]
-    if antialias and (mode not in ("bilinear", "bicubic") or len(lengths) != 2):
-        raise ValueError("interpolate: antialias is for bilinear and bicubic resizing of images")
+    if antialias and (mode not in FILTERS or len(lengths) != 2):
+        raise ValueError("interpolate: antialias is for images, in bilinear, bicubic and lanczos")
+    if mode == "lanczos" and (align_corners or not antialias):
+        raise ValueError("interpolate: lanczos needs antialias=True, and cannot align corners")
     if mode not in _RANKS and mode not in ("nearest", "nearest-exact", "area"):
         raise NotImplementedError(f"interpolate: there is no mode {mode!r}")
     if not 1 <= len(lengths) <= 3 or len(lengths) != _RANKS.get(mode, len(lengths)):
         raise NotImplementedError(f"interpolate: {mode} does not fit shape {tuple(input.shape)}")
-    is_picture = input.dtype is webml.uint8 and mode in ("bilinear", "bicubic")
+    is_picture = input.dtype is webml.uint8 and mode in FILTERS
     if not (input.is_floating_point() or is_picture or mode.startswith("nearest")):
         raise NotImplementedError(f"interpolate: {mode} does not take {input.dtype}; use .float()")
     if align_corners is not None and mode not in _RANKS:
@@ -134,8 +136,7 @@ def interpolate(
     blend = filter_axis if antialias else _blend_bytes if is_picture else _blend
     for axis, ratio in reversed(list(enumerate(ratios))):
         if mode in _RANKS:
-            cubic = mode == "bicubic"
-            input = blend(input, axis + 2, sizes[axis], ratio, cubic, bool(align_corners))
+            input = blend(input, axis + 2, sizes[axis], ratio, mode, bool(align_corners))
         else:
             input = _nearest(input, axis + 2, sizes[axis], ratio, mode == "nearest-exact")
     return input.contiguous()
