@@ -12,6 +12,7 @@ import numpy as np
 import webml
 from webml import Tensor
 from webml.nn import functional
+from webml.ops.rare.storages import UntypedStorage
 from webml.ops.rare.storages import frombuffer
 
 
@@ -26,7 +27,7 @@ def asarray(
     """Return `as_tensor`, or `frombuffer` of a buffer. `copy` demands or forbids a copy."""
     if isinstance(obj, np.ndarray):
         obj = webml.from_numpy(obj)
-    elif isinstance(obj, webml.UntypedStorage):
+    elif isinstance(obj, UntypedStorage):
         # Many safetensors files start at an odd byte, where each product would copy its weights.
         is_awkward = obj.data_ptr() % 4 and copy is None
         obj = obj._bytes().clone() if is_awkward else obj._bytes()

@@ -103,8 +103,8 @@ class TypedStorage(UntypedStorage):
         """Return the elements."""
         return self._whole.tolist()
 
-    def __getitem__(self, index: int) -> Any:
-        return self._whole[operator.index(index)].item()
+    def __getitem__(self, key: Any) -> Any:
+        return self._whole[operator.index(key)].item()
 
     def __setitem__(self, index: int | slice, value: float) -> None:
         self._whole[index] = value
