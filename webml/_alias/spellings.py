@@ -12,8 +12,7 @@ import numpy as np
 import webml
 from webml import Tensor
 from webml.nn import functional
-from webml.ops.rare.storages import UntypedStorage
-from webml.ops.rare.storages import frombuffer
+from webml.ops.rare.storages import UntypedStorage, frombuffer
 
 
 def asarray(
