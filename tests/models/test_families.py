@@ -204,7 +204,7 @@ def test_a_family_is_found_by_its_type(model, tmp_path):
         GPT2.from_pretrained(tmp_path)
     for kind in ("bert", None, []):
         (tmp_path / "config.json").write_text(json.dumps({"model_type": kind}))
-        with pytest.raises(FormatError, match="webml supports 'gpt2', 'rotary'"):
+        with pytest.raises(FormatError, match="webml supports 'gpt2', .*'rotary'"):
             load_model(tmp_path)
 
 

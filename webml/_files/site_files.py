@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
+import io
 import os
+import sysconfig
+import zipfile
+from importlib.machinery import PathFinder
 
 
 def fetch_from_site(path: str) -> bytes | None:
@@ -24,3 +29,11 @@ def fetch_from_site(path: str) -> bytes | None:
     if request.status != 200:
         raise OSError(f"could not fetch {site}{path}: the site answered {request.status}")
     return bytes(request.response.to_bytes())
+
+
+def install_from_site(package: str) -> None:
+    """In a tab that lacks it, unpack one of the libraries that the site has for webml's own use."""
+    is_missing = PathFinder.find_spec(package) is None
+    if is_missing and (wheel := fetch_from_site(f"runtime/{package}.whl")):
+        zipfile.ZipFile(io.BytesIO(wheel)).extractall(sysconfig.get_path("purelib"))
+        importlib.invalidate_caches()

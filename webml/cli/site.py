@@ -35,6 +35,7 @@ def runtime_files() -> Files:
     from pydoc_data.topics import topics
 
     runtime = _files_under(cache.runtime(), "runtime/")
+    listed = packages.make_catalog()
     manifest = {
         "packages": [name.removeprefix("runtime/") for name in runtime if name.endswith(".whl")],
         "archive": bytecode.NAME,
@@ -45,9 +46,14 @@ def runtime_files() -> Files:
         **_files_under(folder("js_bridge"), "js_bridge/"),
         f"runtime/{bytecode.NAME}": bytecode.build(),
         "runtime/manifest.json": json.dumps(manifest).encode(),
-        catalog.FILE: packages.make_catalog().to_json(),
+        catalog.FILE: listed.to_json(),
         # It is not in the manifest, since only a text of unknown encoding needs it.
         "runtime/chardet.whl": cache.wheels(cache.CHARDET)[0],
+        # Nor are these, which render chat templates.
+        **{
+            f"runtime/{name}.whl": packages.fetch(listed.packages[name], listed)
+            for name in ("jinja2", "markupsafe")
+        },
         "default-text.txt": "\n".join(topics.values()).encode(),
     }
 

@@ -8,7 +8,9 @@ from webml.models.generation import TokenStream
 from webml.models.gpt2 import GPT2, GPT2Config
 from webml.models.insight import attention_maps, token_probabilities
 from webml.models.language_model import LanguageModel
+from webml.models.llama import Llama, LlamaConfig, Qwen2, Qwen2Config, Qwen3, Qwen3Config
 from webml.models.lora import LoRALinear, add_lora
+from webml.models.pipeline_tokenizer import PipelineTokenizer
 from webml.models.text_stream import TextStream, stream_text
 from webml.models.tokenizer import CharTokenizer, Tokenizer
 from webml.models.tokenizer_files import load_tokenizer, load_tokenizer_async
@@ -20,7 +22,14 @@ __all__ = [
     "GPT2Tokenizer",
     "HubError",
     "LanguageModel",
+    "Llama",
+    "LlamaConfig",
     "LoRALinear",
+    "PipelineTokenizer",
+    "Qwen2",
+    "Qwen2Config",
+    "Qwen3",
+    "Qwen3Config",
     "TextStream",
     "TokenStream",
     "Tokenizer",

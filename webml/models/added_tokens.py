@@ -38,19 +38,18 @@ class AddedToken(NamedTuple):
 class TokenFinder:
     """Cuts a text at added tokens. `tokens` maps the text to look for to its id and options."""
 
-    def __init__(self, tokens: Mapping[str, tuple[int, AddedToken]], skip_special: bool) -> None:
+    def __init__(self, tokens: Mapping[str, tuple[int, AddedToken]]) -> None:
         self._tokens = tokens
-        self._skip_special = skip_special
         longest_first = sorted(tokens, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
-    def split(self, text: str) -> Iterator[str | int]:
+    def split(self, text: str, skip_special: bool = False) -> Iterator[str | int]:
         """Yield the ids of the tokens, and the stretches of text between them."""
         done = 0
         for match in self._pattern.finditer(text) if self._tokens else ():
             number, token = self._tokens[match.group()]
             start, stop = match.span()
-            if token.special and self._skip_special:
+            if token.special and skip_special:
                 continue
             if token.single_word and (_is_word(text, start - 1) or _is_word(text, stop)):
                 continue

@@ -6,7 +6,6 @@ import heapq
 import json
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
@@ -19,11 +18,10 @@ from webml.models.tokenizer import (
     BLOCK_CHARACTERS,
     Tokenizer,
     build_tokenizer,
-    name_characters,
     tokenizer_files,
 )
 from webml.models.tokenizer_folder import END_OF_TEXT, GPT2_CLASS, GPT2_ROLES, MERGES, VOCABULARY
-from webml.models.vocabulary import NORMALIZERS, BytePairs
+from webml.models.vocabulary import NORMALIZERS, SPELLING, BytePairs, unspell
 
 # GPT-2's rule for words, over ASCII. Other characters are first replaced by one of their class.
 _WORD = re.compile(
@@ -34,20 +32,8 @@ _LONGEST_WORD = 2**20
 _CACHED_WORDS = 2**17
 _CACHED_LENGTH = 64
 
-# Vocabularies spell each byte as a visible character: itself if it is one, or one from U+0100 up.
-_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_HIDDEN = sorted(set(range(256)).difference(_VISIBLE))
-_SPELLING = [chr(0x100 + _HIDDEN.index(b) if b in _HIDDEN else b) for b in range(256)]
-_UNSPELL = {0x100 + index: byte for index, byte in enumerate(_HIDDEN)}
 _MISSING = -2
 """In place of the id of a byte that the vocabulary lacks."""
-
-
-def _unspell(name: str) -> bytes:
-    try:
-        return name.translate(_UNSPELL).encode("latin-1")
-    except UnicodeEncodeError:  # A token that was put in by hand, as it is written.
-        return name.encode()
 
 
 class _Classes(dict[int, str]):
@@ -70,11 +56,12 @@ def _words(text: str) -> list[str]:
     return [text[match.start() : match.end()] for match in matches]
 
 
-def _blocks(text: str) -> Iterator[str]:
+def text_blocks(text: str, word_end: re.Pattern[str] = _WORD_END) -> Iterator[str]:
+    """Cut a long text where no token can cross: after the first character of a `word_end`."""
     start = 0
     while start < len(text):
         least = start + BLOCK_CHARACTERS
-        boundary = _WORD_END.search(text, least, least + _LONGEST_WORD)
+        boundary = word_end.search(text, least, least + _LONGEST_WORD)
         stop = least + _LONGEST_WORD if boundary is None else boundary.start() + 1
         yield text[start:stop]
         start = stop
@@ -105,10 +92,10 @@ class GPT2Tokenizer(Tokenizer):
         ids = rules.ids
         if sorted(ids.values()) != list(range(len(ids))):
             raise ValueError("the token ids are not 0, 1, 2 and so on")
-        spelled = {number: _unspell(name) for name, number in ids.items()}
+        spelled = {number: unspell(name) for name, number in ids.items()}
         spelled |= {number: self._text_of(token).encode() for number, token in rules.added.items()}
         self._bytes = [spelled[number] for number in range(len(spelled))]
-        self._byte_ids = [ids.get(character, _MISSING) for character in _SPELLING]
+        self._byte_ids = [ids.get(character, _MISSING) for character in SPELLING]
         self._has_every_byte = _MISSING not in self._byte_ids
         self._merged = [ids[left + right] for left, right in rules.merges]
         self._ranks = {
@@ -117,7 +104,7 @@ class GPT2Tokenizer(Tokenizer):
         self._cache: dict[str, list[int]] = {}
         self._raw_finder = self._finder(normalized=False)
         self._normalized_finder = self._finder(normalized=True)
-        self._special_ids = frozenset(at for at, token in rules.added.items() if token.special)
+        self._special = {at: token for at, token in rules.added.items() if token.special}
         self._prefix, self._suffix = rules.prefix, rules.suffix
         if max((*rules.prefix, *rules.suffix), default=0) >= self.vocab_size:
             raise ValueError("its post_processor adds a token that is outside the vocabulary")
@@ -133,7 +120,7 @@ class GPT2Tokenizer(Tokenizer):
             for number, token in self._rules.added.items()
             if token.normalized == normalized
         }
-        return TokenFinder(tokens, self._rules.split_special_tokens)
+        return TokenFinder(tokens)
 
     def _choose_start(self) -> int:
         rules = self._rules
@@ -154,30 +141,34 @@ class GPT2Tokenizer(Tokenizer):
             text = NORMALIZERS[name](text)
         return text
 
-    def _split(self, text: str) -> Iterator[str | int]:
+    def _split(self, text: str, skip_special: bool = False) -> Iterator[str | int]:
         """Yield the ids of added tokens, and the normalized text between them."""
-        for part in self._raw_finder.split(text):
+        skip_special = skip_special or self._rules.split_special_tokens
+        for part in self._raw_finder.split(text, skip_special):
             if isinstance(part, str):
-                yield from self._normalized_finder.split(self._normalize(part))
+                yield from self._normalized_finder.split(self._normalize(part), skip_special)
             else:
                 yield part
 
     def encode_blocks(self, text: str) -> Iterator[NDArray[Any]]:
-        if unknown := self.unknown_characters(text):
-            warnings.warn(
-                f"the tokenizer lacks bytes of {name_characters(unknown)}, so they are left out",
-                stacklevel=1,
-            )
+        self._warn_of_unknown(text)
         if self._prefix:
             yield np.array(self._prefix, np.int32)
-        for part in self._split(text):
+        yield from self._encode_parts(self._split(text))
+        if self._suffix:
+            yield np.array(self._suffix, np.int32)
+
+    def _encode_parts(self, parts: Iterable[str | int]) -> Iterator[NDArray[Any]]:
+        for part in parts:
             if isinstance(part, int):
                 yield np.array([part], np.int32)
             else:
                 needs_space = self._rules.add_prefix_space and not part.startswith(" ")
-                yield from map(self._encode_plain, _blocks(" " + part if needs_space else part))
-        if self._suffix:
-            yield np.array(self._suffix, np.int32)
+                yield from map(self._encode_plain, text_blocks(" " + part if needs_space else part))
+
+    def _encode_as_text(self, text: str) -> list[int]:
+        blocks = self._encode_parts(self._split(text, skip_special=True))
+        return [token for block in blocks for token in block.tolist()]
 
     def unknown_characters(self, text: str) -> list[str]:
         if self._has_every_byte or self._rules.unknown_id is not None:

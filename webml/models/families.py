@@ -14,13 +14,14 @@ from webml.models.base import ModelConfig
 from webml.models.gpt2 import GPT2
 from webml.models.hub import open_model
 from webml.models.language_model import LanguageModel
+from webml.models.llama import Llama, Qwen2, Qwen3
 from webml.models.lora import add_lora
 from webml.models.outline import Outline
 from webml.models.weight_files import CONFIG_FILE, load_parameters
 from webml.serialization.tensor_file import Entry
 
 FAMILIES: dict[str, type[LanguageModel]] = {
-    family.config_class.model_type: family for family in (GPT2,)
+    family.config_class.model_type: family for family in (GPT2, Llama, Qwen2, Qwen3)
 }
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import webml
@@ -77,9 +78,21 @@ class Linear(nn.Linear):
         """Do nothing: the model draws or loads all its weights itself."""
 
 
+class JoinedLinear(Linear):
+    """Several linear layers of one input as one product, which saves dispatches.
+
+    `parts` has the name and the number of outputs of each. Files hold them as that many layers
+    beside each other, and LoRA gives each an adapter of its own.
+    """
+
+    def __init__(self, in_features: int, parts: dict[str, int], bias: bool, **factory: Any) -> None:
+        super().__init__(in_features, sum(parts.values()), bias, **factory)
+        self.parts = parts
+
+
 class Embedding(nn.Embedding):
-    def __init__(self, count: int, width: int, **factory: Any) -> None:
-        super().__init__(count, width, _weight=new_parameter(count, width, **factory))
+    def __init__(self, count: int, width: int, padding: int | None = None, **factory: Any) -> None:
+        super().__init__(count, width, padding, _weight=new_parameter(count, width, **factory))
 
     def reset_parameters(self) -> None:
         """Do nothing: the model draws or loads all its weights itself."""
@@ -91,3 +104,24 @@ class LayerNorm(nn.LayerNorm):
         self.elementwise_affine = True
         self.weight = new_parameter(width, fill=1, **factory)
         self.bias = new_parameter(width, fill=0, **factory)
+
+
+class RMSNorm(nn.RMSNorm):
+    """Takes an input that may be wider than its weight, and gives the weight's dtype."""
+
+    weight: nn.Parameter
+
+    def __init__(self, width: int, eps: float, **factory: Any) -> None:
+        super().__init__(width, eps, elementwise_affine=False)
+        self.elementwise_affine = True
+        self.weight = new_parameter(width, fill=1, **factory)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).to(self.weight.dtype)
+
+
+def joined_rows(layer: nn.Module) -> dict[str, slice]:
+    """Return the rows of each part of a `JoinedLinear`, or of a layer that stands in for one."""
+    parts: dict[str, int] = getattr(layer, "parts", {})
+    bounds = pairwise(accumulate(parts.values(), initial=0))
+    return {name: slice(*rows) for name, rows in zip(parts, bounds, strict=True)}

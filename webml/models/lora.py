@@ -9,11 +9,13 @@ from itertools import chain
 import webml
 import webml.nn.functional as F
 from webml import Tensor, nn
+from webml.models.layers import joined_rows
 
 
 def adapter_shapes(base: nn.Linear, rank: int) -> dict[str, tuple[int, int]]:
     """Return the names and shapes of the parameters that an adapter adds to `base`."""
-    return {"lora_a": (rank, base.in_features), "lora_b": (base.out_features, rank)}
+    count = len(joined_rows(base)) or 1
+    return {"lora_a": (count * rank, base.in_features), "lora_b": (base.out_features, rank)}
 
 
 class LoRALinear(nn.Linear):
@@ -22,9 +24,13 @@ class LoRALinear(nn.Linear):
     The tensors of `base`, such as `weight` and `bias`, are shared and keep their names. `lora_a` is
     (rank, in) and `lora_b` is (out, rank). B starts at zero, so the layer starts as `base`. Both
     are float32, whatever the precision of `base`. Hooks on `base` are not called.
+
+    A layer that joins several, such as Llama's `qkv_proj`, gets an adapter for each of them. Their
+    matrices lie below each other in `lora_a` and in `lora_b`.
     """
 
     _base: nn.Linear
+    _part_mask: Tensor
 
     def __init__(self, base: nn.Linear, rank: int, alpha: float) -> None:
         if isinstance(base, LoRALinear):
@@ -40,6 +46,10 @@ class LoRALinear(nn.Linear):
         down = webml.empty(shapes["lora_a"], device=device).uniform_(-bound, bound)
         self.lora_a = nn.Parameter(down)
         self.lora_b = nn.Parameter(webml.zeros(shapes["lora_b"], device=device))
+        self.parts: dict[str, int] = getattr(base, "parts", {})
+        if self.parts:
+            mask = webml.block_diag(*(webml.ones(size, 1) for size in self.parts.values()))
+            self.register_buffer("_part_mask", mask.bool().to(device), persistent=False)
 
     def _adopt(self, base: nn.Linear) -> None:
         # It is a copy, so that the caller's layer never changes. And it is not a child, which would
@@ -60,9 +70,15 @@ class LoRALinear(nn.Linear):
                 setattr(base, name, member)
         return base
 
+    def _up(self) -> Tensor:
+        """Return B. Each part of a joined layer has its own columns, and zeros in the others'."""
+        if not self.parts:
+            return self.lora_b
+        return (self.lora_b.unsqueeze(1) * self._part_mask.unsqueeze(2)).flatten(1)
+
     def forward(self, input: Tensor) -> Tensor:
         down: Tensor = self.lora_a
-        up: Tensor = self.lora_b
+        up = self._up()
         if not webml.is_autocast_enabled(input.device.type):
             down, up = down.to(input.dtype), up.to(input.dtype)
         update = F.linear(F.linear(input, down) * self.scale, up)
@@ -72,7 +88,7 @@ class LoRALinear(nn.Linear):
     def merged_weight(self) -> Tensor:
         """Return the weight of the plain layer that computes the same, in the adapters' dtype."""
         with webml.no_grad():
-            return self._current_base().weight + (self.lora_b @ self.lora_a) * self.scale
+            return self._current_base().weight + (self._up() @ self.lora_a) * self.scale
 
 
 def add_lora(model: nn.Module, rank: int = 8, alpha: float | None = None) -> None:
@@ -98,3 +114,16 @@ def add_lora(model: nn.Module, rank: int = 8, alpha: float | None = None) -> Non
     for parent, name, child in places:
         adapted = LoRALinear(child, rank, 2 * rank if alpha is None else alpha)
         setattr(parent, name, adapted.train(child.training))
+
+
+def stored_adapters(model: nn.Module) -> dict[str, tuple[Tensor, Tensor]]:
+    """Return views of A and B for each adapted layer, by its name in the model's files."""
+    adapters = {}
+    for path, layer in model.named_modules():
+        if isinstance(layer, LoRALinear):
+            parent, dot, name = path.rpartition(".")
+            parts = joined_rows(layer) or {name: slice(None)}
+            downs = layer.lora_a.detach().chunk(len(parts))
+            for (part, rows), down in zip(parts.items(), downs, strict=True):
+                adapters[parent + dot + part] = down, layer.lora_b.detach()[rows]
+    return adapters

@@ -5,13 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from webml import nn
 from webml.models.base import ModelBase, ModelConfig
-from webml.models.layers import NOWHERE
+from webml.models.layers import NOWHERE, joined_rows
 from webml.models.lora import adapter_shapes
 
 Shape = tuple[int, ...]
+
+
+class StoredWeight(NamedTuple):
+    """A tensor of a model's files, which is all the rows of a parameter or some of them."""
+
+    name: str
+    shape: Shape
+    parameter: str
+    rows: slice
 
 
 class Outline:
@@ -31,7 +41,10 @@ class Outline:
             name for name, weight in model.named_parameters() if weight is model.head_weight
         )
         self._adapters: dict[str, Shape] = {}
+        self._joined: dict[str, dict[str, slice]] = {}
         for path, module in model.named_modules():
+            if parts := joined_rows(module):
+                self._joined[path.rpartition(".")[2]] = parts
             if module is model.decoder_blocks:
                 self._blocks = path
             if lora_rank and isinstance(module, nn.Linear):
@@ -57,6 +70,16 @@ class Outline:
                 for index in range(self._layers if is_in_block else 1):
                     for name in names:
                         yield (self._in_block(name, index) if is_in_block else name), shapes[name]
+
+    def stored_weights(self) -> Iterator[StoredWeight]:
+        """As `shapes`, but with joined layers taken apart, as files have them."""
+        for name, shape in self.shapes():
+            *parents, layer, member = ["", *name.split(".")]
+            if layer not in self._joined:
+                yield StoredWeight(name, shape, name, slice(None))
+            for part, rows in self._joined.get(layer, {}).items():
+                stored = ".".join([*parents[1:], part, member])
+                yield StoredWeight(stored, (rows.stop - rows.start, *shape[1:]), name, rows)
 
     def _is_in_block(self, name: str) -> bool:
         return name.startswith(f"{self._blocks}.0.")

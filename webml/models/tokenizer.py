@@ -5,19 +5,23 @@ from __future__ import annotations
 import codecs
 import json
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from functools import singledispatch
-from typing import Any, Self
+from functools import partial, singledispatch
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from webml._files.archive import Location
 from webml._files.errors import FormatError
-from webml._files.folders import Folder, LocalFolder, Progress, Readable, Writable
+from webml._files.folders import CHAT_TEMPLATE, Folder, LocalFolder, Progress, Readable, Writable
 from webml._files.progress import resolve_progress
 from webml._files.waiting import block
+from webml.models.added_tokens import AddedToken
+from webml.models.chat_encoding import ChatEncoder
+from webml.models.chat_template import Messages, render
 from webml.models.hub import open_model
 from webml.models.tokenizer_folder import (
     OPTIONS,
@@ -31,6 +35,21 @@ from webml.models.vocabulary import Alphabet, Vocabulary, describe
 BLOCK_CHARACTERS = 2**17
 """Long texts are encoded about this much at a time, which bounds memory and pauses."""
 
+# These would pass for a template's variables, and so be ignored.
+_OPTIONS_OF_TRANSFORMERS = frozenset(
+    [
+        "chat_template",
+        "continue_final_message",
+        "max_length",
+        "padding",
+        "return_assistant_tokens_mask",
+        "return_dict",
+        "return_tensors",
+        "tokenizer_kwargs",
+        "truncation",
+    ]
+)
+
 
 class Tokenizer(ABC):
     """Turns text into token ids and back."""
@@ -41,13 +60,19 @@ class Tokenizer(ABC):
     eos_token_id: int | None = None
     """The token between documents, if there is one."""
 
+    chat_template: str | None = None
+    """The Jinja template with which a chat model's conversations are written."""
+
     _bytes: list[bytes]
-    _special_ids: frozenset[int] = frozenset()
+    _special: Mapping[int, AddedToken] = {}
+    # The text of each token that has a role, such as `eos_token`, which a template may ask for.
+    _roles: Mapping[str, str] = {}
     # The ids that go before every text, and after it.
     _prefix: tuple[int, ...] = ()
     _suffix: tuple[int, ...] = ()
     # The files that it was read from, which are saved as they came.
     _stored: Mapping[str, str] = {}
+    _stored_template: str | None = None
 
     @property
     def vocab_size(self) -> int:
@@ -74,6 +99,71 @@ class Tokenizer(ABC):
     def encode_blocks(self, text: str) -> Iterator[NDArray[Any]]:
         """Yield the ids of a long text as arrays, a block at a time."""
 
+    def _encode_as_text(self, text: str) -> list[int]:
+        """Return the ids of a text in which special tokens are spelled out like any word."""
+        return self.encode(text, add_special_tokens=False)
+
+    @overload
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        add_generation_prompt: bool = ...,
+        tokenize: Literal[True] = ...,
+        **variables: Any,
+    ) -> list[int]: ...
+
+    @overload
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        add_generation_prompt: bool = ...,
+        *,
+        tokenize: Literal[False],
+        **variables: Any,
+    ) -> str: ...
+
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        add_generation_prompt: bool = False,
+        tokenize: bool = True,
+        **variables: Any,
+    ) -> list[int] | str:
+        """Return the ids of a conversation as the model's template writes it, or its text.
+
+        Each message is a dict with a `role` and a `content`. `add_generation_prompt` opens the
+        assistant's reply. `variables` go to the template, as Qwen3's `enable_thinking` does. In
+        the ids, a control token that a message spells out stays ordinary text.
+        """
+        if not tokenize:
+            return self._render(variables, messages, add_generation_prompt)
+        return self._chat_encoder(messages, variables).ids(add_generation_prompt)
+
+    def encode_conversation(
+        self, messages: Messages, **variables: Any
+    ) -> tuple[list[int], list[bool]]:
+        """Return the ids of `apply_chat_template`, and for each whether the assistant wrote it.
+
+        The assistant's tokens are those that training should count: each reply and its end token.
+        """
+        return self._chat_encoder(messages, variables).ids_and_mask()
+
+    def _render(self, variables: dict[str, Any], messages: Messages, opens_reply: bool) -> str:
+        if not isinstance(self.chat_template, str):
+            raise ValueError(
+                "this model has no chat template, so it cannot hold a conversation; choose a chat "
+                "model, such as HuggingFaceTB/SmolLM2-135M-Instruct"
+            )
+        if refused := _OPTIONS_OF_TRANSFORMERS.intersection(variables):
+            raise TypeError(f"apply_chat_template: {', '.join(sorted(refused))} is not supported")
+        given = {"tools": None, "documents": None, "add_generation_prompt": opens_reply}
+        return render(self.chat_template, messages, {**self._roles, **given, **variables})
+
+    def _chat_encoder(self, messages: Messages, variables: dict[str, Any]) -> ChatEncoder:
+        encode = partial(self.encode, add_special_tokens=False)  # The template writes those.
+        write = partial(self._render, variables)
+        return ChatEncoder(messages, write, self._special, encode, self._encode_as_text)
+
     def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
         """Return the text of a list, array or 1-d tensor of ids. A cut character becomes U+FFFD.
 
@@ -81,7 +171,7 @@ class Tokenizer(ABC):
         """
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
         if skip_special_tokens:
-            ids = [token for token in ids if token not in self._special_ids]
+            ids = [token for token in ids if token not in self._special]
         return b"".join(map(self._spell, ids)).decode("utf-8", "replace")
 
     def _spell(self, token: int) -> bytes:
@@ -106,12 +196,22 @@ class Tokenizer(ABC):
         """Return the characters of `text` that cannot be encoded, in order of code point."""
         return []
 
+    def _warn_of_unknown(self, text: str) -> None:
+        if unknown := self.unknown_characters(text):
+            warnings.warn(
+                f"the tokenizer lacks bytes of {name_characters(unknown)}, so they are left out",
+                stacklevel=1,
+            )
+
     @abstractmethod
     def _new_files(self) -> dict[str, str]:
         """Return files that make transformers' AutoTokenizer do the same, by name."""
 
     def _files(self) -> dict[str, bytes]:
-        return {name: text.encode() for name, text in {**self._new_files(), **self._stored}.items()}
+        texts = {**self._new_files(), **self._stored}
+        if self.chat_template is not None and self.chat_template != self._stored_template:
+            texts[CHAT_TEMPLATE] = self.chat_template
+        return {name: text.encode() for name, text in texts.items()}
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the tokenizer in Hugging Face's layout, with all that it was loaded with."""
@@ -135,7 +235,7 @@ class Tokenizer(ABC):
         if not isinstance(tokenizer, cls):
             raise FormatError(
                 f"{name_or_folder} holds a {type(tokenizer).__name__}, not a {cls.__name__}; "
-                "webml.models.load_tokenizer opens either"
+                "webml.models.load_tokenizer opens every kind"
             )
         return tokenizer
 
@@ -145,6 +245,8 @@ async def read_tokenizer(files: Readable) -> Tokenizer:
     folder = await TokenizerFolder.read(files)
     try:
         tokenizer = build_tokenizer(describe(folder))
+        tokenizer.chat_template = tokenizer._stored_template = folder.chat_template
+        tokenizer._roles = {role: token.content for role, token in folder.roles.items()}
     except KeyError as error:
         raise FormatError(f"{folder.name} is not a usable tokenizer: it lacks {error}") from None
     except (ValueError, TypeError, AttributeError, IndexError) as error:

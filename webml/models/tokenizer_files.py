@@ -18,7 +18,7 @@ __all__ = ["read_tokenizer", "write_tokenizer"]
 def load_tokenizer(
     name_or_folder: Location, *, revision: str | None = None, progress: Progress | bool = True
 ) -> Tokenizer:
-    """Load the `GPT2Tokenizer` or `CharTokenizer` of a hub model, a folder or an exported zip.
+    """Load the tokenizer of a hub model, a folder or an exported zip.
 
     `revision` is a branch, a tag or a commit on the hub.
     """

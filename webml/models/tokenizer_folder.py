@@ -30,6 +30,8 @@ PIPELINE_CLASS = "PreTrainedTokenizerFast"
 _CLASSES = {
     "GPT2Tokenizer": GPT2_CLASS,
     "CodeGenTokenizer": GPT2_CLASS,
+    "LlamaTokenizer": PIPELINE_CLASS,
+    "Qwen2Tokenizer": PIPELINE_CLASS,
     "PreTrainedTokenizer": PIPELINE_CLASS,
     "TokenizersBackend": PIPELINE_CLASS,
 }
@@ -166,6 +168,15 @@ class TokenizerFolder:
             for key in (*_ROLES, *others)
             if options.get(key)
         }
+
+    @property
+    def chat_template(self) -> str | None:
+        """The template for conversations. Of several named ones, it is the default."""
+        template = self.texts.get(CHAT_TEMPLATE) or self.options.get("chat_template")
+        if isinstance(template, list):
+            template = {each["name"]: each["template"] for each in template}
+        found: str | None = template.get("default") if isinstance(template, dict) else template
+        return found
 
     def _numbered_tokens(self) -> list[AddedToken]:
         """Return the added tokens to which a file gives an id, in the order of those ids."""

@@ -38,6 +38,20 @@ _UNSUPPORTED_IN_A_MODEL = (
 )
 _CLEANING = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 
+# Vocabularies spell each byte as a visible character: itself if it is one, or one from U+0100 up.
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_HIDDEN = sorted(set(range(256)).difference(_VISIBLE))
+SPELLING = [chr(0x100 + _HIDDEN.index(b) if b in _HIDDEN else b) for b in range(256)]
+_UNSPELL = {0x100 + index: byte for index, byte in enumerate(_HIDDEN)}
+
+
+def unspell(name: str) -> bytes:
+    """Return the bytes of a token in a byte-level vocabulary."""
+    try:
+        return name.translate(_UNSPELL).encode("latin-1")
+    except UnicodeEncodeError:  # A token that was put in by hand, as it is written.
+        return name.encode()
+
 
 class Alphabet(NamedTuple):
     """A vocabulary of single characters, in the order of their ids."""
@@ -64,7 +78,22 @@ class BytePairs(NamedTuple):
     fuse_unknown: bool = False
 
 
-Vocabulary = Alphabet | BytePairs
+class Pipeline(NamedTuple):
+    """A tokenizer.json for the `tokenizers` library to follow, and what the other files add."""
+
+    text: str
+    is_byte_level: bool
+    """Whether tokens spell bytes. If not, they spell characters, and a space as "▁"."""
+    missing_bytes: frozenset[int]
+    added: list[AddedToken]
+    bos_token: str | None
+    eos_token: str | None
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+    split_special_tokens: bool
+
+
+Vocabulary = Alphabet | BytePairs | Pipeline
 
 
 def describe(folder: TokenizerFolder) -> Vocabulary:
@@ -85,7 +114,7 @@ def describe(folder: TokenizerFolder) -> Vocabulary:
 
 
 def _missing_options(folder: TokenizerFolder, vocabulary: Vocabulary) -> dict[str, Any]:
-    if isinstance(vocabulary, Alphabet):
+    if isinstance(vocabulary, Alphabet | Pipeline):
         return {"tokenizer_class": PIPELINE_CLASS}
     if folder.tokenizer_class is not None:
         return {"tokenizer_class": folder.tokenizer_class}
@@ -157,6 +186,8 @@ def _from_pipeline(folder: TokenizerFolder) -> Vocabulary:
     model = pipeline["model"]
     if model.get("type", "BPE") != "BPE":
         raise ValueError(f"it is of type {model['type']}, and only BPE is supported")
+    if (for_library := _for_library(folder)) is not None:
+        return for_library
     for option in _UNSUPPORTED_IN_A_MODEL:
         if model.get(option):
             raise ValueError(f"it uses {option}, which is not supported")
@@ -201,6 +232,31 @@ def _from_pipeline(folder: TokenizerFolder) -> Vocabulary:
         add_prefix_space=add_prefix_space,
         unknown_id=ids.get(model.get("unk_token")),
         fuse_unknown=bool(model.get("fuse_unk")),
+    )
+
+
+def _for_library(folder: TokenizerFolder) -> Pipeline | None:
+    """Describe the tokenizers of newer models, which split a text by rules of their own."""
+    pipeline = folder.content(PIPELINE)
+    model = pipeline["model"]
+    splitters = [step["type"] for step in _steps(pipeline.get("pre_tokenizer"), "pretokenizers")]
+    decoders = [step["type"] for step in _steps(pipeline.get("decoder"), "decoders")]
+    is_byte_level = "ByteLevel" in splitters and decoders == ["ByteLevel"]
+    has_own_rules = len(splitters) > 1 or model.get("ignore_merges")
+    if not (has_own_rules if is_byte_level else "ByteFallback" in decoders):
+        return None
+    may_lack_bytes = is_byte_level and model.get("unk_token") is None
+    missing = (byte for byte, name in enumerate(SPELLING) if name not in model["vocab"])
+    roles = {role: token.content for role, token in folder.roles.items()}
+    return Pipeline(
+        folder.texts[PIPELINE],
+        is_byte_level,
+        frozenset(missing if may_lack_bytes else ()),
+        [token for token in folder.added_tokens() if token.content],
+        roles.get("bos_token"),
+        roles.get("eos_token"),
+        *_frame(pipeline.get("post_processor")),
+        split_special_tokens=bool(folder.options.get("split_special_tokens")),
     )
 
 

@@ -14,7 +14,7 @@ from webml._files.folders import Folder, Progress, Readable, Writable
 from webml.models.base import ModelBase, ModelConfig
 from webml.models.hub import read_entries
 from webml.models.lora import LoRALinear
-from webml.models.outline import Outline
+from webml.models.outline import Outline, StoredWeight
 from webml.serialization.tensor_file import Computed, Entry, dtype_of, write_tensors
 
 CONFIG_FILE = "config.json"
@@ -49,7 +49,7 @@ async def find_weights(
         config = await _settle_head(files.name, stored, config, *layout.tied)
     misfit = f"the weights of {files.name} do not fit its {CONFIG_FILE}"
     found = {}
-    for name, shape in Outline(kind, config).shapes():
+    for name, shape, _, _ in Outline(kind, config).stored_weights():
         shape = shape[::-1] if layout.is_transposed(name) else shape
         if (entry := stored.pop(name, None)) is None:
             raise FormatError(f"{misfit}: {name} is missing")
@@ -103,13 +103,14 @@ def stored_views(model: ModelBase) -> dict[str, Tensor]:
     """Return views of the model's weights in the shapes that a file has, without adapters."""
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
     return {
-        name: _as_stored(model, name, weights[name])
-        for name, _ in Outline(type(model), model.config).shapes()
+        stored.name: _as_stored(model, stored, weights[stored.parameter])
+        for stored in Outline(type(model), model.config).stored_weights()
     }
 
 
-def _as_stored(model: ModelBase, name: str, weight: Tensor) -> Tensor:
-    return weight.t() if model.weight_layout.is_transposed(name) else weight
+def _as_stored(model: ModelBase, stored: StoredWeight, weight: Tensor) -> Tensor:
+    rows = weight[stored.rows]
+    return rows.t() if model.weight_layout.is_transposed(stored.name) else rows
 
 
 async def load_parameters(
@@ -130,10 +131,12 @@ async def write_model(model: ModelBase, files: Writable, progress: Progress | No
     dtype = max((weight.dtype for weight in model.parameters()), key=lambda kind: kind.itemsize)
     modules = dict(model.named_modules())
     tensors = {}
-    for name, view in stored_views(model).items():
-        path, _, member = name.rpartition(".")
+    views = stored_views(model)
+    for stored in Outline(type(model), model.config).stored_weights():
+        name, view = stored.name, views[stored.name]
+        path, _, member = stored.parameter.rpartition(".")
         if isinstance(owner := modules[path], LoRALinear) and member == "weight":
-            compute = partial(_merged, model, name, owner)
+            compute = partial(_merged, model, stored, owner)
         else:
             compute = partial(view.to, dtype)
         tensors[model.weight_layout.stored_name(name)] = Computed(tuple(view.shape), dtype, compute)
@@ -150,5 +153,5 @@ async def write_model(model: ModelBase, files: Writable, progress: Progress | No
         await files.remove(_GENERATION_FILE)
 
 
-def _merged(model: ModelBase, name: str, layer: LoRALinear) -> Tensor:
-    return _as_stored(model, name, layer.merged_weight())
+def _merged(model: ModelBase, stored: StoredWeight, layer: LoRALinear) -> Tensor:
+    return _as_stored(model, stored, layer.merged_weight())

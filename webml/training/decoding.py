@@ -5,14 +5,11 @@ from __future__ import annotations
 import codecs
 import importlib
 import importlib.util
-import io
 import re
-import sysconfig
-import zipfile
 from contextlib import suppress
 from types import ModuleType
 
-from webml._files.site_files import fetch_from_site
+from webml._files.site_files import install_from_site
 from webml._files.waiting import in_browser
 from webml.training.errors import TextError
 
@@ -102,15 +99,13 @@ def _guess(name: str, data: bytes) -> str:
 
 
 def _import_chardet(name: str) -> ModuleType:
+    install_from_site("chardet")
     if importlib.util.find_spec("chardet") is None:
-        if (wheel := fetch_from_site("runtime/chardet.whl")) is None:
-            install = 'await micropip.install("chardet")' if in_browser() else "pip install chardet"
-            raise TextError(
-                f"{name} is not UTF-8, and guessing its encoding needs the package chardet: "
-                f"install it with `{install}`, or name the encoding with `encoding=`"
-            )
-        zipfile.ZipFile(io.BytesIO(wheel)).extractall(sysconfig.get_path("purelib"))
-        importlib.invalidate_caches()
+        install = 'await micropip.install("chardet")' if in_browser() else "pip install chardet"
+        raise TextError(
+            f"{name} is not UTF-8, and guessing its encoding needs the package chardet: "
+            f"install it with `{install}`, or name the encoding with `encoding=`"
+        )
     return importlib.import_module("chardet")
 
 
