@@ -15,6 +15,8 @@ import webml.nn.functional as F
 from webml.backends.webgpu import backend, self_test, tuning
 from webml.backends.webgpu.builder import tensor_core_probe
 from webml.backends.webgpu.target import SOFTWARE_STYLE, Target
+from webml.core.packing import pack
+from webml.ops.packed import PackedMatrix
 
 TUNINGS = [each for each in vars(tuning).values() if isinstance(each, tuning.Tuning)]
 MATMUL_TILES = [*dict.fromkeys(timed.tile for each in TUNINGS for timed in each.matmul)]
@@ -74,6 +76,12 @@ def causal_attention(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
+def packed_product(x):
+    words = pack(np.random.default_rng(0).normal(size=(72, 40)), 4)
+    matrix = PackedMatrix(*(webml.from_numpy(each).to(x.device) for each in words), 40, x.dtype)
+    return matrix.linear(x + matrix.look_up(webml.arange(len(x), device=x.device)))
+
+
 def matmul_case(turn, tile):
     """The tiles take turns at the layouts, since each layout is a shader of its own."""
     timed = (tuning.TimedTile(tile, 1, 1),)
@@ -106,6 +114,9 @@ CASES = {
     **{label("matmul", x): matmul_case(turn, x) for turn, x in enumerate(MATMUL_TILES)},
     **{label("tensor cores", x): matmul_case(turn, x) for turn, x in enumerate(TENSOR_CORE_TILES)},
     **{label("attention", tile): attention_case(tile) for tile in ATTENTION_TILES},
+    "packed weights on tensor cores": Case(
+        EMULATED, packed_product, [(70, 40)], "tensor_cores", webml.float16, 2e-3, False
+    ),
     "attention on tensor cores": Case(
         EMULATED,
         causal_attention,

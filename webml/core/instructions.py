@@ -60,6 +60,19 @@ last two. The addend may be the output itself. Beside a float16 factor, a float3
 to float16.
 """
 
+PACKED_MATMUL = "packed_matmul"
+"""Options (transposed,); inputs a (M, K), codes, addend or None, scales; output (M, N).
+
+As MATMUL, where the codes and scales are a matrix in the format of `webml.core.packing`: (K, N), or
+if it is transposed, (N, K).
+"""
+
+PACKED_GATHER = "packed_gather"
+"""Inputs codes, scales, index (n,); output (n, columns): those rows of a packed matrix.
+
+An index out of range is treated as in GATHER.
+"""
+
 GATHER = "gather"
 """Options (dim, wrap); inputs source, index; one output, shaped like index.
 
@@ -108,7 +121,9 @@ Along each axis, the stride or the dilation is 1.
 CONVOLUTION_WEIGHT = "convolution_weight"
 """As CONVOLUTION; inputs image, grid, addend or None; output weight."""
 
-PRODUCTS = frozenset({MATMUL, CONVOLUTION, TRANSPOSED_CONVOLUTION, CONVOLUTION_WEIGHT})
+PRODUCTS = frozenset(
+    {MATMUL, PACKED_MATMUL, CONVOLUTION, TRANSPOSED_CONVOLUTION, CONVOLUTION_WEIGHT}
+)
 
 # Row kinds work along the last dimension of (rows, columns) operands.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from webml.autograd.grad_mode import enabled, no_grad
 from webml.core.dtype import float32
 from webml.core.instructions import CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, MATMUL
@@ -12,6 +14,9 @@ from webml.ops.maps import compute
 from webml.ops.rows import new_aligned
 from webml.ops.softmax import composed_softmax
 from webml.tensor import Tensor
+
+if TYPE_CHECKING:
+    from webml.ops.packed import PackedMatrix
 
 # The logits of one chunk: 1,024 rows of GPT-2's vocabulary, which keeps a large GPU busy.
 _CHUNK_ELEMENTS = 52_000_000
@@ -113,9 +118,18 @@ def _differentiate(
         dlogits.copy_(logits.mul_((scale / total).masked_fill(ignored, 0)))
 
 
+def _multiply(
+    a: Tensor, weight: Tensor | PackedMatrix, bias: Tensor | None, result: Tensor, transposed: bool
+) -> None:
+    if isinstance(weight, Tensor):
+        emit(MATMUL, (), (a, weight.T if transposed else weight, bias), (result,))
+    else:
+        weight.multiply(a, bias, result, transposed)
+
+
 def linear_cross_entropy(
     x: Tensor,
-    weight: Tensor,
+    weight: Tensor | PackedMatrix,
     bias: Tensor | None,
     targets: Tensor,
     ignore_index: int,
@@ -131,14 +145,16 @@ def linear_cross_entropy(
     chunk = min(rows, chunk or max(_CHUNK_ELEMENTS // classes // 128 * 128, 128))
     wide = x.dtype.computes_in
     dx, dweight, dbias = (
-        new(each, dtype=wide) if each is not None and needs_grad(each) else None
+        new(each, dtype=wide) if isinstance(each, Tensor) and needs_grad(each) else None
         for each in (x, weight, bias)
     )
     inputs = (x, weight, bias)
-    x, weight = x.detach(), weight.detach()
-    if mixed := autocast_dtype(x):
-        x, weight = x.to(mixed), half_weight(inputs[1], mixed).detach()
-    half = x.dtype is weight.dtype and x.dtype.is_widened
+    mixed = autocast_dtype(x)
+    x = x.detach().to(mixed or x.dtype)
+    half = x.dtype.is_widened
+    if isinstance(weight, Tensor):
+        weight = (half_weight(weight, mixed) if mixed else weight).detach()
+        half = half and x.dtype is weight.dtype
     factor = _HALF_SCALE if half else 1.0
     losses = new(targets, dtype=wide)
     with no_grad():
@@ -147,14 +163,14 @@ def linear_cross_entropy(
             part = slice(start, start + chunk)
             features = x[part]
             logits = new_aligned(x, contiguous(wide, (len(features), classes)))
-            emit(MATMUL, (), (features, weight.T, bias), (logits,))
+            _multiply(features, weight, bias, logits, transposed=True)
             if dx is dweight is dbias is None:
                 _differentiate(logits, targets[part], ignore_index, losses[part], None, scale)
                 continue
             dlogits = new_aligned(x, logits._layout._replace(dtype=x.dtype)) if half else logits
             _differentiate(logits, targets[part], ignore_index, losses[part], dlogits, scale)
             if dx is not None:
-                emit(MATMUL, (), (dlogits, weight, None), (dx[part],))
+                _multiply(dlogits, weight, None, dx[part], transposed=False)
             if dweight is not None:
                 emit(MATMUL, (), (dlogits.T, features, dweight if start else None), (dweight,))
             if dbias is not None:

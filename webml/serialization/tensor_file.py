@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,6 +67,14 @@ class Entry:
         """Return the values as they are stored; the array may be read-only."""
         return (await self._values(0, math.prod(self.shape))).reshape(self.shape)
 
+    async def pieces(self) -> AsyncIterator[tuple[slice, Array]]:
+        """Yield ranges of rows with their values, as `array` has them. A scalar is one row."""
+        shape = self.shape or (1,)
+        row = math.prod(shape[1:])
+        for rows in _row_ranges(shape, item_size(self.code)):
+            values = await self._values(rows.start * row, (rows.stop - rows.start) * row)
+            yield rows, values.reshape(-1, *shape[1:])
+
     async def equals(self, other: Entry) -> bool:
         """Whether both hold the same values, whatever their types."""
         if self == other or self.shape != other.shape:
@@ -90,11 +98,9 @@ class Entry:
         target = target.detach()
         if not self.shape:
             target = target.view(1)
-        row = math.prod(target.shape[1:])
-        for rows in _row_ranges(tuple(target.shape), item_size(self.code)):
-            values = await self._values(rows.start * row, (rows.stop - rows.start) * row)
+        async for rows, values in self.pieces():
             piece = target[rows]
-            values = values.astype(target.dtype.numpy).reshape(tuple(piece.shape))
+            values = values.astype(target.dtype.numpy)
             piece.copy_(webml.from_numpy(values).to(target.device))
             if target.is_cuda and values.nbytes > PIECE_BYTES // 4:
                 await webml.webgpu.wait()  # Or the whole file would pile up in the queue.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from webml.backends.cpu.maps import run_map
-from webml.core import instructions
+from webml.core import instructions, packing
 from webml.core.backend import Array
 from webml.core.dtype import ALL
 
@@ -63,6 +63,27 @@ def _matmul(a: Array, b: Array, addend: Array | None, output: Array) -> None:
     np.matmul(a, b, out=output)
     if addend is not None:
         output += addend
+
+
+def _packed_matmul(
+    transposed: bool, a: Array, codes: Array, addend: Array | None, scales: Array, output: Array
+) -> None:
+    a = np.ascontiguousarray(_widened(a))
+    columns = a.shape[1] if transposed else output.shape[1]
+    total = np.zeros(output.shape, a.dtype)
+    for rows in packing.row_pieces(len(codes), columns):
+        weights = packing.unpack(codes[rows], scales[rows], columns)
+        if transposed:
+            total[:, rows] = a @ weights.T
+        else:
+            total += a[:, rows] @ weights
+    output[...] = total if addend is None else total + addend
+
+
+def _packed_gather(codes: Array, scales: Array, index: Array, output: Array) -> None:
+    _, (rows,) = _selector(0, False, np.ascontiguousarray(index), codes[:, 0])
+    for part in packing.row_pieces(*output.shape):
+        output[part] = packing.unpack(codes[rows[part]], scales[rows[part]], output.shape[1])
 
 
 def _selector(dim: int, wrap: bool, index: Array, indexed: Array) -> tuple[Array, tuple[Any, ...]]:
@@ -208,6 +229,8 @@ KERNELS: dict[str, Callable[..., None]] = {
     instructions.MAP: run_map,
     instructions.REDUCE: _reduce,
     instructions.MATMUL: _matmul,
+    instructions.PACKED_MATMUL: _packed_matmul,
+    instructions.PACKED_GATHER: _packed_gather,
     instructions.GATHER: _gather,
     instructions.SCATTER: _scatter,
     instructions.SCAN: _scan,

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from webml.backends.webgpu.kernels.matmul import can_normalize
-from webml.core.instructions import LAYER_NORM, MATMUL, Instruction
+from webml.core.instructions import LAYER_NORM, MATMUL, PACKED_MATMUL, Instruction
 
 FOLDED = "folded"
 """The kind that stands in the place of a folded norm, so that instructions keep their numbers."""
@@ -30,7 +30,7 @@ def _users(
         if any(slot in needed for slot, _ in outputs):
             return None
         if uses:
-            is_left_factor = kind == MATMUL and uses == [y] and inputs[0] == y
+            is_left_factor = kind in (MATMUL, PACKED_MATMUL) and uses == [y] and inputs[0] == y
             if not (is_left_factor and can_normalize(instructions[place])):
                 return None
             users.append(place)
@@ -42,8 +42,8 @@ def fold_norms(
 ) -> Sequence[Instruction]:
     """Return the instructions with norms folded, or the same object if there is none to fold.
 
-    A product that normalizes has the norm's options and its result's dtype as options. Its left
-    factor is the norm's input, and the norm's other inputs follow its own.
+    A product that normalizes has the norm's options and its result's dtype after its own options.
+    Its left factor is the norm's input, and the norm's other inputs follow its own.
     """
     changed: dict[int, Instruction] = {}
     for index, (kind, options, inputs, outputs) in enumerate(instructions):
@@ -52,7 +52,7 @@ def fold_norms(
             for place in users:
                 product = instructions[place]
                 changed[place] = product._replace(
-                    options=(*options, outputs[0][1].dtype),
+                    options=(*product.options, *options, outputs[0][1].dtype),
                     inputs=(inputs[0], *product.inputs[1:], *inputs[1:]),
                 )
     if not changed:

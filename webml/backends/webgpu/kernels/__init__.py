@@ -15,6 +15,7 @@ from webml.backends.webgpu.kernels import (
     matmul,
     optimizer,
     ordering,
+    packed,
     recurrence,
     reduce,
     rows,
@@ -28,6 +29,7 @@ from webml.core.instructions import Instruction
 _HEADS: dict[str, Callable[[Sequence[Instruction], maps.Chain, Target], list[Launch]]] = {
     kinds.MAP: maps.launch,
     kinds.MATMUL: matmul.launch,
+    kinds.PACKED_MATMUL: packed.product,
     kinds.CONVOLUTION: convolution.forward,
     kinds.TRANSPOSED_CONVOLUTION: convolution.transposed,
     kinds.CONVOLUTION_WEIGHT: convolution.weight_gradient,
@@ -37,6 +39,7 @@ _HEADS: dict[str, Callable[[Sequence[Instruction], maps.Chain, Target], list[Lau
 _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
     kinds.REDUCE: reduce.reduce,
     kinds.GATHER: indexing.gather,
+    kinds.PACKED_GATHER: packed.gather,
     kinds.SCATTER: indexing.scatter,
     kinds.SCAN: ordering.scan,
     kinds.SORT: ordering.sort,

@@ -12,7 +12,7 @@ from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, number, optional_view, shape_of, view
 from webml.core.dtype import float32
-from webml.core.instructions import Instruction
+from webml.core.instructions import PACKED_MATMUL, Instruction
 
 # Up to this many rows or columns, a tile would be mostly padding.
 _THIN = 4
@@ -20,26 +20,37 @@ _THIN = 4
 _MOST_NORMALIZING = 16384
 # Its threads hold a whole row in their registers.
 _LONGEST_NORM = 4096
+# A folded norm adds this many options, and no product has as many of its own.
+_NORM_OPTIONS = 2
 
 
-def _runs_along_depth(factor: View) -> bool:
+def runs_along_depth(factor: View) -> bool:
+    """Tell whether a factor, seen as (batch, line, depth), lies in memory that way."""
     (lines, line_stride), (_, depth_stride) = factor.axes[1][0], factor.axes[2][0]
     return lines == 1 or 0 < depth_stride <= line_stride or line_stride == 0
 
 
-def _in_memory_order(factor: View) -> View:
+def in_memory_order(factor: View) -> View:
+    """Return a factor as the tiled product reads it."""
     batch, line, depth = factor.axes
-    return factor if _runs_along_depth(factor) else factor._replace(axes=(batch, depth, line))
+    return factor if runs_along_depth(factor) else factor._replace(axes=(batch, depth, line))
+
+
+def is_thin(product: tiles.Product) -> bool:
+    """Tell whether a product has the shape for `matvec`."""
+    return min(product.rows, product.columns) <= _THIN and product.depth <= 16 * tiles.LONGEST_PART
 
 
 def can_normalize(instruction: Instruction) -> bool:
     """Tell whether a product of matrices could apply a norm to its left factor on the way."""
-    (_, result), right = instruction.outputs[0], instruction.inputs[1]
+    (_, result), (left, right) = instruction.outputs[0], instruction.inputs[:2]
     if len(result.shape) != 2 or result.size > _MOST_NORMALIZING:
         return False
-    is_thin = result.shape[0] <= min(_THIN, result.shape[1])
-    is_short = shape_of(right)[0] <= _LONGEST_NORM
-    return is_thin and is_short and _runs_along_depth(view(right, (), (1,), (0,)))
+    if result.shape[0] > min(_THIN, result.shape[1]) or shape_of(left)[-1] > _LONGEST_NORM:
+        return False
+    if instruction.kind == PACKED_MATMUL:
+        return bool(instruction.options[0])
+    return runs_along_depth(view(right, (), (1,), (0,)))
 
 
 def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[Launch]:
@@ -53,7 +64,7 @@ def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[L
     right = view(b, leading, second, first, shape=(*batch, depth, columns))
 
     def bind(kernel: Kernel) -> None:
-        kernel.read(True, left=_in_memory_order(left), right=_in_memory_order(right))
+        kernel.read(True, left=in_memory_order(left), right=in_memory_order(right))
 
     product = tiles.Product(
         name="matmul",
@@ -63,19 +74,19 @@ def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[L
         depth=depth,
         size=math.prod(batch) * rows * columns,
         dtypes=(left.dtype, right.dtype),
-        along_depth=(_runs_along_depth(left), _runs_along_depth(right)),
+        along_depth=(runs_along_depth(left), runs_along_depth(right)),
         stores_quads=columns % 4 == 0,
         bind=bind,
     )
-    is_thin = min(rows, columns) <= _THIN and _runs_along_depth(right if rows <= columns else left)
-    if is_thin and depth <= 16 * tiles.LONGEST_PART:
-        return _matvec(group[0], product, (left, right), chain, target)
+    if is_thin(product) and runs_along_depth(right if rows <= columns else left):
+        thin = product._replace(bind=lambda kernel: kernel.read(True, left=left, right=right))
+        return matvec(group[0], thin, chain, target)
     return tiles.launch(product, chain, target)
 
 
 def _bind_norm(kernel: Kernel, instruction: Instruction) -> None:
     """Declare what `normalized_matvec` needs, for a product into which a norm was folded."""
-    (centers, dtype), (weight, bias, eps) = instruction.options, instruction.inputs[3:]
+    (centers, dtype), (weight, bias, eps) = instruction.options[-2:], instruction.inputs[-3:]
     kernel.constants(CENTERS=centers)
     kernel.parameters(eps=number(eps))
     kernel.read_optional(1, True, weight=optional_view(weight), bias=optional_view(bias))
@@ -83,24 +94,20 @@ def _bind_norm(kernel: Kernel, instruction: Instruction) -> None:
     kernel.define("rounded", f"fn rounded(x: vec4f) -> vec4f {{ return vec4f({lanes}); }}")
 
 
-def _matvec(
-    instruction: Instruction,
-    product: tiles.Product,
-    factors: tuple[View, View],
-    chain: Chain,
-    target: Target,
+def matvec(
+    instruction: Instruction, product: tiles.Product, chain: Chain, target: Target
 ) -> list[Launch]:
+    """Run a thin product, which binds both its factors as (batch, line, depth)."""
+    normalizes = len(instruction.options) >= _NORM_OPTIONS
     lanes = min(power_of_two(ceil_divide(product.depth, 16)), 256)
-    if target.tuning.has_slow_barriers and not instruction.options:
+    if target.tuning.has_slow_barriers and not normalizes:
         lanes = min(lanes, max(4, power_of_two(product.depth // 4096)))
-    kernel = Kernel(
-        target, "normalized_matvec" if instruction.options else "matvec", "matvec", "rows"
-    )
-    if instruction.options:
+    kernel = Kernel(target, "normalized_matvec" if normalizes else "matvec", "matvec", "rows")
+    if normalizes:
         _bind_norm(kernel, instruction)
         kernel.constants(TURNS=ceil_divide(product.depth, 4 * lanes))
     product.label(kernel, chain)
-    kernel.read(True, left=factors[0], right=factors[1])
+    product.bind(kernel)
     kernel.parameters(
         lanes=lanes,
         count=product.size,
