@@ -125,7 +125,8 @@ def main(command_line: Sequence[str] | None = None) -> int:
         if not arguments.timeout > 0:
             raise ValueError("--timeout must be above 0")
         if arguments.fetch:
-            print(cache.runtime(), cache.wheels(cache.CHARDET)[0].parent, peers.bundles(), sep="\n")
+            chardet = cache.wheels(cache.CHARDET)[0].parent
+            print(cache.runtime(), chardet, cache.bundles(), peers.bundles(), sep="\n")
             return 0
         workloads = catalog.select(arguments.workloads, smoke=arguments.smoke)
         plan = _plan(workloads, contenders, profile=arguments.profile)

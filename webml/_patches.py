@@ -128,6 +128,17 @@ def run_exit_functions() -> None:
     _internal(atexit, "_run_exitfuncs", "to finish a script")()
 
 
+def replace_hub_downloads(file_download: Any, download: Callable[..., str]) -> None:
+    """Have ``hf_hub_download`` call ``download`` once it has checked its arguments.
+
+    This can go when huggingface_hub lets a program bring its own cache
+    (``test_downloads_resume_and_are_kept``).
+    """
+    for name in ("_hf_hub_download_to_cache_dir", "_hf_hub_download_to_local_dir"):
+        _internal(file_download, name, "to keep the hub's files in the browser")
+        setattr(file_download, name, download)
+
+
 def nanoseconds_per_tick(queue: Any) -> float:
     """Return the unit of a wgpu queue's timestamps.
 

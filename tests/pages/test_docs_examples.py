@@ -12,6 +12,8 @@ import pytest
 from webml._resources import folder
 
 EXAMPLES = folder("examples")
+# The pretrained example needs the hub's own models, and has a test of its own.
+GALLERY = {p.name: p for p in sorted(EXAMPLES.glob("[!_]*.py")) if p.name != "pretrained.py"}
 # These use what only a GPU has, so they have no run on NumPy.
 NEED_A_GPU = {
     "half-precision.md",
@@ -117,9 +119,7 @@ def test_a_broken_example_is_noticed(cells):
     assert "NameError: name 'y'" in cells.call(run_page, ["x = 1", "x + y"])
 
 
-@pytest.mark.parametrize(
-    ("device", "path"), on_devices({path.name: path for path in sorted(EXAMPLES.glob("[!_]*.py"))})
-)
+@pytest.mark.parametrize(("device", "path"), on_devices(GALLERY))
 def test_a_gallery_entry_runs(cells, device, path):
     helpers = {each.name: each.read_text("utf-8") for each in EXAMPLES.glob("_*.py")}
     error, kernels = cells.call(run_entry, path.read_text("utf-8"), helpers)

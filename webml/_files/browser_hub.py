@@ -22,6 +22,8 @@ from pyodide.ffi import JsException
 
 from webml._files.browser_files import BlobSource, PrivateFolder, join_blobs
 from webml._files.downloads import (
+    LISTING,
+    NOT_RELAYED_HEADER,
     UNREACHABLE_HEADER,
     HubError,
     Repository,
@@ -54,8 +56,22 @@ class _NoAnswerError(_TransientError):
 class BrowserRepository(Repository):
     """A hub repository. A file that was downloaded once is never requested again."""
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.host = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
+        self.headers: dict[str, str] = {}
+
     def _download(self, name: str) -> _Download:
         return _Download(self, name)
+
+    async def cached(self, name: str) -> Source | None:
+        """Return a file if it has been downloaded."""
+        return await self._download(name).cached()
+
+    async def forget(self, *names: str) -> None:
+        """Drop what is known of some files."""
+        for name in names:
+            await self._download(name).discard()
 
     async def open(self, name: str) -> Source | None:
         source = await self._download(name).get()
@@ -63,7 +79,7 @@ class BrowserRepository(Repository):
             raise HubError(explain_status(f"{self.name}/{name}", 404))
         return source
 
-    async def _open_optional(self, name: str, offline: bool) -> Source | None:
+    async def open_once(self, name: str, offline: bool) -> Source | None:
         download = self._download(name)
         source = await download.cached()
         if source is not None or download.is_absent or offline:
@@ -73,23 +89,26 @@ class BrowserRepository(Repository):
         return source
 
     async def list_templates(self, offline: bool) -> list[str]:
-        listing = await self._open_optional(NAMED_TEMPLATES, offline)
+        listing = await self.open_once(NAMED_TEMPLATES, offline)
         return [entry["path"] for entry in json.loads(await listing.read_all())] if listing else []
 
     async def first(self, *names: str) -> tuple[str, Source]:
         for name in names:
-            if (source := await self._download(name).cached()) is not None:
+            if (source := await self.cached(name)) is not None:
                 return name, source
         return await super().first(*names)
 
 
 class _Download:
-    def __init__(self, origin: Repository, name: str) -> None:
-        host = os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co"
+    def __init__(self, origin: BrowserRepository, name: str) -> None:
+        host = origin.host.rstrip("/")
         revision = quote(origin.revision, safe="")
         self._url = f"{host}/{origin.repository}/resolve/{revision}/{quote(name)}"
-        if name == NAMED_TEMPLATES:  # The folder's listing is kept as a file is.
-            self._url = f"{host}/api/models/{origin.repository}/tree/{revision}/{name}"
+        if name in (NAMED_TEMPLATES, LISTING):  # A listing is kept as a file is.
+            kind = "" if origin.repository.startswith(("datasets/", "spaces/")) else "models/"
+            rest = "?recursive=true" if name == LISTING else f"/{name}"
+            self._url = f"{host}/api/{kind}{origin.repository}/tree/{revision}{rest}"
+        self._headers = origin.headers
         self._label = f"{origin.name}/{name}"
         self._name = name
         self._progress = origin.progress
@@ -147,7 +166,7 @@ class _Download:
         try:
             await self._check(source)
         except FormatError:
-            await self._discard()
+            await self.discard()
             raise
         await self._record(size=source.size)
         return source
@@ -174,6 +193,8 @@ class _Download:
         options.signal = abandon.signal
         options.cache = "no-store"  # The HTTP cache would hold a second copy, or a bad one.
         options.headers = js.Headers.new()
+        for header, value in self._headers.items():
+            options.headers.set(header, value)
         resuming = bool(self._parts and self._etag)
         if resuming:
             options.headers.set("Range", f"bytes={self._size()}-")
@@ -182,7 +203,7 @@ class _Download:
             status = int(response.status)
             etag = response.headers.get("ETag") or None
             if resuming and (status == 416 or (status == 206 and etag != self._etag)):
-                await self._discard()  # The file has changed on the hub.
+                await self.discard()  # The file has changed on the hub.
                 raise _TransientError(f"{self._label} changed during its download; try again")
             if status == 404:
                 return False
@@ -191,7 +212,7 @@ class _Download:
             if not response.ok:
                 raise HubError(explain_status(self._label, status))
             if status != 206:
-                await self._discard()
+                await self.discard()
                 self._etag = etag
                 await self._record(size=None)
             await self._receive(response, abandon)
@@ -205,6 +226,11 @@ class _Download:
                 response = await self._within(js.fetch(self._url, options), abandon)
             except _TransientError as error:
                 raise _NoAnswerError(str(error)) from None
+            if response.headers.has(NOT_RELAYED_HEADER):
+                raise HubError(
+                    f"could not download {self._label}: webml's local server hands over only a "
+                    "model's weights, settings and vocabulary; fetch other files with `hf download`"
+                )
             if response.status != _UNDERWAY and response.status not in _RELAYED_ERRORS:
                 return response
             text = await self._within(response.text(), abandon)
@@ -277,7 +303,7 @@ class _Download:
         self._storing = False
         warnings.warn(f"{self._label} will not be kept for the next visit: {error}", stacklevel=1)
 
-    async def _discard(self) -> None:
+    async def discard(self) -> None:
         self._parts = []
         self._etag = None
         try:

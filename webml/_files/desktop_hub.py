@@ -6,10 +6,13 @@ import io
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from webml._files.downloads import HubError, Repository, UnreachableError, explain_status
 from webml._files.errors import FormatError
 from webml._files.folders import CHAT_TEMPLATE, NAMED_TEMPLATES, FileSource, Progress, Source
+
+_SILENCE_SECONDS = 30
 
 
 class DesktopRepository(Repository):
@@ -18,7 +21,7 @@ class DesktopRepository(Repository):
     async def open(self, name: str) -> Source | None:
         return self._source(name, await self.checked_path(name))
 
-    async def _open_optional(self, name: str, offline: bool) -> Source | None:
+    async def open_once(self, name: str, offline: bool) -> Source | None:
         path = self.cached_path(name) if offline else await self.checked_path(name, optional=True)
         return self._source(name, path)
 
@@ -38,6 +41,22 @@ class DesktopRepository(Repository):
                 return []
             reason = str(error).partition("\n")[0] or type(error).__name__
             raise HubError(f"could not list {self.name}/{NAMED_TEMPLATES} ({reason})") from error
+
+    def list_files(self) -> list[dict[str, Any]]:
+        """Return the hub's first page of files and folders, in the form in which it sends them."""
+        from huggingface_hub import constants, utils
+
+        host = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
+        url = f"{host}/api/models/{self.repository}/tree/{quote(self.revision, safe='')}"
+        try:
+            response = utils.get_session().get(
+                f"{url}?recursive=true", headers=utils.build_hf_headers(), timeout=_SILENCE_SECONDS
+            )
+        except Exception as error:  # Its HTTP client's errors share no base with its own.
+            raise UnreachableError(f"could not list {self.name} ({error})") from error
+        if not response.is_success:
+            raise HubError(explain_status(self.name, response.status_code))
+        return list(response.json())
 
     def _source(self, name: str, path: Path | None) -> Source | None:
         return None if path is None else FileSource.open(path, f"{self.name}/{name}")

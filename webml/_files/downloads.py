@@ -15,6 +15,15 @@ REVISION = r"\w[\w.+-]*(?:/\w[\w.+-]*)*"
 UNREACHABLE_HEADER = "X-Hub-Unreachable"
 """With this, webml's own server tells a tab that the desktop got no answer from the hub."""
 
+NOT_RELAYED_HEADER = "X-Hub-Not-Relayed"
+"""With this, it says that the hub was not asked, so the file may exist after all."""
+
+LISTING = ".listing.json"
+"""The name under which a tab keeps the list of a repository's files."""
+
+LONGEST_LISTING = 1000
+"""The hub lists no more entries in one answer."""
+
 Check = Callable[[Source], Awaitable[None]]
 """Raises FormatError for a download that is damaged, which is then not kept."""
 
@@ -41,7 +50,7 @@ class Repository(Readable):
         self._is_offline = False
 
     @abstractmethod
-    async def _open_optional(self, name: str, offline: bool) -> Source | None:
+    async def open_once(self, name: str, offline: bool) -> Source | None:
         """Return a file, or None if it is absent. When `offline`, look only in the cache."""
 
     @abstractmethod
@@ -61,7 +70,7 @@ class Repository(Readable):
 
     async def open_optional(self, name: str) -> Source | None:
         try:
-            return await self._open_optional(name, self._is_offline)
+            return await self.open_once(name, self._is_offline)
         except UnreachableError:  # A cached model must open without a network.
             self._is_offline = True
             warnings.warn(

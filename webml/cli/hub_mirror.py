@@ -9,22 +9,25 @@ import re
 import threading
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from webml._files.desktop_hub import DesktopRepository
 from webml._files.downloads import REVISION
 from webml._files.folders import NAMED_TEMPLATES, Progress
 
 _WORD = r"\w[\w.-]*"
-_ROUTE = re.compile(
-    rf"(?P<repository>{_WORD}/{_WORD})/resolve/(?P<revision>{REVISION})(?<!/{NAMED_TEMPLATES})/"
-    rf"(?P<file>{_WORD}\.(json|txt|jinja|safetensors)|pytorch_model[\w.-]*\.bin"
-    rf"|{NAMED_TEMPLATES}/\w[\w .-]*\.jinja)",
+_REPOSITORY = rf"(?P<repository>(?:{_WORD}/)?{_WORD})"
+# The slashes of a revision are still quoted in a route, which tells them from those of a subfolder.
+_REVISION = rf"(?P<revision>{REVISION.replace('/', '%2F')})"
+_FILE = re.compile(
+    rf"{_REPOSITORY}/resolve/{_REVISION}/(?P<file>(?:{_WORD}/)*"
+    r"(?:\w(?:[\w.-]|%20)*\.(?:json|txt|jinja|safetensors|model|spm|bpe|codes|md)"
+    r"|(?:pytorch|adapter)_model[\w.-]*\.bin))",
     re.ASCII,
 )
 _LISTING = re.compile(
-    rf"api/models/(?P<repository>{_WORD}/{_WORD})/tree/(?P<revision>{REVISION})/{NAMED_TEMPLATES}",
-    re.ASCII,
+    rf"api/models/{_REPOSITORY}/tree/{_REVISION}(?P<templates>/{NAMED_TEMPLATES})?", re.ASCII
 )
 _PATIENCE_SECONDS = 0.5
 
@@ -37,15 +40,22 @@ class Underway(NamedTuple):
 
 
 def _origin(repository: str, revision: str, progress: Progress) -> DesktopRepository:
-    from webml.models.hub import check_download
+    from webml.models.hub import check_any_download
 
-    return DesktopRepository(repository, progress, check_download, revision)
+    return DesktopRepository(repository, progress, check_any_download, revision)
 
 
-def _list_templates(repository: str, revision: str) -> bytes:
+def listing(repository: str, revision: str, only_templates: bool) -> list[dict[str, Any]]:
+    """Return the hub's entries for all files, or only the paths of the named chat templates."""
     origin = _origin(repository, revision, lambda *_: None)
-    paths = asyncio.run(origin.list_templates(offline=False))
-    return json.dumps([{"path": path} for path in paths]).encode()
+    if only_templates:
+        return [{"path": path} for path in asyncio.run(origin.list_templates(offline=False))]
+    return origin.list_files()
+
+
+def is_relayed(route: str) -> bool:
+    """Whether a route names a listing, or a kind of file that models are made of."""
+    return bool(_LISTING.fullmatch(route) or _FILE.fullmatch(route))
 
 
 def fetch(repository: str, revision: str, file: str, progress: Progress) -> Path | None:
@@ -83,16 +93,19 @@ class Mirror:
     def poll(self, route: str) -> Path | bytes | Underway | None:
         """As `fetch`, for ``OWNER/NAME/resolve/REVISION/FILE``, but it returns within a moment.
 
-        The route of the hub's listing of chat templates gives that listing.
+        The route of a listing gives that listing.
         """
-        if listing := _LISTING.fullmatch(route):
-            return _list_templates(*listing.group("repository", "revision"))
-        match = _ROUTE.fullmatch(route)
-        if match is None:
+        if match := _LISTING.fullmatch(route):
+            found = listing(
+                match["repository"], unquote(match["revision"]), bool(match["templates"])
+            )
+            return json.dumps(found).encode()
+        if (match := _FILE.fullmatch(route)) is None:
             return None
+        names = map(unquote, match.group("repository", "revision", "file"))
         with self._lock:
             if route not in self._downloads:
-                self._downloads[route] = _Download(*match.group("repository", "revision", "file"))
+                self._downloads[route] = _Download(*names)
             download = self._downloads[route]
         if not wait([download.outcome], _PATIENCE_SECONDS).done:
             return download.state

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from webml._files.downloads import UNREACHABLE_HEADER, UnreachableError
+from webml._files.downloads import NOT_RELAYED_HEADER, UNREACHABLE_HEADER, UnreachableError
 from webml._files.errors import FormatError
 from webml._host.packages import catalog
 from webml._host.packages.errors import PackageError
@@ -105,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         name = unquote(urlsplit(self.path).path).removeprefix("/")
         if name.startswith("hub/"):
-            self._send_model_file(name.removeprefix("hub/"))
+            self._send_model_file(urlsplit(self.path).path.removeprefix("/hub/"))
         elif name.startswith(catalog.RELAY_ROUTE):
             self._send_package(name.removeprefix(catalog.RELAY_ROUTE))
         else:
@@ -197,7 +197,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(HTTPStatus.FAILED_DEPENDENCY, str(error))
         else:
             if found is None:
-                self._refuse(HTTPStatus.NOT_FOUND, "not found")
+                absent = {"X-Error-Code": "EntryNotFound"}  # The hub says it like this.
+                reason = absent if hub_mirror.is_relayed(route) else {NOT_RELAYED_HEADER: "1"}
+                self._refuse(HTTPStatus.NOT_FOUND, "not found", reason)
             elif isinstance(found, bytes):
                 self._send(HTTPStatus.OK, found)
             elif isinstance(found, hub_mirror.Underway):

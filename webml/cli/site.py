@@ -31,7 +31,7 @@ def read(content: Path | bytes) -> bytes:
 
 
 def runtime_files() -> Files:
-    """Return all that Python needs to start in a tab: no pages, no bundles and no docs."""
+    """Return all that Python needs to start in a tab: no pages and no docs."""
     from pydoc_data.topics import topics
 
     runtime = _files_under(cache.runtime(), "runtime/")
@@ -54,6 +54,8 @@ def runtime_files() -> Files:
             f"runtime/{name}.whl": packages.fetch(listed.packages[name], listed)
             for name in ("jinja2", "markupsafe")
         },
+        # Only the substitute for `tokenizers` fetches this, and it has to without the pages too.
+        "vendor/tokenizers.js": cache.bundles() / "tokenizers.js",
         "default-text.txt": "\n".join(topics.values()).encode(),
     }
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+
 from webml._files.archive import Location
 from webml._files.errors import refuse_impostor
 from webml._files.folders import Progress, Readable, Source
 from webml._files.hub import open_files
 from webml.serialization.tensor_file import Entry, read_header
 from webml.serialization.torch_index import read_torch_entries
+
+_CHECKED = re.compile(r"(\.(json|txt|jinja|model|safetensors)|/pytorch_model[^/]*\.bin)$")
 
 
 async def open_model(
@@ -32,3 +36,10 @@ async def check_download(source: Source) -> None:
         await source.read_json()
     else:
         refuse_impostor(source.name, await source.read(0, min(source.size, 64)))
+
+
+async def check_any_download(source: Source) -> None:
+    """As `check_download`, for a repository's files at large. Those of other kinds pass."""
+    is_list = source.size > 0 and await source.read(0, 1) == b"["
+    if _CHECKED.search(source.name) and not (is_list and source.name.endswith(".json")):
+        await check_download(source)

@@ -19,11 +19,19 @@ class Substitute(NamedTuple):
     parent: str
 
 
-SUBSTITUTES: dict[str, Substitute] = {}
+SUBSTITUTES = {
+    "safetensors": Substitute("0.8.0", "webml._host.substitutes"),
+    "tokenizers": Substitute("0.23.3", "webml._host.substitutes"),
+}
 """By the name that programs import, which is also the name of the package that they require."""
 
 AFTER_IMPORT = {
+    "huggingface_hub._snapshot_download": "webml._host.substitutes.hub:adapt_snapshot_download",
+    "huggingface_hub.constants": "webml._host.substitutes.hub:adapt_constants",
+    "huggingface_hub.file_download": "webml._host.substitutes.hub:adapt_file_download",
+    "huggingface_hub.hf_api": "webml._host.substitutes.hub:adapt_api",
     "requests.adapters": "webml._host.network:adapt_requests",
+    "transformers": "webml._host.substitutes.hub:adapt_transformers",
     "transformers.utils.import_utils": "webml._host.packages.shortcuts:remember_import_structure",
     "urllib.request": "webml._host.network:adapt_urllib",
 }
