@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from types import GenericAlias
 from typing import Any, NoReturn
 
 from webml.core.dtype import ABSENT
 
-# Libraries catch the errors of these, and go on in a way that a user should hear of.
+# A library's function of this name catches the error, and goes on in a way that a user should know.
 _CONSEQUENCES = {
-    "torch.cuda.mem_get_info": "WebGPU does not tell how much memory is free, so "
+    (
+        "get_max_memory",
+        "torch.cuda.mem_get_info",
+    ): "WebGPU does not tell how much memory is free, so "
     'device_map="auto" leaves a model on the CPU; device_map="cuda" puts it on the GPU'
 }
 
@@ -23,8 +27,8 @@ class _Unsupported:
         self.__name__ = self.__qualname__ = path.rpartition(".")[2]
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        if self._path in _CONSEQUENCES:
-            warnings.warn(_CONSEQUENCES[self._path], stacklevel=2)
+        if consequence := _CONSEQUENCES.get((sys._getframe(1).f_code.co_name, self._path)):
+            warnings.warn(consequence, stacklevel=2)
         raise NotImplementedError(f"{self._path} is not supported by webml")
 
     def __repr__(self) -> str:

@@ -1,11 +1,13 @@
 """Unmodified transformers and peft with the hub's models: a tab on WebGPU beside PyTorch."""
 
 import os
+import sysconfig
 import tempfile
 
 import numpy as np
 import pytest
 from awkward_texts import TEXTS, mixed_texts
+from side_by_side import plain
 from transformers_tab import hosts_with_regex, load
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("pretrained transformers")]
@@ -34,6 +36,23 @@ def tab(new_tab, tmp_path_factory):
         yield tab
 
 
+@pytest.fixture(scope="module")
+def pytorch():
+    """`pytorch(function, *arguments)` calls it in a process that has PyTorch and the libraries."""
+    from library_process import Process
+
+    process = Process("pytorch", sysconfig.get_path("purelib"))
+
+    def call(function, *arguments):
+        process.send(f"{__name__}.{function.__name__}", *arguments)
+        result, failure = process.receive()
+        assert failure is None, failure
+        return result
+
+    yield call
+    process.close()
+
+
 def array(tensor):
     return tensor.detach().cpu().numpy()
 
@@ -57,11 +76,11 @@ def heap_bytes():
     return pyodide_js._module.HEAPU8.length
 
 
-def test_distilgpt2_has_pytorchs_logits_and_text(tab):
+def test_distilgpt2_has_pytorchs_logits_and_text(tab, pytorch):
     before = tab.call(heap_bytes)
     ids, logits, text, device = tab.call(continue_text, "cuda")
     grown = tab.call(heap_bytes) - before
-    their_ids, their_logits, their_text, _ = continue_text("cpu")
+    their_ids, their_logits, their_text, _ = pytorch(continue_text, "cpu")
     print(repr(text), abs(logits - their_logits).max(), f"heap: {before:,} + {grown:,} bytes")
     assert (ids, text, device) == (their_ids, their_text, "cuda")
     np.testing.assert_allclose(logits, their_logits, rtol=0, atol=2e-3)
@@ -79,9 +98,9 @@ def classify(device):
     return inputs.input_ids.tolist(), array(logits), classifier(REVIEWS), logits.device.type
 
 
-def test_the_sentiment_pipeline_answers_as_on_pytorch(tab):
+def test_the_sentiment_pipeline_answers_as_on_pytorch(tab, pytorch):
     ids, logits, answers, device = tab.call(classify, "cuda")
-    their_ids, their_logits, expected, _ = classify("cpu")
+    their_ids, their_logits, expected, _ = pytorch(classify, "cpu")
     print(answers, abs(logits - their_logits).max())
     assert (ids, device) == (their_ids, "cuda")
     np.testing.assert_allclose(logits, their_logits, rtol=0, atol=2e-3)
@@ -109,8 +128,8 @@ def step_with_lora(device):
         return loss.item(), model(**inputs, labels=inputs.input_ids).loss.item()
 
 
-def test_a_lora_step_has_pytorchs_loss(tab):
-    losses, expected = tab.call(step_with_lora, "cuda"), step_with_lora("cpu")
+def test_a_lora_step_has_pytorchs_loss(tab, pytorch):
+    losses, expected = tab.call(step_with_lora, "cuda"), pytorch(step_with_lora, "cpu")
     print(losses, expected)
     assert expected[1] < expected[0] - 0.01
     assert losses == pytest.approx(expected, abs=2e-4)
@@ -148,8 +167,8 @@ def tokenize(name):
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
-def test_an_auto_tokenizer_gives_what_the_real_one_does(tab, name):
-    found, expected = tab.call(tokenize, name), tokenize(name)
+def test_an_auto_tokenizer_gives_what_the_real_one_does(tab, pytorch, name):
+    found, expected = plain(tab.call(tokenize, name)), pytorch(tokenize, name)
     for key in expected:
         assert found[key] == expected[key], key
 
@@ -162,7 +181,7 @@ def find_names(device):
     return [(each["entity_group"], each["word"], each["start"], each["end"]) for each in found]
 
 
-def test_the_token_classification_pipeline_has_the_right_offsets(tab):
-    expected = find_names("cpu")
+def test_the_token_classification_pipeline_has_the_right_offsets(tab, pytorch):
+    expected = pytorch(find_names, "cpu")
     assert expected
-    assert tab.call(find_names, "cuda") == expected
+    assert plain(tab.call(find_names, "cuda")) == expected
