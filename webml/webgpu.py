@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from webml.backends.webgpu import autotune as _autotune
 from webml.backends.webgpu import backend as _backend
 from webml.backends.webgpu.errors import (
     DeviceLostError,
@@ -23,8 +26,11 @@ __all__ = [
     "is_available",
     "reset",
     "reset_peak_stats",
+    "set_autotune",
     "stats",
     "synchronize",
+    "tune",
+    "using_tuning",
     "wait",
 ]
 
@@ -115,4 +121,46 @@ def empty_cache() -> None:
     if _backend.is_open and not _backend.device.lost:
         _backend.flush()
         _backend.device.empty_cache()
+        _backend.flush()
+
+
+async def tune(*, force: bool = True) -> str:
+    """Measure which kernels are quickest on this GPU, use them from now on, and return the choices.
+
+    This takes some seconds. The choices are kept for later programs on the same GPU, and steps
+    that are already captured keep their kernels. Without `force`, it measures only where webml
+    would sooner or later do so by itself: once, on a real GPU, and unless that is turned off.
+    """
+    from webml.backends.webgpu.autotune import choices
+
+    await init()
+    await wait()
+    tuner = _backend.tuner
+    await (tuner.tune() if force else tuner.tune_if_pending())
+    return choices.encode(tuner.device.adapter, tuner.own)
+
+
+def set_autotune(enabled: bool) -> None:
+    """Say whether webml tunes itself and uses what it measured. This overrides `WEBML_AUTOTUNE`."""
+    if not isinstance(enabled, bool):
+        raise TypeError(f"set_autotune takes True or False, not {enabled!r}")
+    _autotune.switch(enabled)
+    if _backend.is_open:
+        _backend.tuner.follow_switch()
+
+
+@contextmanager
+def using_tuning(choices: str | None) -> Iterator[None]:
+    """Within a block, use the choices that `tune` returned, or with None the built-in ones.
+
+    Sums are then always taken in the same order, since webml does not tune itself meanwhile.
+    Choices that are damaged, or for another GPU or version of webml, raise ValueError.
+    """
+    from webml.backends.webgpu.autotune.choices import decode
+
+    tuner = _backend.tuner
+    tuning = tuner.built_in if choices is None else decode(tuner.device.adapter, choices)
+    _backend.flush()
+    with tuner.pinned(tuning):
+        yield
         _backend.flush()

@@ -6,6 +6,7 @@ import io
 import math
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from preludes import NO_JSPI
 from small_gpt import SETTINGS, TEXT
 
 import webml
+from webml.backends.webgpu import backend
+from webml.backends.webgpu.autotune import choices
 from webml.models import GPT2, load_tokenizer_async, stream_text
 from webml.serialization import FormatError
 from webml.training import (
@@ -310,3 +313,48 @@ def test_chromium_without_jspi_does_everything_and_survives_a_lost_device(new_ta
         text, sample = tab.call(whole_session, small_gpt.write_model(tmp_path))
         assert [3, text] == sample
         assert tab.call(lose_the_device) == 2
+
+
+async def tunings_of_runs(device, folder):
+    """The cores in force at each step: of a run, of a stopped one, and of that one resumed."""
+    await webml.webgpu.init()
+    tuner, seen = backend.tuner, []
+    queue = Trainer._queue
+
+    def note(trainer, step):
+        seen.append(backend.device.target.tuning.cores)
+        queue(trainer, step)
+
+    def measuring(cores):
+        text = choices.encode(backend.device.adapter, tuner.built_in._replace(cores=cores))
+        return mock.patch.object(webml.webgpu, "tune", mock.AsyncMock(return_value=text))
+
+    first = await Trainer.create(TEXT, WITH_DROPOUT, device=device, run=Run(folder))
+    weights = sum(weight.numel() for weight in first.model.parameters())
+    three_steps = 18 * weights * SETTINGS.batch_size * SETTINGS.context
+    with (
+        mock.patch.object(Trainer, "_queue", note),
+        mock.patch("webml.training.tuning._OPERATIONS", three_steps),
+    ):
+        with measuring(7):
+            await first.train(lambda event: event["step"] >= 4 and first.stop())
+        first.close()
+        stopped = first.step
+        with (
+            measuring(9),
+            contextlib.closing(await Trainer.resume(Run(folder), device=device)) as second,
+        ):
+            await second.train()
+        # As on another GPU.
+        third = await Trainer.resume(Run(folder), device=device, steps=SETTINGS.steps + 2)
+        third._optimization.tuning = third._optimization.tuning.replace("webml-", "other-")
+        with measuring(9), contextlib.closing(third):
+            await third.train()
+    return stopped, [*seen, backend.device.target.tuning.cores], tuner.built_in.cores
+
+
+@pytest.mark.backends("chromium")
+def test_a_run_takes_its_gpus_tuning_at_a_fixed_step_and_keeps_it(run_gpu, tmp_path):
+    stopped, seen, built_in = run_gpu(tunings_of_runs, tmp_path)
+    assert 3 < stopped < SETTINGS.steps
+    assert seen == [built_in] * 3 + [7] * (SETTINGS.steps - 3) + [built_in, 9, built_in]

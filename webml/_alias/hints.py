@@ -8,6 +8,8 @@ from contextlib import ContextDecorator
 from types import SimpleNamespace
 from typing import Any
 
+from webml import webgpu
+
 
 def nothing(*args: Any, **kwargs: Any) -> None:
     """Accept anything."""
@@ -69,8 +71,9 @@ def annotate(the_type: Any, the_value: Any) -> Any:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Warn of the one case in which webml does not repeat its results."""
+    """Turn tuning off, and warn of the one case in which webml then does not repeat its results."""
     if mode:
+        webgpu.set_autotune(False)
         warnings.warn(
             "use_deterministic_algorithms: webml repeats its results, except where a scatter or "
             "the gradient of a gather adds to one element of a GPU tensor several times",

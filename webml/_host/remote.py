@@ -46,8 +46,11 @@ def loads(text: str) -> Any:
     return pickle.loads(base64.b64decode(text))
 
 
-def prepare(roots: list[str], working_directory: str, package: str) -> None:
+def prepare(
+    roots: list[str], working_directory: str, package: str, environment: dict[str, str]
+) -> None:
     """Make the shared paths, absolute or relative, mean what they mean on the desktop."""
+    os.environ.update(environment)
     # Bytecode for the tab's Python would litter the user's folders.
     sys.dont_write_bytecode = True
     shared: list[Path] = []

@@ -8,7 +8,6 @@ import functools
 import hashlib
 import importlib.util
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from webml._host.packages.catalog import PLATFORM, PYTHON
-from webml._resources import folder
+from webml._resources import cache_root, folder
 from webml.cli.errors import CommandError
 
 PYODIDE = "pyodide@314.0.8"
@@ -48,12 +47,8 @@ _PRECOMPILE = Path(__file__).with_name("precompile.mjs")
 
 
 def root() -> Path:
-    """Return ``WEBML_CACHE``, or else the platform's place for a user's caches."""
-    if chosen := os.environ.get("WEBML_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    defaults = {"darwin": "Library/Caches", "win32": "AppData/Local"}
-    default = Path.home() / defaults.get(sys.platform, ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "webml"
+    """Return the folder of the cache."""
+    return cache_root()
 
 
 def runtime() -> Path:

@@ -15,6 +15,7 @@ from pathlib import Path, PurePath
 from typing import Any, Self
 
 from webml._host import remote
+from webml._resources import cache_root, tuning_folder
 from webml.cli import browser, site
 from webml.cli.errors import CommandError
 from webml.cli.server import Server
@@ -44,6 +45,7 @@ class Tab:
 
     The paths in ``read`` and ``write`` appear in the tab under their own names. ``wheels`` are
     installed there, and ``prelude`` is JavaScript that runs in the worker before Pyodide loads.
+    ``environment`` is added to the tab's environment variables.
     """
 
     def __init__(
@@ -55,7 +57,9 @@ class Tab:
         prelude: str = "",
         launch_options: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
+        self._environment = dict(environment or {})
         self._shares = Shares([_COMMANDS, *read], write)
         self._wheels: site.Files = {f"wheels/{path.name}": path for path in wheels}
         self._prelude = prelude
@@ -98,7 +102,12 @@ class Tab:
         }
         self.evaluate("(options) => driver.start(options)", options)
         roots = [to_tab(root) for root in self._shares.roots]
-        arguments = [roots, to_tab(self._shares.working_directory), to_tab(_COMMANDS.parent)]
+        arguments: list[Any] = [
+            roots,
+            to_tab(self._shares.working_directory),
+            to_tab(_COMMANDS.parent),
+        ]
+        arguments.append(self._environment)
         self._request("webml._host.remote:prepare", arguments, [], _START_SECONDS)
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -221,5 +230,13 @@ def run_in_browser(
     write: Iterable[Path | str] = (),
 ) -> Any:
     """Start a tab, call one function in it as ``Tab.call`` does, and close the tab."""
-    with Tab(read=map(Path, read), write=map(Path, write)) as tab:
+    # The tab's own storage is lost with it, so it keeps the GPU's tuning in the user's cache.
+    with contextlib.suppress(OSError):
+        tuning_folder().mkdir(parents=True, exist_ok=True)
+    environment = {
+        "WEBML_CACHE": to_tab(cache_root()),
+        "WEBML_AUTOTUNE": os.environ.get("WEBML_AUTOTUNE", ""),
+    }
+    writable = [*map(Path, write), tuning_folder()]
+    with Tab(read=map(Path, read), write=writable, environment=environment) as tab:
         return tab.call(function, *arguments)

@@ -48,6 +48,8 @@ async def write_checkpoint(
         "validation": history["validation"],
         "samples": history["samples"],
     }
+    if optimization is not None and optimization.tuning is not None:
+        state["tuning"] = optimization.tuning
     metadata = {"format": "webml-checkpoint", "version": str(_VERSION), "state": json.dumps(state)}
     async with folder.create(name) as write:
         await write_sealed(write, tensors, metadata)
@@ -62,6 +64,7 @@ class Checkpoint:
     saved: float
     validation: list[Any]
     samples: list[Any]
+    tuning: str | None
 
     @classmethod
     async def read(cls, source: Source) -> Checkpoint:
@@ -79,13 +82,15 @@ class Checkpoint:
                 "saved": float(saved),
                 "validation": list(validation),
                 "samples": list(samples),
+                **rest,
             } if (
                 losses is not None
                 and len(losses.shape) == 1
                 and _are_pairs(validation, float)
                 and _are_pairs(samples, str)
+                and isinstance(tuning := rest.get("tuning"), str | None)
             ):
-                return cls(source, header.entries, saved, validation, samples)
+                return cls(source, header.entries, saved, validation, samples, tuning)
         raise FormatError(f"{source.name} is damaged: its history is malformed")
 
     async def verify(self) -> None:
@@ -119,6 +124,7 @@ class Checkpoint:
 
     async def restore(self, optimization: Optimization) -> None:
         """Load the state of the optimizer and of the loss scale, which a best checkpoint lacks."""
+        optimization.tuning = self.tuning
         if self.step == 0 or not any(
             key.startswith(("optimizer.", "scaler.")) for key in self.entries
         ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import webml
 from webml import Tensor, amp, nn, optim
@@ -37,7 +38,14 @@ class Optimization:
             groups.append({"params": vectors, "weight_decay": 0.0})
         self.optimizer = optim.AdamW(groups, betas=(settings.beta1, settings.beta2))
         self.scaler = amp.GradScaler(model.device.type, enabled=settings.precision == "float16")
-        self._step = _capture_step(model, data, settings, self.optimizer, self.scaler)
+        # The choices of kernels that the run keeps, once it has any.
+        self.tuning: str | None = None
+        self._capture = partial(_capture_step, model, data, settings, self.optimizer, self.scaler)
+        self._step = self._capture()
+
+    def recapture(self) -> None:
+        """Record the step anew, so that it gets the kernels that are now in use."""
+        self._step = self._capture()
 
     def step(self, ids: Tensor, targets: Tensor, learning_rate: float) -> Tensor:
         """Update the model from a batch, and return the loss before the update."""

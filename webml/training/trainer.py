@@ -34,6 +34,7 @@ from webml.training.run import Destination, Run, export_model, files_of
 from webml.training.settings import Settings
 from webml.training.step import Optimization
 from webml.training.text import Text
+from webml.training.tuning import RunTuning
 
 Listener = Callable[[dict[str, Any]], object]
 
@@ -191,7 +192,8 @@ class Trainer:
         self._emit = on_event or (lambda event: None)
         self._stopping = False
         try:
-            await self._train()
+            with RunTuning(self.model, self.settings, self._optimization, self.step) as tuning:
+                await self._train(tuning)
         except BaseException:
             # The weights may be half updated, or not finite.
             self._refusal = "training failed or was interrupted; resume from the last checkpoint"
@@ -214,7 +216,7 @@ class Trainer:
         self._optimization = Optimization(self.model, self.data, self.settings)
         self._lock.close()
 
-    async def _train(self) -> None:
+    async def _train(self, tuning: RunTuning) -> None:
         settings = self.settings
         if self.device.type == "webgpu":
             webml.webgpu.empty_cache()  # What loading left in the pool fits nothing in a step.
@@ -226,10 +228,11 @@ class Trainer:
                 await self._sample()
             if self.step == settings.steps:
                 break
+            await tuning.reach(self.step)
             intervals = (settings.validate_every, settings.sample_every)
             stops = [(self.step // every + 1) * every for every in intervals if every]
             deadline = math.inf if self.run is None else saved + settings.checkpoint_seconds
-            await self._advance(min([settings.steps, *stops]), deadline)
+            await self._advance(min([settings.steps, tuning.due, *stops]), deadline)
             if time.monotonic() >= deadline:
                 await self._save()
                 saved = time.monotonic()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
+from collections.abc import Callable, Coroutine
 from functools import cache
 from typing import Any
 
@@ -33,6 +34,11 @@ def _module_url(name: str) -> str:
     return str(run_js(_MODULE_URL)(source))
 
 
+async def import_module(name: str) -> Any:
+    """Return a module of js_bridge/."""
+    return await run_js("(url) => import(url)")(_module_url(name))
+
+
 def _cannot_block(what: str, awaitable: str) -> UnavailableError:
     return UnavailableError(
         f"cannot wait for {what} here, because the browser lacks JSPI or Python was entered "
@@ -51,7 +57,7 @@ def open_executor() -> Executor:
 async def open_executor_async(default_limits: bool) -> Executor:
     """Open the browser's adapter."""
     global _found_no_adapter
-    module = await run_js("(url) => import(url)")(_module_url("executor.js"))
+    module = await import_module("executor.js")
     bridge = await module.openExecutor(json.dumps(Limits._fields), default_limits)
     _found_no_adapter = bridge is None
     if bridge is None:
@@ -64,6 +70,12 @@ async def open_executor_async(default_limits: bool) -> Executor:
     if adapter.has_tensor_cores and not await bridge.compiles(tensor_core_probe(adapter)):
         executor.adapter = dataclasses.replace(adapter, features=adapter.features - {TENSOR_CORES})
     return executor
+
+
+def block(function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run a coroutine through JSPI. Where Python cannot block, it is left undone."""
+    if can_run_sync():
+        run_sync(function())
 
 
 def may_be_available() -> bool:

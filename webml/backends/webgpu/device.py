@@ -61,6 +61,8 @@ class Device:
         self.pool = Pool()
         self.programs = Programs()
         self.counters = dict.fromkeys(("dispatches", "submits", "bridge_calls", "readbacks"), 0)
+        # The operations of all runs so far.
+        self.cost = 0
         self.poisons = False
         self.lost: DeviceLostError | None = None
         # By storage id: its buffer, or the error that cost it its contents.
@@ -81,6 +83,11 @@ class Device:
         self._last_loss: faults.Loss | None = None
         self._fence: Request | None = None
         self._load = 0.0
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all runs are known to have ended."""
+        return not self._unconfirmed
 
     def free(self, storages: Sequence[int]) -> None:
         """Give storages' buffers back to the pool."""
@@ -130,6 +137,7 @@ class Device:
         self.steps = []
         # To kernels, a clock of zero means that nothing is flagged.
         self._clock = (self._clock + len(plan.work.instructions) + 1) % faults.CLOCK_PERIOD or 1
+        self.cost += plan.cost
         self._load += 1 / _FENCE_RUNS + plan.cost / (_FENCE_SUBMITS * plan.submit_cost)
 
     def _write(self, buffer: int, data: bytes, start: int = 0) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,12 @@ def open_executor(default_limits: bool = False) -> Executor:
 async def open_executor_async(default_limits: bool) -> Executor:
     """As `open_executor`: on the desktop there is nothing to wait for."""
     return open_executor(default_limits)
+
+
+def block(function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Run a coroutine that waits only for executors, which never suspend it on the desktop."""
+    for _ in function().__await__():
+        raise AssertionError("the desktop's GPU was awaited through an event loop")
 
 
 def may_be_available() -> bool:

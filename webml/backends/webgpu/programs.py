@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import count, pairwise
+from itertools import count, islice, pairwise
 
 from webml.backends.webgpu.builder import ceil_divide
 from webml.backends.webgpu.planning import MOST_PLANS, Plan
@@ -13,6 +13,7 @@ from webml.backends.webgpu.sources import GRID_WIDTH, Shader
 
 _MOST_PIPELINES = 2048
 _MOST_PROGRAMS = MOST_PLANS
+_RECENT_PLANS = 64
 _UNIFORM_ALIGNMENT = 256
 # An early submit lets the GPU start while the browser still encodes. Each one costs as much as
 # several dispatches, so the later ones are longer.
@@ -76,6 +77,10 @@ class Programs:
             message.add(Opcode.PIPELINE, words, shader.source.encode())
         self._pipelines.move_to_end(shader)
         return self._pipelines[shader]
+
+    def recent_plans(self) -> list[Plan]:
+        """Return the plans that ran last, which are enough to hold a large model's eager step."""
+        return list(islice(reversed(self._programs), _RECENT_PLANS))
 
     def forget(self) -> None:
         """Match the executor, which drops all of them on RESUME after a failure."""

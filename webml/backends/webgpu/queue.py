@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from webml.backends.webgpu import encoding
+from webml.backends.webgpu.autotune import Tuner
 from webml.backends.webgpu.batch import Batch
 from webml.backends.webgpu.damage import Step, accesses
 from webml.backends.webgpu.device import Device, Request
@@ -47,8 +48,9 @@ _OLD_DEVICE = Loss(DeviceLostError, "this tensor was on a GPU device that has si
 
 
 class _Read(PendingRead):
-    def __init__(self, device: Device, request: Request, layout: Layout, skip: int) -> None:
-        self._device = device
+    def __init__(self, tuner: Tuner, request: Request, layout: Layout, skip: int) -> None:
+        self._tuner = tuner
+        self._device = tuner.device
         self._request = request
         self._layout = layout
         self._skip = skip
@@ -62,12 +64,16 @@ class _Read(PendingRead):
     def result(self) -> Array:
         if self._values is None:
             self._values = self._decode(self._device.wait(self._request))
+            if self._tuner.is_due():
+                platform.block(self._tuner.tune_if_pending)
         return self._values
 
     def __await__(self) -> Generator[Any, None, Array]:
         if self._values is None:
             data = yield from self._device.wait_async(self._request).__await__()
             self._values = self._decode(data)
+            if self._tuner.is_due():
+                yield from self._tuner.tune_if_pending().__await__()
         return self._values
 
 
@@ -103,7 +109,15 @@ class WebGPUBackend(Backend):
         if self._device is None:
             self._adopt(platform.open_executor())
             assert self._device is not None
+            if self._tuner.is_pending:
+                platform.block(self._tuner.load)
         return self._device
+
+    @property
+    def tuner(self) -> Tuner:
+        """The open device's tuner."""
+        _ = self.device  # Opens it.
+        return self._tuner
 
     def is_available(self) -> bool:
         """Try to open the device, and tell whether that worked or still may."""
@@ -116,6 +130,7 @@ class WebGPUBackend(Backend):
         """Open the device, unless it is open."""
         if self._device is None:
             self._adopt(await platform.open_executor_async(default_limits=False))
+            await self._tuner.load()
 
     async def reset(self, default_limits: bool) -> None:
         """Replace the device. Every storage loses its contents."""
@@ -128,12 +143,15 @@ class WebGPUBackend(Backend):
         self.timer.forget()
         self._adopt(executor)
         self._failed.update(dict.fromkeys(self._sizes, _OLD_DEVICE))
+        await self._tuner.load()
 
     def _adopt(self, executor: Executor) -> None:
         if self._device:  # Another task opened one while this one waited.
             executor.close()
             return
-        self._device = Device(executor, self.timer, self._counts, self.flush)
+        device = Device(executor, self.timer, self._counts, self.flush)
+        self._tuner = Tuner(device, lambda: platform.open_executor_async(default_limits=False))
+        self._device = device
         self._failed = self._device.failed
         self._largest = executor.adapter.buffer_bytes
 
@@ -226,14 +244,14 @@ class WebGPUBackend(Backend):
             else:
                 first = start
                 request = device.request()
-        return _Read(device, request, layout, start - first)
+        return _Read(self._tuner, request, layout, start - first)
 
     def fence(self) -> PendingRead:
         """Start a read of nothing, which ends when all earlier work has."""
         recorders.interrupt(_WAITS)
         self._stage()
         with Uninterrupted():
-            return _Read(self.device, self.device.request(), _NOTHING, 0)
+            return _Read(self._tuner, self.device.request(), _NOTHING, 0)
 
     def flush(self) -> None:
         """Send what is queued. A step that is being recorded stays whole."""

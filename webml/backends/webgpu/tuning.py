@@ -1,4 +1,4 @@
-"""The one table of tile sizes, by adapter. benchmarks/tune.py measures candidates for it."""
+"""The tile sizes that each kind of adapter starts with, and those that autotune/ chooses among."""
 
 from __future__ import annotations
 
@@ -59,6 +59,20 @@ class TimedTile(NamedTuple):
     transposing_speed: float
 
 
+class ProductShape(NamedTuple):
+    """A product of two matrices, and for each whether its depth is adjacent in memory."""
+
+    rows: int
+    columns: int
+    depth: int
+    along_depth: tuple[bool, bool]
+
+    @property
+    def operations(self) -> int:
+        """The number of multiplications and additions."""
+        return 2 * self.rows * self.columns * self.depth
+
+
 class Tuning(NamedTuple):
     """What suits one kind of GPU."""
 
@@ -74,6 +88,8 @@ class Tuning(NamedTuple):
     submit_cost: int
     # If so, few threads share a row or a sum.
     has_slow_barriers: bool = False
+    # The products on which another tile was measured to beat the estimate's.
+    products: tuple[tuple[ProductShape, MatmulTile], ...] = ()
     # For float16 on any adapter that has tensor cores. Measured on an H100.
     tensor_core_matmul: tuple[TimedTile, ...] = (
         TimedTile(TensorCoreTile(128, 128, 32, 32, 64), 130, 130),
@@ -132,6 +148,14 @@ SOFTWARE = Tuning(
     submit_cost=2 * 10**9,
     has_slow_barriers=True,
 )
+
+# The tests run each of these. The first matmul tile is that of every table, and so is trusted.
+MATMUL_TILES = tuple(
+    dict.fromkeys(
+        each.tile for table in (SOFTWARE, OTHER_HARDWARE, NVIDIA) for each in table.matmul
+    )
+)
+ATTENTION_TILES = NVIDIA.attention_backward
 
 
 def tuning_for(adapter: Adapter) -> Tuning:

@@ -18,7 +18,7 @@ from webml.backends.webgpu.builder import (
 )
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
-from webml.backends.webgpu.tuning import MatmulTile, TensorCoreTile, Tuning
+from webml.backends.webgpu.tuning import MatmulTile, ProductShape, TensorCoreTile, Tuning
 from webml.backends.webgpu.views import view
 from webml.core.dtype import DType, float32
 from webml.core.instructions import MATMUL, Instruction
@@ -113,6 +113,10 @@ def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
         for tile, speed, transposing_speed in listed
         if tile.workgroup_bytes <= adapter.workgroup_bytes
     }
+    if tuning.products and product.name == "matmul" and product.batches == 1:
+        shape = ProductShape(product.rows, product.columns, product.depth, product.along_depth)
+        if (measured := dict(tuning.products).get(shape)) in speeds:
+            speeds = {measured: speeds[measured]}
     most = max(1, min(product.depth // _SHORTEST_PART, adapter.binding_bytes // (4 * product.size)))
     # A part is rounded up to whole tiles.
     allowed = most_iterations(target) // _LOOPS_PER_DEPTH - max(tile.depth for tile in speeds)
