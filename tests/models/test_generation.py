@@ -226,6 +226,8 @@ def test_any_prompt_works_and_is_explained(prompt, seen, notice):
         {"top_p": 0},
         {"max_new_tokens": -1},
         {"window_stride": 17},
+        {"repetition_penalty": 0},
+        {"eos_token_id": "</s>"},
     ],
 )
 def test_bad_options_are_named(option):

@@ -13,7 +13,7 @@ from webml._host.script import INTERRUPTED
 from webml._version import __version__
 from webml.cli.errors import CommandError
 
-_COMMANDS = ("serve", "build", "run", "train", "sample", "runs", "info")
+_COMMANDS = ("serve", "build", "run", "train", "sample", "chat", "runs", "info")
 
 
 def _make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:

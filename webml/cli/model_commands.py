@@ -1,4 +1,4 @@
-"""What `train`, `sample` and `runs` share."""
+"""What `train`, `sample`, `chat` and `runs` share."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ import io
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from webml.cli.errors import CommandError
+
+if TYPE_CHECKING:
+    from webml.cli.tab import Tab
 
 Result = TypeVar("Result")
 
@@ -23,6 +27,16 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: webgpu, unless the desktop has only a software adapter or none",
     )
     parser.add_argument("--browser", action="store_true", help="run in headless Chromium")
+
+
+def add_sampling_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--temperature", type=float, default=0.8, metavar="T", help="0 is greedy; default: 0.8"
+    )
+    parser.add_argument("--top-k", type=int, metavar="K", help="choose among the K likeliest")
+    parser.add_argument(
+        "--top-p", type=float, metavar="P", help="choose among the likeliest that add up to P"
+    )
 
 
 async def choose_device(requested: str | None) -> str:
@@ -64,15 +78,17 @@ def execute(
     browser: bool = False,
     read: Iterable[Path] = (),
     write: Iterable[Path] = (),
+    tab: Tab | None = None,
 ) -> Result:
-    """Run a module-level coroutine function here, or in a tab that sees the given paths."""
+    """Run a module-level coroutine function here, in `tab`, or in a new one that sees the paths."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A model can write any character.
     with one_line_errors():
-        if browser:
+        if browser or tab:
             from webml.cli.tab import run_in_browser
 
-            result: Result = run_in_browser(function, *arguments, read=read, write=write)
+            call = tab.call if tab else partial(run_in_browser, read=read, write=write)
+            result: Result = call(function, *arguments)
             return result
         # asyncio.run would turn Ctrl-C into a cancellation, which a blocking download never sees.
         loop = asyncio.new_event_loop()

@@ -17,6 +17,7 @@ from webml._files.folders import Progress
 from webml.cli.model_commands import (
     TransferBars,
     add_device_arguments,
+    add_sampling_arguments,
     choose_device,
     execute,
     local_paths,
@@ -28,13 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--prompt", default="", metavar="S", help="the text to continue")
     parser.add_argument("--tokens", type=int, default=200, metavar="N", help="default: 200")
-    parser.add_argument(
-        "--temperature", type=float, default=0.8, metavar="T", help="0 is greedy; default: 0.8"
-    )
-    parser.add_argument("--top-k", type=int, metavar="K", help="choose among the K likeliest")
-    parser.add_argument(
-        "--top-p", type=float, metavar="P", help="choose among the likeliest that add up to P"
-    )
+    add_sampling_arguments(parser)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     parser.add_argument(
         "--precision", choices=("float32", "float16"), default="float32", help="of the weights"

@@ -3,6 +3,7 @@
 from webml._files.downloads import HubError
 from webml._files.hub import cached_models, remove_cached_model
 from webml.models.bpe import GPT2Tokenizer
+from webml.models.conversation import ContextFullError, Conversation, Reply
 from webml.models.families import load_model, load_model_async
 from webml.models.generation import TokenStream
 from webml.models.gpt2 import GPT2, GPT2Config
@@ -18,6 +19,8 @@ from webml.models.tokenizer_files import load_tokenizer, load_tokenizer_async
 __all__ = [
     "GPT2",
     "CharTokenizer",
+    "ContextFullError",
+    "Conversation",
     "GPT2Config",
     "GPT2Tokenizer",
     "HubError",
@@ -30,6 +33,7 @@ __all__ = [
     "Qwen2Config",
     "Qwen3",
     "Qwen3Config",
+    "Reply",
     "TextStream",
     "TokenStream",
     "Tokenizer",

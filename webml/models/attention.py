@@ -79,7 +79,7 @@ class KeyValueCache:
         self._layers: dict[int, Tensor] = {}
         self.positions = webml.zeros(0, dtype=webml.int64, device=device)
         self.mask: Tensor | None = None
-        """Which keys the one new token sees; None while a prompt attends only to itself."""
+        """Which of the first keys each new token sees; None while a prompt sees only itself."""
 
     def attend(self, layer: nn.Module, heads: Heads) -> Tensor:
         stored = self._room(layer, heads.key)
@@ -89,7 +89,8 @@ class KeyValueCache:
             self._write(stored[:, :, 0], heads.key.transpose(1, 2))
             self._write(stored[:, :, 1], heads.value.transpose(1, 2))
         if self.mask is not None:
-            heads = Heads(heads.query, *stored.permute(2, 0, 3, 1, 4).unbind(0))
+            seen = stored[:, : self.mask.shape[-1]].permute(2, 0, 3, 1, 4)
+            heads = Heads(heads.query, *seen.to(heads.query.dtype).unbind(0))
         return _mix(heads, self.mask, 0.0)
 
     def _room(self, layer: nn.Module, key: Tensor) -> Tensor:
@@ -101,6 +102,12 @@ class KeyValueCache:
 
     def _write(self, room: Tensor, new: Tensor) -> None:
         room.index_copy_(1, self.positions, new.to(room.dtype))
+
+    def grow(self, capacity: int) -> None:
+        """Make room for more tokens, and keep those that are there."""
+        for layer, stored in self._layers.items():
+            self._layers[layer] = F.pad(stored, (0, 0) * 3 + (0, capacity - self._capacity))
+        self._capacity = capacity
 
     def clear(self) -> None:
         # A NaN from an earlier call would get through a mask that is applied by multiplication.

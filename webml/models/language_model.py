@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any, Self
 
 import webml.nn.functional as F
@@ -57,6 +58,8 @@ class LanguageModel(ModelBase):
         top_k: int | None = None,
         top_p: float | None = None,
         *,
+        repetition_penalty: float = 1.0,
+        eos_token_id: int | Sequence[int] | None = None,
         seed: int | None = None,
         window_stride: int = 1,
     ) -> Tensor:
@@ -66,11 +69,15 @@ class LanguageModel(ModelBase):
         and `top_p` then keeps the fewest whose probabilities reach it. Without a `seed`, one is
         drawn from the global generator. Dropout is off, whatever the mode.
 
+        A `repetition_penalty` above 1 lowers the logit of each token that has occurred. With
+        `eos_token_id`, which may be a list, generation stops once every sequence has had such a
+        token. Those that end sooner are filled with the model's `pad_token_id`, or that end token.
+
         Past the context, the window slides by `window_stride` tokens and is computed afresh. With
         1 every token sees a full context; half the context is many times faster.
         """
-        sampling = Sampling(temperature, top_k, top_p)
-        stream = TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride)
+        sampling = Sampling(temperature, top_k, top_p, repetition_penalty=repetition_penalty)
+        stream = TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride, eos_token_id)
         return block(stream.collect(), "await model.stream(...).collect()")
 
     def stream(
@@ -81,12 +88,14 @@ class LanguageModel(ModelBase):
         top_k: int | None = None,
         top_p: float | None = None,
         *,
+        repetition_penalty: float = 1.0,
+        eos_token_id: int | Sequence[int] | None = None,
         seed: int | None = None,
         window_stride: int = 1,
     ) -> TokenStream:
         """`generate`, as a stream of new ids for `for` or `async for`."""
-        sampling = Sampling(temperature, top_k, top_p)
-        return TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride)
+        sampling = Sampling(temperature, top_k, top_p, repetition_penalty=repetition_penalty)
+        return TokenStream(self, ids, max_new_tokens, sampling, seed, window_stride, eos_token_id)
 
     @classmethod
     def from_pretrained(

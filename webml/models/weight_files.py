@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from webml import Tensor
 from webml._files.errors import FormatError
@@ -33,6 +34,12 @@ async def with_generation_config(config: ModelConfig, files: Readable) -> ModelC
         return config
     generation = {_GENERATION_KEY: await source.read_json()}
     return config.replace(_stored=(config._stored or {}) | generation)
+
+
+def generation_setting(config: ModelConfig, key: str) -> Any:
+    """Return what the model's generation_config.json says, or failing that its config.json."""
+    fields = config.to_json()
+    return (fields.get(_GENERATION_KEY) or {}).get(key, fields.get(key))
 
 
 async def find_weights(
