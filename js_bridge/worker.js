@@ -43,12 +43,13 @@ self.addEventListener("error", (event) => {
 async function start(options) {
   progress("Loading Python", 0.05);
   if (options.prelude) await import(options.prelude);
-  const [manifest, { loadPyodide }, { stackLimiter, watchForDeath }] = await Promise.all([
+  const [manifest, { loadPyodide }, patches, { fetchArchive }] = await Promise.all([
     download("manifest.json").then((response) => response.json()),
     import(new URL("pyodide.mjs", RUNTIME).href),
     import("./patches.js"),
+    import("./archive.js"),
   ]);
-  const archive = download(manifest.archive).then((response) => response.arrayBuffer());
+  const installArchive = fetchArchive(manifest.archive, RUNTIME, download);
   /** @type {string[]} */
   const packages = [...manifest.packages, ...options.packages];
   pyodide = await loadPyodide({
@@ -60,7 +61,7 @@ async function start(options) {
     },
     stdout: () => {},
   });
-  watchForDeath(
+  patches.watchForDeath(
     pyodide,
     () => (isDying = true),
     (error) => die(describeDeath(error)),
@@ -68,9 +69,7 @@ async function start(options) {
 
   progress("Installing webml", 0.6);
   const [sitePackages] = pyodide.pyimport("site").getsitepackages();
-  const path = `${sitePackages}/${manifest.archive}`;
-  pyodide.FS.writeFile(path, new Uint8Array(await archive));
-  pyodide.pyimport("sys").path.append(path);
+  pyodide.pyimport("sys").path.append(await installArchive(pyodide, sitePackages));
   for (const [name, url] of options.modules) {
     const source = await (await download(url)).text();
     pyodide.FS.writeFile(`${sitePackages}/${name}.py`, source);
@@ -81,7 +80,7 @@ async function start(options) {
   pyodide.setStdin({ stdin: () => null });
   pyodide.setStdout({ write: writer("stdout") });
   pyodide.setStderr({ write: writer("stderr") });
-  const limitStack = stackLimiter(pyodide);
+  const limitStack = patches.stackLimiter(pyodide);
   pyodide.registerJsModule("_webml_worker", { post, limitStack, retryInterrupt });
   python = pyodide.pyimport("webml._host.worker");
   python.start();

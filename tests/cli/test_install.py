@@ -1,5 +1,6 @@
 """An installed package, away from the checkout, can serve the site and train in the browser."""
 
+import gzip
 import io
 import subprocess
 import sys
@@ -32,13 +33,14 @@ def fetch_from_serve(command, directory, paths):
 
 def test_the_wheel_holds_all_that_the_site_is_made_of(tmp_path):
     zipfile.ZipFile(build_wheel(tmp_path)).extractall(tmp_path / "installed")
-    paths = ["", "examples/index.json", f"runtime/{bytecode.NAME}"]
+    paths = ["", "examples/index.json", *(f"runtime/{name}" for name in bytecode.build().parts)]
     # `python -m` takes the package in the working directory before any other.
-    home, gallery, archive = fetch_from_serve(
+    home, gallery, early, late = fetch_from_serve(
         [sys.executable, "-m", "webml"], tmp_path / "installed", paths
     )
     assert home == (ROOT / "site/index.html").read_bytes()
     assert b".py" in gallery
+    archive = late + gzip.decompress(early)
     assert set(wheel.sources()) < set(zipfile.ZipFile(io.BytesIO(archive)).namelist())
 
 

@@ -99,3 +99,31 @@ def test_a_missing_internal_of_pyodide_is_named(tab, patch, members, missing):
         .then(({{ {patch} }}) => {patch}({{ version: "999", {members} }}))
         .catch((error) => error.message)""")
     assert message.startswith(f"Pyodide 999 has no {missing}, which webml needs to")
+
+
+def test_the_early_part_of_the_archive_stays_small():
+    from webml.cli import bytecode
+
+    archive = bytecode.build()
+    assert len(archive.parts[archive.description["early"]]) < 1_500_000
+
+
+def test_an_import_fetches_the_late_part_without_jspi_and_tries_again(page, site_url):
+    page.context.route("**/runtime/webml-late-*", lambda route: route.abort())
+    page.goto(site_url + "examples/index.json")
+    page.evaluate("""async () => {
+        const { Python } = await import("/js_bridge/host.js");
+        const prelude = "data:text/javascript,delete WebAssembly.Suspending";
+        window.python = new Python({ prelude });
+    }""")
+    assert not page.evaluate("python.ready")["jspi"]
+
+    def run(source):
+        return page.evaluate("(code) => python.run(code).catch((error) => error.traceback)", source)
+
+    run("import webml; webml.alias_torch(); import torch; await webml.webgpu.init()")
+    assert run("(await torch.ones(2, device='cuda').sum().read()).item()") == 2
+    rare = "webml.linalg.det(webml.eye(2) * 3).item()"
+    assert "Network unreachable" in run(rare)
+    page.context.unroute("**/runtime/webml-late-*")
+    assert run(rare) == 9

@@ -20,6 +20,8 @@ def test_train_lowers_the_loss_on_webgpu(page, site_url, writes):
     page.context.on("request", lambda request: requested.append(request.url))
     held = []
     page.context.route("**/runtime/manifest.json", lambda route: held.append(route), times=1)
+    # Nothing here may wait for the part of webml that comes last.
+    page.context.route("**/runtime/webml-late-*", lambda route: route.abort())
     app = TrainingPage(page, site_url, wait=False)
     # The form does not wait for Python, which cannot start without its manifest.
     expect(page.get_by_label("Steps", exact=True)).to_be_visible()

@@ -87,10 +87,10 @@ def test_after_one_visit_an_example_runs_offline(new_page, plain_host, built_sit
     page.goto(url + "docs/tutorials/tensors/")
     cell = page.locator("webml-cell").nth(1)
     cell.get_by_role("textbox").press("ControlOrMeta+a")
-    page.keyboard.insert_text("print(x.device, x.sum().item())\nx.nothing")
+    page.keyboard.insert_text("print(x.device, webml.special.expit(x * 0).sum().item())\nx.nothing")
     page.keyboard.press("Shift+Enter")
     # The first example, which defines x, has been run for it.
-    expect(cell.get_by_role("log")).to_contain_text("webgpu 15.0")
+    expect(cell.get_by_role("log")).to_contain_text("webgpu 3.0")
     expect(cell.locator(".error-line")).to_have_text("x.nothing")
     cell.get_by_role("button", name="Reset").click()
     expect(cell.get_by_role("textbox")).not_to_contain_text("nothing")

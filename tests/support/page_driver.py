@@ -51,7 +51,8 @@ class TrainingPage:
 
     def wait_until_ready(self):
         expect(self["#train:enabled, #notices .error"]).to_be_visible()
-        assert self["#notices .error"].all_inner_texts() == []
+        errors = self["#notices .error"].all_inner_texts()
+        assert errors == [], errors
 
     def reload(self):
         self.page.reload()

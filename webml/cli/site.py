@@ -36,15 +36,16 @@ def runtime_files() -> Files:
 
     runtime = _files_under(cache.runtime(), "runtime/")
     listed = packages.make_catalog()
+    archive = bytecode.build()
     manifest = {
         "packages": [name.removeprefix("runtime/") for name in runtime if name.endswith(".whl")],
-        "archive": bytecode.NAME,
+        "archive": archive.description,
         "version": __version__,
     }
     return {
         **runtime,
         **_files_under(folder("js_bridge"), "js_bridge/"),
-        f"runtime/{bytecode.NAME}": bytecode.build(),
+        **{f"runtime/{name}": data for name, data in archive.parts.items()},
         "runtime/manifest.json": json.dumps(manifest).encode(),
         catalog.FILE: listed.to_json(),
         # It is not in the manifest, since only a text of unknown encoding needs it.
