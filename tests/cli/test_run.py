@@ -121,3 +121,30 @@ def test_what_cannot_be_run_gets_one_line(tmp_path, capsys):
     assert "is no name of a module" in module_line
     result = run(tmp_path, "-m", "absent")
     assert (result.returncode, result.stderr) == (1, "webml: there is no module named absent\n")
+
+
+def test_a_tab_may_only_read_the_rest_of_its_repository(tmp_path, monkeypatch):
+    from webml.cli import shares, tab
+
+    root = tmp_path / "repository"
+    for folder in (".git", "project"):
+        (root / folder).mkdir(parents=True)
+    for file in (root / "project/a.py", root / "data", tmp_path / "outside"):
+        file.write_text("")
+    (root / "link").symlink_to(tmp_path / "outside")
+    monkeypatch.chdir(root / "project")
+
+    def outcomes():
+        given = {}
+        monkeypatch.setattr(tab, "run_in_browser", lambda *_, **folders: given.update(folders))
+        main(["run", "--browser", "a.py"])
+        shared = shares.Shares(**given)
+        for step in ("create project/b", "read data", "create .git/hook", "read link"):
+            operation, name = step.split()
+            with contextlib.suppress(OSError):
+                shared.perform(operation, {"path": root / name, "position": 0, "length": 1}, b"")
+                yield step
+
+    assert list(outcomes()) == ["create project/b", "read data"]
+    monkeypatch.setenv("HOME", str(root))
+    assert list(outcomes()) == ["create project/b"]

@@ -1,10 +1,10 @@
 """Run a Python script, a module or a notebook on the desktop or in a headless browser.
 
 The program may use `await` at its top level. Its output is streamed and its exit status is
-returned. In the browser it has this working directory, its own folder, its repository and the
-folders of PYTHONPATH: what lies there can be imported and read, and what it writes there is written
-to your disk. Other packages are loaded there when they are imported, or asked for by --with or a
-PEP 723 block. On the desktop nothing is installed, and those requirements are only checked.
+returned. In the browser it can read and write this working directory and its own folder, on your
+disk, and it can read its repository and the folders of PYTHONPATH. Other packages are loaded there
+when they are imported, or asked for by --with or a PEP 723 block. On the desktop nothing is
+installed, and those requirements are only checked.
 """
 
 import argparse
@@ -101,12 +101,12 @@ def _run_in_browser(program: script.Program) -> int:
             print(f"webml: running in {directory}, where the script's files are", file=sys.stderr)
             path = path.resolve()
         program = program._replace(target=to_tab(path))
-    # Programs reach their repository's other folders through `..`.
-    folders += [_repository(folder) for folder in folders]
     search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    # Programs reach their repository's other folders through `..`.
+    read = [*map(_repository, folders), *search_path]
     store = cache.tab_store()
     status: int = run_in_browser(
-        script.run_in_tab, program, directory, store, read=search_path, write=[*folders, store]
+        script.run_in_tab, program, directory, store, read=read, write=[*folders, store]
     )
     return status
 
@@ -114,7 +114,9 @@ def _run_in_browser(program: script.Program) -> int:
 def _repository(folder: Path) -> Path:
     """Return the root of the Git repository that holds a folder, or else the folder."""
     folder = Path(os.path.abspath(folder))
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    # Some keep their home folder in Git, and that is no program's project.
+    return folder if Path.home().is_relative_to(root) else root
 
 
 def _counts_on_its_own_folder(program: script.Program) -> bool:

@@ -100,6 +100,7 @@ class Shares:
             raise OSError(errno.ENOENT, "not shared")
         # A model folder in Hugging Face's cache consists of links to files that lie elsewhere.
         is_input = path.parent in self.roots and path.parent not in self.writable
+        is_input = is_input and not (path.parent / ".git").exists()
         if not (is_input and path.is_file()) and not _stays_under(path, self.roots):
             raise OSError(errno.EACCES, "a link leads out of the shared folders")
         return path
