@@ -188,6 +188,21 @@ def report_attribute_access(report: Callable[[object, str, FrameType], None]) ->
     return lambda: names.update(originals, vars=original_vars)
 
 
+def redirect_source_lookups(redirect: Callable[[Any], Any]) -> None:
+    """Make ``inspect`` look for the file and the source of ``redirect(value)``.
+
+    It finds a class through ``__module__``, which the alias changes. This can go when a class can
+    name its own file (``test_each_name_has_one_class_and_each_path_is_one_of_pytorchs``).
+    """
+    import inspect
+
+    find_file, find_source = inspect.getfile, inspect.findsource
+    vars(inspect).update(
+        getfile=lambda object: find_file(redirect(object)),
+        findsource=lambda object: find_source(redirect(object)),
+    )
+
+
 def _internal(owner: object, name: str, purpose: str) -> Any:
     """Return an attribute that a later version may drop, or say that this version has."""
     try:

@@ -171,7 +171,7 @@ def paths():
         path, *names = line.split()
         module = importlib.import_module(f"torch.{path}")
         yield module.__name__, [callable(getattr(module, name)) for name in names]
-    for path in ("core", "ops.maps", "models", "_capture", "nn.modules._state", "backends.webgpu"):
+    for path in ("core", "ops.maps", "_capture", "nn.modules._state", "backends.webgpu"):
         yield path, raised(importlib.import_module, f"torch.{path}")
     yield hasattr(torch, "core"), hasattr(nn.init, "webml"), hasattr(torch.autograd, "engine")
     namespace = {}
@@ -439,6 +439,21 @@ def only_under_the_alias():
         webml.capture,
         webml.webgpu.info,
     )
+    assert (torch.models.GPT2, torch.training.Trainer) == (
+        webml.models.GPT2,
+        webml.training.Trainer,
+    )
+    assert (webml.cuda, webml.compile) == (torch.cuda, torch.compile)
+    assert inspect.getsource(nn.Linear).startswith("class Linear(")
+    objects = [
+        torch.ones(1),
+        nn.Linear(1, 1),
+        torch.Size([2]),
+        torch.Generator(),
+        torch.device("cpu"),
+    ]
+    assert b"torch" not in pickle.dumps(objects)
+    assert list(map(type, pickle.loads(pickle.dumps(objects)))) == list(map(type, objects))
     assert torch.__version__ == "2.13" and webml.__version__ != "2.13.0"
     layer = nn.ReLU()
     assert (

@@ -9,6 +9,7 @@ from webml._alias import catalog, identity
 
 PAGE = Path(__file__).parents[2] / "docs" / "compatibility.md"
 MARK = "<!-- Generated from here on: python tests/alias/test_compatibility_page.py -->\n"
+NOT_PYTORCHS = ("torch.models", "torch.training")
 TABLES = {
     "Real, and only under the alias": "These give PyTorch's result, for a machine with one GPU.",
     "Accepted, since they cannot change a result": "These do nothing, or what one device needs.",
@@ -32,7 +33,7 @@ def current_page():
     }
     tables = {title: [] for title in TABLES}
     for path in catalog.walk():
-        if module := catalog.mirrored(path):
+        if (module := catalog.mirrored(path)) and path not in NOT_PYTORCHS:
             names = public(catalog.by_class(path)[0])
             sections[path] = [name for name in names if not inspect.ismodule(getattr(module, name))]
         for rows, names in zip(tables.values(), catalog.by_class(path)[1:], strict=True):

@@ -199,6 +199,7 @@ def test_each_library_loads_the_others_state(torch, count):
     for source, target in ((torch, webml), (webml, torch)):
         source.manual_seed(5)
         source.rand(count), source.randn(count % 4)
+        webml.default_generator._restart(9, count)  # The GPU's stream must not disturb PyTorch.
         target.set_rng_state(target.from_numpy(source.get_rng_state().numpy()))
         assert target.initial_seed() == 5
         np.testing.assert_allclose(target.randn(5), source.randn(5), 1e-6)
@@ -253,7 +254,11 @@ def check_the_gpu_keeps_its_own_stream():
     assert draw() == [831, 864, 454, 194]
     torch.cuda.manual_seed_all(7)
     assert draw() == [831, 864, 454, 194]
-    assert torch.equal(torch.get_rng_state(), on_cpu)
+    torch.set_rng_state(on_cpu)
+    with torch.random.fork_rng([]):
+        assert draw() == [831, 864, 454, 194]
+    assert draw() != [831, 864, 454, 194]
+    assert torch.equal(torch.get_rng_state()[:5016], on_cpu[:5016])
 
     x = torch.zeros(1, device="cuda")
     on_gpu = torch.capture(lambda x: x + torch.rand_like(x))

@@ -290,7 +290,8 @@ def test_a_sample_does_not_cut_later_gradients():
         *("MultivariateNormal(x, -y.diag())", "MultivariateNormal(x, scale_tril=p.T @ p)"),
         *("Independent(Normal(x, y), 3)", "MixtureSameFamily(Categorical(y[:2]), Normal(x, y))"),
         *("Exponential(x).log_prob(-x)", "Normal(x, y).log_prob(x.T)", "Poisson(x).log_prob(p)"),
-        *("Categorical(x).log_prob(y[2] + 1)", "Dirichlet(x).log_prob(x)", "LogNormal(x, -y)"),
+        *("Dirichlet(x).log_prob(x)", "LogNormal(x, -y)"),
+        "Categorical(x, validate_args=True).log_prob(y[2] + 1)",
     ],
 )
 def test_bad_arguments_and_values_raise(source):
@@ -309,3 +310,10 @@ def test_validation_can_be_turned_off():
     finally:
         distributions.Distribution.set_default_validate_args(True)
     assert repr(distributions.Normal(0.0, 1.0)) == "Normal(loc: 0.0, scale: 1.0)"
+
+
+def test_the_released_families_check_values_only_when_asked():
+    observed = webml.tensor([0.0, webml.nan])
+    assert distributions.Normal(0.0, 1.0).log_prob(observed).isnan().tolist() == [False, True]
+    with pytest.raises(ValueError, match="the value"):
+        distributions.Normal(0.0, 1.0, validate_args=True).log_prob(observed)

@@ -12,9 +12,18 @@ import os
 import sys
 
 import webml
-from webml._alias import identity, modules
+from webml import _patches
+from webml._alias import disguises, identity, modules
 from webml._device import ALIASES
 from webml.core import flavor
+
+# Programs that say `import webml as torch` find these in `webml` too, once the alias is on.
+_LENT = {
+    *("accelerator", "backends", "compile", "cuda", "distributed", "jit", "mps", "random"),
+    *("version", "xpu", "get_float32_matmul_precision", "set_float32_matmul_precision"),
+    *("get_num_threads", "set_num_threads", "set_num_interop_threads"),
+    "use_deterministic_algorithms",
+}
 
 
 def alias_torch() -> None:
@@ -32,8 +41,10 @@ def alias_torch() -> None:
     # For a model on "cuda", transformers would fetch kernels that are compiled for PyTorch.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
     identity.disguise_core()
+    _patches.redirect_source_lookups(disguises.undisguised)
     sys.meta_path.insert(0, modules.Finder())
     sys.modules.pop("torch", None)
-    vars(importlib.import_module("torch")).update(
-        __version__=identity.VERSION, __file__=webml.__file__
-    )
+    torch = importlib.import_module("torch")
+    vars(torch).update(__version__=identity.VERSION, __file__=webml.__file__)
+    own = vars(webml)["__getattr__"]
+    vars(webml)["__getattr__"] = lambda name: getattr(torch, name) if name in _LENT else own(name)

@@ -10,7 +10,8 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from webml._alias import identity, names, paths
+from webml._alias import names, paths
+from webml._alias.disguises import disguise
 
 
 class Entry(NamedTuple):
@@ -55,7 +56,7 @@ def mirrored(path: str) -> ModuleType | None:
 def _load_exported(owner: ModuleType, name: str, home: str | None) -> Any:
     value = getattr(owner, name)
     if home is not None and getattr(value, "__name__", None) == name:
-        identity.disguise(value, home, name)
+        disguise(value, home, name)
     return value
 
 

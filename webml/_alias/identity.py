@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import webml
-from webml.core import flavor
+from webml._alias.disguises import disguise
 
 
 def _order(version: object) -> tuple[tuple[int, ...], int] | None:
@@ -51,15 +51,6 @@ TENSOR_MEMBERS: dict[str, Any] = {
     "get_device": lambda self: 0 if self.is_cuda else -1,
     "record_stream": lambda self, stream: None,
 }
-
-
-def disguise(kind: object, module: str, name: str) -> None:
-    """Make a class of webml print, and pickle, as the one that PyTorch defines in `module`."""
-    if flavor.is_pytorch and isinstance(kind, type) and kind.__module__.startswith("webml"):
-        kind.__module__ = module
-        kind.__name__ = kind.__qualname__ = name
-        # They are strings, which `get_type_hints` would look up in the wrong module.
-        kind.__annotations__ = {}
 
 
 def disguise_core() -> None:

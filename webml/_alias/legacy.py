@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 import webml
-from webml._alias.identity import disguise
+from webml._alias.disguises import disguise
 from webml.ops.protocols import LegacyType, legacy_type, named_type
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 # Beside the modules that a package lists in `__all__`, these are the same in `torch` and `webml`.
-_MIRRORED = """amp display distributions fft func linalg masked nn optim overrides profiler
-    safetensors serialization signal sparse special testing utils autograd.forward_ad
+_MIRRORED = """amp display distributions fft func linalg masked models nn optim overrides profiler
+    training safetensors serialization signal sparse special testing utils autograd.forward_ad
     autograd.function autograd.profiler distributions.constraints distributions.transforms
     distributions.utils nn.utils.fusion nn.utils.parametrizations nn.utils.parametrize
     nn.utils.prune nn.utils.stateless optim.swa_utils signal.windows utils.tensorboard"""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import copyreg
 import io
 import os
 import pickle
@@ -18,6 +19,7 @@ import numpy as np
 
 import webml
 from webml import Tensor, nn
+from webml._alias.disguises import origins
 from webml._alias.layer_states import for_pytorch
 from webml._alias.pickled_names import name_of
 from webml._files.archive import ZipWriter
@@ -79,6 +81,9 @@ class _Pickler(pickle._Pickler):
     def __init__(self, protocol: int, is_legacy: bool, storages: dict[object, _Storage]) -> None:
         self._buffer = io.BytesIO()
         super().__init__(self._buffer, protocol)
+        # PyTorch's files name classes as PyTorch does.
+        table = copyreg.dispatch_table
+        self.dispatch_table = {kind: table[kind] for kind in table if kind not in origins}
         self._is_legacy = is_legacy
         self._storages = storages
         self.names_code = False

@@ -57,6 +57,6 @@ def fork_rng(
         yield
     finally:
         if enabled:
+            on_gpu = on_gpu if includes_gpu else get_rng_state()
             webml.set_rng_state(on_cpu)
-            if includes_gpu:
-                set_rng_state(on_gpu)
+            set_rng_state(on_gpu)

@@ -79,6 +79,7 @@ class Categorical(Classes):
 
     has_enumerate_support = True
     _has_vector_events = False
+    _is_lenient = True
 
     @property
     def support(self) -> Any:

@@ -90,6 +90,7 @@ class Normal(_Scaled):
 
     _deviation = 1
     _entropy = 0.5 + LOG_ROOT_TAU
+    _is_lenient = True
 
     def _fill(self, empty: Tensor) -> Tensor:
         return webml.randn_like(empty)

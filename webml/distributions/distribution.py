@@ -12,13 +12,15 @@ from webml import Size, Tensor
 from webml.distributions.constraints import Constraint, is_dependent
 from webml.ops.maps import compute
 
+_VALUE = "the value"
+
 
 class Distribution:
     """A batch of distributions, of shape `batch_shape`, over values of shape `event_shape`.
 
     A bad argument, or a value outside the `support`, raises ValueError on the CPU, and RuntimeError
     at the next read on the GPU. `validate_args=True` reads it at once, and `validate_args=False`
-    turns the checks off.
+    turns the checks off. By default `Normal` and `Categorical` check only arguments on the CPU.
     """
 
     has_rsample = False
@@ -27,6 +29,8 @@ class Distribution:
     arg_constraints: Any = {}
     support: Any = None
     _validate_args: bool | None = None
+    # Programs count on the two oldest families checking no value, and nothing on the GPU, unasked.
+    _is_lenient = False
 
     def __init__(
         self,
@@ -53,6 +57,9 @@ class Distribution:
 
     def _require(self, name: str, value: Tensor | float, constraint: Constraint) -> None:
         tensor = value.detach() if isinstance(value, Tensor) else webml.tensor(value, device="cpu")
+        is_optional = self._is_lenient and (name == _VALUE or not tensor.is_cpu)
+        if is_optional and self._validate_args is None:
+            return
         with webml.no_grad():
             is_valid = constraint.check(tensor)
         if self._validate_args is None and not is_valid.is_cpu:
@@ -73,7 +80,7 @@ class Distribution:
                 f"{type(self).__name__}: a value of shape {shape} does not fit {whole}"
             )
         if self.support is not None:
-            self._require("the value", value, self.support)
+            self._require(_VALUE, value, self.support)
 
     def _unsupported(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {name}")

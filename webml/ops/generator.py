@@ -34,6 +34,8 @@ Source = TypeVar("Source")
 _MASK = 2**64 - 1
 _PYTORCH_DEFAULT_SEED = 67280421310721
 _OWN_STATE_BYTES, _PYTORCH_STATE_BYTES = 16, 5056
+# PyTorch writes zeros there, which stand for the twister's own seed and no draws.
+_UNUSED_WORDS = [627, 629]
 _DRAWS_ON_THE_CPU = "draws random numbers on the CPU. Draw them on the GPU"
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
@@ -99,10 +101,16 @@ class Generator:
     def get_state(self) -> Tensor:
         """Return the position in the stream, as 16 bytes: the seed and the count of draws.
 
-        Under the alias, a generator of the CPU returns the 5056 bytes that PyTorch's does.
+        Under the alias, a generator of the CPU returns the 5056 bytes that PyTorch's does, with its
+        position on the GPU in some that PyTorch leaves unused.
         """
+        if not self._is_pytorchs():
+            return self._own_state()
         recording.interrupt("reads a generator's state")
-        return from_numpy(self._twister().state()) if self._is_pytorchs() else self._own_state()
+        twister = self._twister()
+        state = twister.state()
+        state.view("<u8")[_UNUSED_WORDS] = self._seed ^ twister.seed, self._draws
+        return from_numpy(state)
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Go back to what `get_state` returned."""
@@ -110,8 +118,10 @@ class Generator:
             self._set_own_state(new_state)
             self._host = None
         elif self.device.type == "cpu":
-            recording.interrupt("seeds a generator")
-            self._host = _twister_class().restored(new_state.numpy())
+            state = np.ascontiguousarray(new_state.numpy())
+            self._host = twister = _twister_class().restored(state)
+            seed, draws = state.view("<u8")[_UNUSED_WORDS].tolist()
+            self._restart(seed ^ twister.seed, draws)
         else:
             raise RuntimeError("set_state: a generator of the GPU cannot take the CPU's state")
         return self

@@ -20,6 +20,8 @@ class _ConvNd(Module):
     weight: Parameter
     bias: Parameter | None
     transposed = False
+    # Pickles of version 0.1 lack it.
+    output_padding: tuple[int, ...] = ()
     _rank: int
     _shown = (
         *("*in_channels", "*out_channels", "kernel_size", "stride", "padding=0", "dilation=1"),
