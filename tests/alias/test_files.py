@@ -258,3 +258,17 @@ def test_sparse_complex_and_meta_tensors_cross_both_ways(aliased_tab, tmp_path):
     save_other_tensors(theirs)
     expected = load_other_tensors(theirs)
     assert load_other_tensors(ours) == aliased_tab.call(load_other_tensors, theirs) == expected
+
+
+def save_a_lazy_layer():
+    import io
+
+    import torch
+
+    torch.save(torch.nn.LazyLinear(2), file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=False)(torch.ones(3)).shape
+
+
+def test_a_lazy_layer_is_saved_before_its_first_call(aliased_tab):
+    assert aliased_tab.call(save_a_lazy_layer) == (2,)

@@ -5,6 +5,7 @@ import importlib
 import pickle
 from collections import OrderedDict
 
+import pytest
 from side_by_side import agree, normal, plain
 
 import webml
@@ -107,3 +108,11 @@ def test_copies_have_hooks_of_their_own():
         twin.handle.remove()
         assert twin(webml.ones(())) == 1
         assert layer(webml.ones(())) == 2
+
+
+def test_the_older_backward_hook_says_how_it_differs():
+    layer, seen = webml.nn.Linear(2, 1), []
+    with pytest.warns(FutureWarning, match="grad_input"):
+        layer.register_backward_hook(lambda module, inputs, outputs: seen.extend(outputs))
+    layer(webml.ones(2)).backward()
+    assert [each.tolist() for each in seen] == [[1]]

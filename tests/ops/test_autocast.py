@@ -118,3 +118,10 @@ def test_bfloat16_on_the_cpu_follows_pytorchs_rules_for_the_cpu():
     import torch
 
     assert dtypes_under_bfloat16(webml) == dtypes_under_bfloat16(torch)
+
+
+def test_an_op_with_out_keeps_its_precision():
+    x = webml.full((1, 1), 1.001)
+    with webml.autocast("cpu", webml.bfloat16):
+        assert webml.mm(x, x, out=webml.empty(1, 1)).item() == (x * x).item()
+        assert webml.mm(x, x).item() == 1

@@ -13,7 +13,8 @@ from webml.tensor import disabled_torch_function
 # What can be known or done without values. Anything else would describe an empty tensor.
 _KNOWN = {
     *("data", "device", "dtype", "grad", "grad_fn", "is_complex", "is_cpu", "is_cuda", "is_leaf"),
-    *("is_floating_point", "is_meta", "materialize", "requires_grad", "requires_grad_"),
+    *("is_floating_point", "is_meta", "is_sparse", "materialize"),
+    *("requires_grad", "requires_grad_"),
 }
 _CONVERSIONS = {"bfloat16", "cpu", "cuda", "detach", "double", "float", "half", "to"}
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from webml.autograd.engine import autocast_region
 from webml.core.layout import Shape
 from webml.core.recording import user_depth
 from webml.ops.base import needs_grad
@@ -89,7 +90,12 @@ def call_into(
     if isinstance(out, Tensor) and name in _FACTORIES | _ACCUMULATING:
         _choose_options(name, out, kwargs)
     requires_grad = name in _FACTORIES and kwargs.pop("requires_grad", False)
-    returned = op(*args, **kwargs)
+    # As in PyTorch, `out` decides the precision, and mixed precision does not.
+    token = autocast_region.set(None)
+    try:
+        returned = op(*args, **kwargs)
+    finally:
+        autocast_region.reset(token)
     results = list(returned) if isinstance(returned, tuple) else [returned]
     if not all(isinstance(each, Tensor) for each in results):
         raise TypeError(f"{name}() got an unexpected keyword argument 'out'")

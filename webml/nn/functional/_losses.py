@@ -72,6 +72,8 @@ def mse_loss(
 ) -> Tensor:
     """`(input - target)²`."""
     losses = _difference(input, target).square()
+    if losses.is_complex():
+        raise NotImplementedError("mse_loss: complex numbers are not supported")
     loss = _weigh(losses, weight, choose_reduction(size_average, reduce, reduction))
     return named(loss, "MseLossBackward0", input, target) if weight is None else loss
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -148,6 +149,12 @@ class Hooked(Members):
         The hook gets the gradients of the module's inputs. PyTorch gives it those of the inputs of
         the module's last op, and has deprecated it for that reason.
         """
+        warnings.warn(
+            "register_backward_hook: grad_input holds the gradients of the module's inputs, and "
+            "not those of its last op as in PyTorch; register_full_backward_hook does that in both",
+            FutureWarning,
+            stacklevel=2,
+        )
         return self.register_full_backward_hook(hook)
 
 

@@ -121,7 +121,9 @@ class State(Hooked):
     def _take(self, name: str, value: Tensor, assign: bool) -> None:
         is_parameter = name in self._parameters
         current = (self._parameters if is_parameter else self._buffers)[name]
-        if not assign:
+        if current.is_sparse and not assign:  # It may get another number of elements.
+            setattr(self, name, value.detach().to(current.device, current.dtype).clone())
+        elif not assign:
             if current.is_meta and not value.is_meta:
                 message = f"{name} is a meta tensor, so copying to it does nothing; use assign=True"
                 warnings.warn(message, stacklevel=2)

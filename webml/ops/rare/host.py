@@ -15,6 +15,14 @@ from webml.tensor import Tensor
 _announced: set[str] = set()
 
 
+def announce(op: str, input: Tensor) -> None:
+    """Warn, once for each op, that it does its work on a GPU's tensor in NumPy."""
+    if input.is_cuda and op not in _announced:
+        _announced.add(op)
+        message = f"{op} has no GPU kernel: it waits for the GPU and runs on the CPU"
+        warnings.warn(message, UserWarning, stacklevel=recording.user_depth())
+
+
 def on_host(op: str, function: Callable[..., Iterable[Array]], *inputs: Tensor) -> list[Tensor]:
     """Return the arrays of `function(*arrays)` as tensors without history, on the inputs' device.
 
@@ -24,10 +32,7 @@ def on_host(op: str, function: Callable[..., Iterable[Array]], *inputs: Tensor) 
     if any(each.device != device for each in inputs):
         raise mixed_devices(op)
     recording.interrupt(f"calls {op}, which runs in NumPy")
-    if not inputs[0].is_cpu and op not in _announced:
-        _announced.add(op)
-        message = f"{op} has no GPU kernel: it waits for the GPU and runs on the CPU"
-        warnings.warn(message, UserWarning, stacklevel=recording.user_depth())
+    announce(op, inputs[0])
     reads = [each.detach().read() for each in inputs]
     arrays = [read.result() for read in reads]
     with np.errstate(all="ignore"):

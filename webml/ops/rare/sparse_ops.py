@@ -14,6 +14,7 @@ from webml.ops.base import Dims, Value, named, numpy_names, shape_of, wrap_dim, 
 from webml.ops.creation import as_tensor
 from webml.ops.joining import cat, stack
 from webml.ops.promotion import result_type
+from webml.ops.rare.host import announce
 from webml.ops.rare.sparse_tensor import SparseTensor, group_sums, grouped, unsupported
 from webml.ops.rows import require_float, widened
 from webml.tensor import Tensor
@@ -101,6 +102,7 @@ def t(input: SparseTensor) -> SparseTensor:
 
 def _matches(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """Return the positions of all pairs of equal numbers from two vectors."""
+    announce("Matching the indices of sparse tensors", left)
     wanted, offered = left.numpy(), right.numpy()
     order = np.argsort(offered, kind="stable")
     starts, ends = (np.searchsorted(offered[order], wanted, side) for side in ("left", "right"))

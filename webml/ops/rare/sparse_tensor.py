@@ -21,6 +21,7 @@ from webml.core.recording import module_of
 from webml.core.sparsity import sparse_coo
 from webml.ops.base import named, needs_grad
 from webml.ops.printing import body, with_notes
+from webml.ops.rare.host import announce
 from webml.tensor import Tensor, wrap
 
 _OPS = ("webml.ops.", "webml.nn.functional.", "webml.autograd.engine", "webml.linalg")
@@ -39,11 +40,12 @@ def _refuse_dense_access(self: Tensor) -> NoReturn:
         if module_of(frame).startswith(_OPS) and "." not in frame.f_code.co_qualname:
             name = frame.f_code.co_name
         frame = frame.f_back
-    unsupported(name)
+    unsupported("indexing" if name in ("get", "assign") else name)
 
 
 def grouped(indices: Tensor) -> tuple[Tensor, Tensor]:
     """Return the distinct columns of `indices` in order, and which of them each column is."""
+    announce("Sorting the indices of a sparse tensor", indices)
     columns: Array = indices.numpy()
     order = np.lexsort(columns[::-1]) if len(columns) else np.arange(columns.shape[1])
     ordered = columns[:, order]
