@@ -57,10 +57,11 @@ def train(model, steps, device):
 @torch.no_grad()
 def show(model, device):
     noisy, clean = noisy_and_clean(16, 0, device)
-    images = torch.cat([noisy[0, 0], model(noisy).sigmoid()[0, 0], clean[0, 0]], dim=1)
-    print(f"{'noisy':^32}{'restored':^32}{'original':^32}")
-    for row in (images.clamp(0, 1) * 4).round().long().tolist():
-        print("".join(" .:*#"[level] * 2 for level in row))
+    images = {"noisy": noisy, "restored": model(noisy).sigmoid(), "original": clean}
+    for title, batch in images.items():
+        print(f"\n{title}")
+        for row in (batch[0, 0].clamp(0, 1) * 4).round().long().tolist():
+            print("".join(" .:*#"[level] * 2 for level in row))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ names passes without it, that time has come. Importing this module changes nothi
 import _signal  # type: ignore[import-not-found]
 import atexit
 import builtins
+import functools
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -137,6 +138,29 @@ def replace_hub_downloads(file_download: Any, download: Callable[..., str]) -> N
     for name in ("_hf_hub_download_to_cache_dir", "_hf_hub_download_to_local_dir"):
         _internal(file_download, name, "to keep the hub's files in the browser")
         setattr(file_download, name, download)
+
+
+def divert_exit_functions(is_own: Callable[[str], bool]) -> list[Callable[[], object]]:
+    """Return a list that gets, in the place of ``atexit``, what the files of a program register.
+
+    A page runs many programs in one Python, whose libraries must not be shut down between them.
+    This can go when ``atexit`` can list its functions.
+    """
+    register, unregister = atexit.register, atexit.unregister
+    functions: list[Any] = []
+
+    def register_own(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if not is_own(sys._getframe(1).f_code.co_filename):
+            return register(function, *arguments, **keywords)
+        functions.append(functools.partial(function, *arguments, **keywords))
+        return function
+
+    def unregister_own(function: Any, /) -> None:
+        functions[:] = [each for each in functions if each.func != function]
+        unregister(function)
+
+    vars(atexit).update(register=register_own, unregister=unregister_own)
+    return functions
 
 
 def nanoseconds_per_tick(queue: Any) -> float:

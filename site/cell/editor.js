@@ -29,7 +29,8 @@ const errorLine = cm.StateField.define({
  * @typedef {object} EditorOptions
  * @property {HTMLElement} parent
  * @property {string} code
- * @property {() => void} onRun
+ * @property {boolean} [isText] whether it is prose, and not Python
+ * @property {(movesOn: boolean) => void} onRun Shift+Enter moves on, where there is a next cell
  * @property {() => void} onChange
  * @property {import("./session.js").Session} session for the completion of attributes
  */
@@ -38,8 +39,8 @@ export class Editor {
   #view;
 
   /** @param {EditorOptions} options */
-  constructor({ parent, code, onRun, onChange, session }) {
-    const run = () => (onRun(), true);
+  constructor({ parent, code, isText = false, onRun, onChange, session }) {
+    const run = (/** @type {boolean} */ movesOn) => () => (onRun(movesOn), true);
 
     /** @param {import("@codemirror/autocomplete").CompletionContext} context */
     async function completeAttribute(context) {
@@ -50,32 +51,36 @@ export class Editor {
       return { from: match.from + dot + 1, options, validFor: /^\w*$/ };
     }
 
+    const root = parent.getRootNode();
+    const forPython = [
+      cm.lineNumbers(),
+      cm.indentOnInput(),
+      cm.bracketMatching(),
+      cm.closeBrackets(),
+      cm.autocompletion({ icons: false }),
+      cm.python(),
+      cm.pythonLanguage.data.of({ autocomplete: completeAttribute }),
+      cm.syntaxHighlighting(highlighting),
+      errorLine,
+    ];
     this.#view = new cm.EditorView({
       parent,
       doc: code,
-      root: /** @type {Document | ShadowRoot} */ (parent.getRootNode()),
+      root: root instanceof ShadowRoot ? root : document,
       extensions: [
         cm.keymap.of([
-          { key: "Mod-Enter", run },
-          { key: "Shift-Enter", run },
+          { key: "Mod-Enter", run: run(false) },
+          { key: "Shift-Enter", run: run(true) },
           { key: "Tab", run: cm.acceptCompletion },
           ...cm.closeBracketsKeymap,
           ...cm.defaultKeymap,
           ...cm.historyKeymap,
           cm.indentWithTab,
         ]),
-        cm.lineNumbers(),
         cm.history(),
         cm.indentUnit.of("    "),
-        cm.indentOnInput(),
-        cm.bracketMatching(),
-        cm.closeBrackets(),
-        cm.autocompletion({ icons: false }),
-        cm.python(),
-        cm.pythonLanguage.data.of({ autocomplete: completeAttribute }),
-        cm.syntaxHighlighting(highlighting),
-        errorLine,
-        cm.EditorView.contentAttributes.of({ "aria-label": "Python code" }),
+        isText ? cm.EditorView.lineWrapping : forPython,
+        cm.EditorView.contentAttributes.of({ "aria-label": isText ? "Text" : "Python code" }),
         cm.EditorView.updateListener.of((update) => update.docChanged && onChange()),
       ],
     });
@@ -86,7 +91,13 @@ export class Editor {
   }
 
   set code(text) {
-    this.#view.dispatch({ changes: { from: 0, to: this.#view.state.doc.length, insert: text } });
+    const changes = { from: 0, to: this.#view.state.doc.length, insert: text };
+    this.#view.dispatch({ changes, annotations: cm.isolateHistory.of("full") });
+  }
+
+  focus() {
+    this.#view.focus();
+    this.#view.dispatch({ scrollIntoView: true });
   }
 
   /** @param {number | null} [line] where an error was raised; none clears the mark */

@@ -6,8 +6,8 @@ import { Session } from "./session.js";
 const STYLE_SHEETS = ["../vendor/uplot.css", "cell.css"];
 
 const session = new Session();
-/** @type {Set<Cell>} The cells whose variables the interpreter holds. */
-const done = new Set();
+/** @type {Map<Cell, string>} The cells whose variables the interpreter holds, with the code that ran. */
+const done = new Map();
 session.addEventListener("reset", () => done.clear());
 /** @type {Promise<unknown>} */
 let queue = Promise.resolve();
@@ -91,21 +91,25 @@ export class Cell extends HTMLElement {
       return true;
     } finally {
       signal.onabort = null;
+      if (!signal.aborted && earlier.some((cell) => cell.#isStale)) {
+        this.#output.note("An earlier example was edited after it ran. Run it to use your edit.");
+      }
     }
   }
 
   /** @param {string} name */
   async #execute(name) {
+    const { code } = this;
     running = this;
     this.#hasRun = true;
     this.#editor?.markError();
     this.#refresh();
     const failure = await session.run(this.#output, () =>
-      session.call("run", this.code, name, this.#output.show),
+      session.call("run", code, name, this.#output.show),
     );
     running = undefined;
-    if (!failure) done.add(this);
-    this.#editor?.markError(failure?.line);
+    if (!failure || done.has(this)) done.set(this, code);
+    if (this.code === code) this.#editor?.markError(failure?.line);
     this.#refresh();
     return !failure;
   }
@@ -143,13 +147,19 @@ export class Cell extends HTMLElement {
     return Boolean(this.#request) || running === this;
   }
 
+  get #isStale() {
+    return !this.#isBusy && done.has(this) && done.get(this) !== this.code;
+  }
+
   #refresh() {
     this.#button.textContent = this.#isBusy ? "Stop" : "Run";
     this.#reset.hidden = this.code === this.#original;
     const isShown = this.#isBusy || this.#hasRun;
     const isWorking = this.#isBusy && session.isReady;
     const activity = running === this ? session.activity : "Waiting for another example…";
-    this.#status.textContent = isWorking ? activity : isShown ? session.status : "";
+    const atRest = this.#isStale ? "Edited since it ran" : isShown ? session.status : "";
+    this.#status.textContent = isWorking ? activity : atRest;
+    this.#outputBox.classList.toggle("stale", this.#isStale);
     this.#notice.textContent = session.notice;
     this.#notice.hidden = !(isShown && session.notice);
   }

@@ -5,7 +5,7 @@ import * as format from "../shared/format.js";
 const CELLS = "webml._host.cells";
 const RUNNING = "Running…";
 
-/** @typedef {{ stopped?: boolean, traceback?: string, line?: number | null }} Failure */
+/** @typedef {{ stopped?: boolean, line?: number | null } & Partial<import("./output.js").Raised>} Failure */
 /** @typedef {import("./output.js").Output} Output */
 
 /** Fires "change" when one of its texts does, and "reset" when its variables are lost. */
@@ -25,6 +25,8 @@ export class Session extends EventTarget {
   /** @type {Output | undefined} */
   #output;
   #isStopping = false;
+  /** @type {AbortController | undefined} Set while the cell waits for the reader to type. */
+  #question;
 
   /** Starts Python unless it has been started, and resolves when it can run a cell. */
   start() {
@@ -53,7 +55,7 @@ export class Session extends EventTarget {
     try {
       const failure = await work();
       if (failure?.stopped) output.note("Stopped.");
-      if (failure?.traceback) output.write(failure.traceback, "error");
+      if (failure?.traceback) output.fail({ ...failure, traceback: failure.traceback });
       return failure;
     } catch (error) {
       const { message, traceback } = /** @type {any} */ (error);
@@ -61,7 +63,7 @@ export class Session extends EventTarget {
         const cause = this.#isStopping ? "Stopped by restarting Python." : `${message}.`;
         output.note(`${cause} Its variables are gone; your code is as you left it.`);
       } else if (this.#isStopping) output.note("Stopped.");
-      else output.write(traceback ?? message, "error");
+      else output.fail({ message, traceback: traceback ?? message });
       return { stopped: true };
     }
   }
@@ -69,7 +71,8 @@ export class Session extends EventTarget {
   /** Ends the running cell, if need be by replacing the interpreter. */
   async stop() {
     this.#isStopping = true;
-    if (!this.isReady) this.#python?.restart();
+    if (this.#question) this.#question.abort();
+    else if (!this.isReady) this.#python?.restart();
     else await this.#python?.stop();
   }
 
@@ -80,7 +83,21 @@ export class Session extends EventTarget {
    * @returns {Promise<{ label: string, type: string, info: string }[]>}
    */
   async complete(source, owner) {
-    return this.isReady ? this.call("complete", source, owner).catch(() => []) : [];
+    if (!this.isReady || !this.#python) return [];
+    return this.#python.call("webml._host.completion:complete", source, owner).catch(() => []);
+  }
+
+  /** Gets a line of standard input. @param {Python} python */
+  async #ask(python) {
+    // A program that catches the interrupt, and asks again, could never be stopped otherwise.
+    if (this.#isStopping) return void python.stop();
+    const { signal } = (this.#question = new AbortController());
+    this.#setActivity("Waiting for input…");
+    const line = await this.#output?.ask(signal);
+    this.#question = undefined;
+    this.#setActivity(RUNNING);
+    // If Python has gone, the run reports that.
+    await python.call("webml._host.keyboard:answer", line).catch(() => {});
   }
 
   async #start() {
@@ -105,9 +122,9 @@ export class Session extends EventTarget {
     python.on("progress", ({ stage }) => this.#setStatus(`${stage}…`));
     python.on("loading", (loading) => {
       const amount = loading?.bytes ? ` ${format.size(loading.bytes)}` : "";
-      this.activity = loading ? `Loading ${loading.name}…${amount}` : RUNNING;
-      this.dispatchEvent(new Event("change"));
+      this.#setActivity(loading ? `Loading ${loading.name}…${amount}` : RUNNING);
     });
+    python.on("input", () => this.#ask(python));
     python.on("stdout", (text) => this.#output?.write(text));
     python.on("stderr", (text) => this.#output?.write(text, "stderr"));
     python.on("restart", () => this.#forget("Restarting Python…", true));
@@ -122,6 +139,7 @@ export class Session extends EventTarget {
 
   /** @param {string} status @param {boolean} startsAgain */
   #forget(status, startsAgain) {
+    this.#question?.abort();
     this.#started = undefined;
     this.isReady = false;
     this.activity = RUNNING;
@@ -129,6 +147,12 @@ export class Session extends EventTarget {
     this.dispatchEvent(new Event("reset"));
     // A failure here is reported by the next run.
     if (startsAgain) this.start().catch(() => {});
+  }
+
+  /** @param {string} activity */
+  #setActivity(activity) {
+    this.activity = activity;
+    this.dispatchEvent(new Event("change"));
   }
 
   /** @param {string} status */

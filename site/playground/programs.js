@@ -1,7 +1,10 @@
 // Where the code in the editor comes from. The address names a program: nothing for the starter,
-// #example=FILE for the gallery, and #code=DATA for a shared link. Each has a draft of its own.
+// #example=FILE for the gallery, #code=DATA for a shared link, and #notebook=NAME for a notebook
+// that this browser keeps. Each has a draft of its own.
 
 const EXAMPLES = new URL("../examples/", import.meta.url);
+/** Keeps apart the drafts of sites that share a host. */
+export const PLACE = location.pathname.replace(/index\.html$/, "");
 const LARGEST_SHARED_CODE = 1 << 20;
 
 /** @typedef {{ entries: { file: string, title: string }[], helpers: string[] }} Gallery */
@@ -22,6 +25,12 @@ export const loadExample = async (file) =>
 
 /** Whether the address carries someone's code. @param {string} hash */
 export const isShared = (hash) => new URLSearchParams(hash.slice(1)).has("code");
+
+/** @param {string} hash */
+export const notebookIn = (hash) => new URLSearchParams(hash.slice(1)).get("notebook");
+
+/** @param {string} name */
+export const hashForNotebook = (name) => `#${new URLSearchParams({ notebook: name })}`;
 
 /**
  * Returns the program that an address names, without any edits.
@@ -63,7 +72,7 @@ async function unpack(text) {
 }
 
 /** @param {string} hash */
-const draftKey = (hash) => `webml.draft.v1:${location.pathname.replace(/index\.html$/, "")}${hash}`;
+export const draftKey = (hash) => `webml.draft.v1:${PLACE}${hash}`;
 
 /** @param {string} hash */
 export function readDraft(hash) {

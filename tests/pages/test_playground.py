@@ -1,29 +1,49 @@
 """The playground, on a static host that sets no isolation headers."""
 
+import gzip
+
+from playground_driver import Playground
 from playwright.sync_api import expect
 
 MANIFEST = "**/runtime/manifest.json"
-
-
-class Playground:
-    def __init__(self, page, url):
-        self.page = page
-        self.editor = page.get_by_role("textbox", name="Python code")
-        self.output = page.get_by_role("log", name="Output")
-        self.button = page.locator("#run")
-        page.goto(url)
-
-    def write(self, code):
-        self.editor.press("ControlOrMeta+a")
-        self.page.keyboard.insert_text(code)
-
-    def start(self, code):
-        self.write(code)
-        self.button.click()
-
-    def run(self, code):
-        self.start(code)
-        expect(self.button).to_have_text("Run")
+MESSY_PROGRAM = """
+import asyncio, atexit, builtins, gzip, logging, os, sys, numpy, torch
+async def go_on():
+    while True:
+        await asyncio.sleep(0.01)
+        os.environ["MINE"] = "1"
+task = asyncio.ensure_future(go_on())
+files = [open("rows.csv", "w")]
+files[0].write("a,b\\n")
+atexit.register(files[0].write, "at exit\\n")
+packed = gzip.open("rows.gz", "wb")
+packed.write(b"packed")
+logging.basicConfig(filename="log.txt", level=logging.ERROR)
+logging.getLogger("mine").disabled = True
+torch.set_printoptions(precision=1)
+numpy.set_printoptions(precision=1)
+torch.set_grad_enabled(False)
+await asyncio.sleep(0.02)
+sys.stdout.close()
+sys.stdout = sys.stderr = type("Silent", (), {"write": len})()
+builtins.print = lambda *values: None
+"""
+TIDY_PROGRAM = """
+import asyncio, logging, os, numpy, torch
+await asyncio.sleep(0.02)
+print(torch.ones(1) / 3, numpy.ones(1) / 3, os.getenv("MINE"), torch.is_grad_enabled())
+logging.basicConfig(level=logging.INFO)
+logging.getLogger("mine").info("logged")
+"""
+# Keeps where each label of a y axis begins.
+RECORD_LABELS = """() => {
+    globalThis.labels = new Map();
+    const { fillText } = CanvasRenderingContext2D.prototype;
+    CanvasRenderingContext2D.prototype.fillText = function (text, x, y) {
+        if (this.textAlign === "right") labels.set(text, x - this.measureText(text).width);
+        fillText.call(this, text, x, y);
+    };
+}"""
 
 
 def test_a_visit_to_the_playground(new_page, static_url):
@@ -35,6 +55,9 @@ def test_a_visit_to_the_playground(new_page, static_url):
     open_a_draft_of_version_1(playground)
     carry_code_in_drafts_and_links_without_running_it(playground)
     see_output_errors_figures_kernels_and_files(playground)
+    start_each_run_clean_and_end_it_as_a_script(playground)
+    see_plots_colours_and_pictures_of_text(playground)
+    answer_input_and_switch_programs_during_a_run(playground)
     keep_the_code_and_the_files_through_stop_and_a_fatal_error(playground)
 
 
@@ -77,6 +100,14 @@ def carry_code_in_drafts_and_links_without_running_it(playground):
     expect(playground.editor).to_have_text("my_draft = 1")
     page.get_by_role("button", name="Reset").click()
     expect(playground.editor).to_contain_text("import webml")
+    page.get_by_role("button", name="Undo").click()
+    expect(playground.editor).to_have_text("my_draft = 1")
+
+    other_page = page.context.new_page()
+    other_page.route("**/worker.js", lambda route: route.abort())
+    Playground(other_page, page.url).write("from_the_other_tab = 1")
+    expect(playground.editor).to_have_text("from_the_other_tab = 1")
+    other_page.close()
 
 
 def see_output_errors_figures_kernels_and_files(playground):
@@ -119,9 +150,62 @@ def see_output_errors_figures_kernels_and_files(playground):
         source = f"WORD = '{word}'".encode()
         page.set_input_files("#upload", {"name": "mine.py", "mimeType": "", "buffer": source})
         playground.run("import mine, pathlib\npathlib.Path('é out.txt').write_text(mine.WORD)")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download é out.txt").click()
-    assert download.value.path().read_text() == "second"
+    assert playground.download("é out.txt") == b"second"
+
+
+def start_each_run_clean_and_end_it_as_a_script(playground):
+    page, output = playground.page, playground.output
+    playground.run(MESSY_PROGRAM)
+    expect(output).to_have_text("")
+    assert playground.download("rows.csv") == b"a,b\nat exit\n"
+    assert gzip.decompress(playground.download("rows.gz")) == b"packed"
+    playground.run(TIDY_PROGRAM)
+    expect(output).to_have_text("tensor([0.3333]) [0.33333333] None True\nINFO:mine:logged")
+    expect(page.locator(".error-line")).to_have_count(0)
+
+
+def see_plots_colours_and_pictures_of_text(playground):
+    page, output = playground.page, playground.output
+    page.evaluate(RECORD_LABELS)
+    playground.run(
+        "from webml import display\n"
+        "print('line\\n' * 60 + '\\x1b[1;31mred\\x1b[0m plain')\n"
+        "display.plot().add([0, 1], y=[0, 123_456_789])\n"
+        "display.plot().add([0, 1], y=[0, 9e20])"
+    )
+    expect(output.locator("canvas")).to_have_count(2)
+    expect(output.locator("canvas").last).to_be_in_viewport(ratio=0.9)
+    page.wait_for_function("labels.has('1e8') && [...labels.keys()].some((x) => /e20$/.test(x))")
+    assert page.evaluate("Math.min(...labels.values())") >= 0
+    expect(output.locator(".inked.bold")).to_have_text("red")
+    expect(output).to_contain_text("red plain")
+
+    playground.run("print(('#    ' * 60 + '\\n') * 2, end='')")
+    expect(output).to_contain_text("#")
+    assert output.locator("pre").bounding_box()["height"] < 3 * 20
+
+
+def answer_input_and_switch_programs_during_a_run(playground):
+    page, output = playground.page, playground.output
+    box = output.get_by_role("textbox", name="Input")
+    playground.start("print(input('Name? ').upper())\ninput()")
+    box.fill("é <b>")
+    box.press("Enter")
+    expect(output).to_have_text("Name? é <b>\nÉ <B>")
+    expect(box).to_be_focused()
+    playground.button.click()
+    expect(output.locator(".note")).to_have_text("Stopped.")
+
+    playground.start("input()\n1 / 0")
+    expect(box).to_be_visible()
+    page.select_option("#gallery", index=2)
+    expect(page.locator("#message")).to_contain_text("Scratch pad is still running")
+    box.press("Enter")
+    expect(playground.button).to_have_text("Run")
+    expect(output).to_contain_text("ZeroDivisionError")
+    assert page.locator(".error-line").count() == 0
+    page.select_option("#gallery", label="Scratch pad")
+    expect(playground.editor).to_contain_text("1 / 0")
 
 
 def keep_the_code_and_the_files_through_stop_and_a_fatal_error(playground):

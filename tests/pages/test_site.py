@@ -95,6 +95,12 @@ def test_after_one_visit_an_example_runs_offline(new_page, plain_host, built_sit
     cell.get_by_role("button", name="Reset").click()
     expect(cell.get_by_role("textbox")).not_to_contain_text("nothing")
 
+    first = page.locator("webml-cell").first
+    first.get_by_role("textbox").press("#")
+    expect(first.get_by_role("status")).to_have_text("Edited since it ran")
+    cell.evaluate("(cell) => { cell.code = 'x'; return cell.run(); }")
+    expect(cell.get_by_role("log")).to_contain_text("An earlier example was edited after it ran")
+
 
 @pytest.mark.slow
 def test_without_webgpu_the_docs_run_on_numpy_and_say_so(page, static_url):

@@ -1,34 +1,32 @@
 """Runs the code of docs examples, embedded cells and the playground."""
 
-import ast
 import asyncio
-import builtins
-import contextlib
+import contextvars
 import dataclasses
-import importlib
 import inspect
-import linecache
 import os
-import re
 import sys
 import traceback
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pyodide.code import eval_code_async, find_imports
+from pyodide.code import eval_code_async
 
 import webml
 from webml import _device, webgpu
-from webml._host import packages
-from webml._host.script import user_traceback
+from webml._host import keyboard, notebook, packages
+from webml._host.packages import scan
+from webml._host.process import FILES, process
+from webml._host.script import flush_files, user_traceback
 from webml.display import _screens
 
-FILES = Path("/home/pyodide/files")
-# Completion imports these alone: a shared link's code must not run before it is asked to.
-_SAFE_TO_IMPORT = ("webml", "numpy", "math")
+Show = Callable[[Any], None]
+Failure = dict[str, Any] | None
+
 _GPU_FAULTS = (webgpu.GPUError, IndexError, OverflowError)
+# Each call from the page is a task of its own, which would forget modes such as that of gradients.
+_context = contextvars.Context()
 
 
 async def prepare() -> dict[str, Any]:
@@ -36,8 +34,11 @@ async def prepare() -> dict[str, Any]:
     FILES.mkdir(parents=True, exist_ok=True)
     os.chdir(FILES)
     sys.dont_write_bytecode = True
+    sys.stdin = keyboard.Keyboard()
     if str(FILES) not in sys.path:
         sys.path.insert(0, str(FILES))
+    packages.enable()
+    process()
     try:
         await webgpu.init()
     except webgpu.UnavailableError:
@@ -48,15 +49,10 @@ async def prepare() -> dict[str, Any]:
 
 
 def clear() -> None:
-    """Forget all variables, and the modules that came from the user's files."""
-    sys.modules["__main__"] = types.ModuleType("__main__")
-    os.chdir(FILES)
-    for name, module in list(sys.modules.items()):
-        if (getattr(module, "__dict__", {}).get("__file__") or "").startswith(str(FILES)):
-            del sys.modules[name]
-    importlib.invalidate_caches()
-    webml.set_default_device(None)
-    webml.set_default_dtype(webml.float32)
+    """Forget all variables, and undo what programs have done to Python."""
+    global _context
+    _context = contextvars.Context()
+    process().restart()
 
 
 async def evaluate(source: str) -> Any:
@@ -67,20 +63,37 @@ async def evaluate(source: str) -> Any:
         await packages.finish()
 
 
-async def run(source: str, name: str, show: Callable[[Any], None]) -> dict[str, Any] | None:
-    """Run a cell, printing a last expression. Return its error, with the cell's line, or None."""
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+async def run(source: str, name: str, show: Show) -> Failure:
+    """Run a cell, showing a last expression. Return its error, with the cell's line, or None."""
+    _namespace()["__file__"] = name
+    return await _run(source, name, show)
+
+
+def start_notebook() -> None:
+    """Get ready for a notebook's first cell."""
+    clear()
+    webml.alias_torch()
+    notebook.start(_namespace())
+
+
+async def run_in_notebook(source: str, name: str, show: Show) -> Failure:
+    """Run a notebook's cell, and leave its files fit to be downloaded."""
+    try:
+        return await _run(source, name, show)
+    finally:
+        flush_files()
+
+
+async def _run(source: str, name: str, show: Show) -> Failure:
+    global _context
+    for variable, value in _context.items():
+        variable.set(value)
     _screens.use(_screens.Page(show))
     sys.argv = [name]
-    _namespace()["__file__"] = name
+    _namespace().update({**notebook.NAMES, **_namespace()})
     try:
         await _settle_device()
-        source = await packages.prepare(source, Path.cwd())
-        if "torch" in find_imports(source):
-            webml.alias_torch()
-        value = await eval_code_async(source, _namespace(), filename=name, dedent=False)
-        if value is not None and not hasattr(value, "_ipython_display_"):
-            print(repr(value))
+        await _execute(await packages.prepare(source, Path.cwd()), name)
         if "webgpu" not in _device.ALIASES:
             await webgpu.wait()  # A fault in work that nothing read still belongs to this cell.
     except (KeyboardInterrupt, asyncio.CancelledError):
@@ -88,18 +101,34 @@ async def run(source: str, name: str, show: Callable[[Any], None]) -> dict[str, 
     except BaseException as error:
         if isinstance(error, SystemExit) and not error.code:
             return None
-        return {"traceback": user_traceback(error), "line": _line(error, name)}
+        return _describe(error, user_traceback(error)) | {"line": _line(error, name)}
     finally:
+        _context = contextvars.copy_context()
         await packages.finish()
     return None
 
 
-async def run_script(
-    source: str, name: str, show: Callable[[Any], None], profile: bool
-) -> dict[str, Any]:
-    """Run source with no earlier variables. Return its error and, if asked, its kernels."""
+async def _execute(source: str, name: str) -> None:
+    if "torch" in scan.possible_imports(source, [], ()):
+        webml.alias_torch()
+    try:
+        if inspect.iscoroutine(result := eval(notebook.compile_cell(source, name), _namespace())):
+            await result
+    finally:
+        notebook.show_open_figures()
+
+
+async def run_script(source: str, name: str, show: Show, profile: bool) -> dict[str, Any]:
+    """Run source as a new Python would. Return its error and, if asked, its kernels."""
     clear()
     webml.alias_torch()
+    try:
+        return await _run_profiled(source, name, show, profile)
+    finally:
+        process().end()
+
+
+async def _run_profiled(source: str, name: str, show: Show, profile: bool) -> dict[str, Any]:
     if not profile or "webgpu" in _device.ALIASES:
         return {"error": await run(source, name, show), "kernels": []}
     await _settle_device()
@@ -109,7 +138,7 @@ async def run_script(
             error = await run(source, name, show)
         kernels = [dataclasses.asdict(kernel) for kernel in recording.kernels]
     except _GPU_FAULTS as fault:
-        error = error or {"traceback": "".join(traceback.format_exception_only(fault))}
+        error = error or _describe(fault, "".join(traceback.format_exception_only(fault)))
     return {"error": error, "kernels": kernels}
 
 
@@ -120,55 +149,6 @@ def list_files() -> list[dict[str, Any]]:
         {"name": str(path.relative_to(FILES)), "size": status.st_size, "time": status.st_mtime}
         for path, status in statuses.items()
     ]
-
-
-def complete(source: str, owner: str) -> list[dict[str, str]]:
-    """List the attributes of a dotted name, found among the variables or the source's imports."""
-    first, *rest = owner.split(".")
-    value = dict(_imports(source)).get(first, _namespace().get(first, vars(builtins).get(first)))
-    for name in rest:
-        value = _member(value, name)
-    # In this library a name that has no value yet is most often a tensor.
-    value = webml.Tensor if value is None else value
-    names = getattr(value, "__all__", None) or dir(value)
-    return [_completion(name, _member(value, name)) for name in names if not name.startswith("_")]
-
-
-def _member(owner: Any, name: str) -> Any:
-    """Return an attribute without running a property. A module may have to load it."""
-    look_up = getattr if isinstance(owner, types.ModuleType) else inspect.getattr_static
-    return look_up(owner, name, None)
-
-
-def _completion(name: str, value: Any) -> dict[str, str]:
-    kind = "class" if isinstance(value, type) else "function" if callable(value) else "property"
-    summary = (inspect.getdoc(value) or "") if callable(value) else ""
-    return {"label": name, "type": kind, "info": summary.partition("\n\n")[0]}
-
-
-def _imports(source: str) -> Iterator[tuple[str, Any]]:
-    # Line by line, since code that is being typed seldom parses as a whole.
-    for line in re.findall(r"^(?:import|from) .*", source, re.MULTILINE):
-        with contextlib.suppress(SyntaxError, ImportError, AttributeError, ValueError):
-            match ast.parse(line).body[0]:
-                case ast.Import(names=aliases):
-                    for alias in aliases:
-                        path = alias.name if alias.asname else alias.name.partition(".")[0]
-                        yield alias.asname or path, _resolve(path)
-                case ast.ImportFrom(module=str(module), names=aliases):
-                    for alias in aliases:
-                        yield alias.asname or alias.name, _resolve(f"{module}:{alias.name}")
-
-
-def _resolve(path: str) -> Any:
-    import pkgutil
-
-    package = re.split(r"[.:]", path)[0]
-    if package == "torch":
-        webml.alias_torch()
-    elif package not in _SAFE_TO_IMPORT:
-        raise ImportError(package)
-    return pkgutil.resolve_name(path.replace(":", "."))
 
 
 async def _settle_device() -> None:
@@ -184,6 +164,11 @@ async def _settle_device() -> None:
 
 def _namespace() -> dict[str, Any]:
     return vars(sys.modules["__main__"])
+
+
+def _describe(error: BaseException, text: str) -> dict[str, Any]:
+    summary = traceback.TracebackException(type(error), error, None)
+    return {"name": type(error).__name__, "message": str(summary), "traceback": text}
 
 
 def _line(error: BaseException, name: str) -> int | None:

@@ -5,13 +5,14 @@ import json
 import linecache
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from webml._host.packages.scan import PIP_INSTALL
+from webml.display import _rich
 
 _MAGIC = re.compile(r"(?P<indent>\s*)(?P<name>!|%\w+|\?|[\w.]+\?+$)\s*(?P<rest>.*)")
 _CELL_MAGIC = re.compile(r"\s*(?P<name>%%\w+) *(?P<rest>.*)")
@@ -19,23 +20,12 @@ _CELL_MAGIC = re.compile(r"\s*(?P<name>%%\w+) *(?P<rest>.*)")
 _NEEDLESS = ("%matplotlib", "%config", "%load_ext", "%reload_ext", "%autoreload")
 _TIMERS = ("time", "timeit")
 _ANY_ERROR = "raises-exception"
+_MARKUP = {"%%html": "text/html", "%%markdown": "text/markdown", "%%latex": "text/latex"}
 _QUOTES = "'\""
 
 
 class NotebookError(ValueError):
     """A file is no notebook that can be run."""
-
-
-def display(*values: Any) -> None:
-    """Print each value, as a notebook would show it."""
-    for value in values:
-        if not hasattr(value, "_ipython_display_"):
-            print(repr(value))
-
-
-def _show_result(value: Any) -> None:
-    if value is not None:
-        display(value)
 
 
 @contextmanager
@@ -49,8 +39,25 @@ def _expecting(*names: str) -> Iterator[None]:
         print(f"webml: going on after an error that the notebook expects: {shown}", file=sys.stderr)
 
 
-NAMES = {"display": display, "__show_result__": _show_result, "__expecting__": _expecting}
-"""The variables that a notebook starts with."""
+NAMES = {
+    "display": _rich.display,
+    "__show_result__": _rich.show_result,
+    "__expecting__": _expecting,
+}
+"""The variables that a cell counts on."""
+
+
+def start(namespace: dict[str, Any]) -> None:
+    """Give a notebook its first variables. It has no IPython shell, and may ask for one."""
+    namespace.update(NAMES, get_ipython=lambda: None)
+
+
+def show_open_figures() -> None:
+    """Show what a cell has drawn with matplotlib, and has not shown."""
+    if "matplotlib.pyplot" in sys.modules:
+        from webml.display import _matplotlib
+
+        _matplotlib.show_open_figures()
 
 
 def read_cells(path: Path) -> list[tuple[int, str]]:
@@ -76,20 +83,32 @@ def _expected_errors(path: Path) -> Iterator[list[str]]:
 
 
 def compile_cells(path: Path) -> Iterator[CodeType]:
-    """Yield each cell's code, which prints a last expression. Ask for one when its turn comes."""
+    """Yield each cell's code. Ask for one when its turn comes."""
     for (number, source), errors in zip(read_cells(path), _expected_errors(path), strict=True):
-        name = f"{path}, cell {number}"
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        tree = _parse(_without_cell_magic(source, name), name)
-        last = tree.body[-1] if tree.body else None
-        if isinstance(last, ast.Expr) and not source.rstrip().endswith(";"):
-            call = ast.Call(ast.Name("__show_result__", ast.Load()), [last.value], [])
-            last.value = ast.copy_location(call, last.value)
-        if errors and tree.body:
-            guard = ast.parse(f"__expecting__(*{errors!r})", mode="eval").body
-            tree.body = [ast.With([ast.withitem(guard)], tree.body)]
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        yield compile(ast.fix_missing_locations(tree), name, "exec", flags, dont_inherit=True)
+        yield compile_cell(source, f"{path}, cell {number}", errors)
+        show_open_figures()
+
+
+def compile_cell(source: str, name: str, expected_errors: Sequence[str] = ()) -> CodeType:
+    """Return code that may await, and that shows a last expression unless a semicolon ends it."""
+    source = re.sub(r"\r\n?", "\n", source)
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    tree = _parse(_without_cell_magic(source, name), name)
+    last = tree.body[-1] if tree.body else None
+    if isinstance(last, ast.Expr) and not _is_silenced(last, source):
+        call = ast.Call(ast.Name("__show_result__", ast.Load()), [last.value], [])
+        last.value = ast.copy_location(call, last.value)
+    if expected_errors and tree.body:
+        guard = ast.parse(f"__expecting__(*{expected_errors!r})", mode="eval").body
+        tree.body = [ast.With([ast.withitem(guard)], tree.body)]
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    code: CodeType = compile(ast.fix_missing_locations(tree), name, "exec", flags, True)
+    return code
+
+
+def _is_silenced(last: ast.Expr, source: str) -> bool:
+    line = source.split("\n")[(last.end_lineno or 1) - 1]
+    return bool(re.search(rb"^[^#]*;", line.encode()[last.end_col_offset :]))
 
 
 def _without_cell_magic(source: str, name: str) -> str:
@@ -103,6 +122,8 @@ def _without_cell_magic(source: str, name: str) -> str:
         mode = "a" if words[0] in ("-a", "--append") else "w"
         text = body[1:].removesuffix("\n") + "\n"
         return f"with open({words[-1]!r}, {mode!r}, encoding='utf-8') as _: _.write({text!r})"
+    if kind := _MARKUP.get(magic["name"]):
+        return f"display({{{kind!r}: {body!r}, 'text/plain': {body!r}}}, raw=True)"
     _note(name, f"skipped, since only Jupyter runs {magic['name']}")
     return ""
 

@@ -1,15 +1,20 @@
 """Runs a program as ``python`` or Jupyter would, except that it may ``await`` at its top level."""
 
 import ast
+import contextlib
 import importlib.util
 import inspect
+import io
 import os
+import re
 import sys
 import traceback
 import types
 from collections.abc import Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from webml._host import MATPLOTLIB_BACKEND
 
 INTERRUPTED = 130
 
@@ -67,10 +72,9 @@ async def run_in_tab(program: Program, directory: Path, store: Path) -> int:
     The bytecode of the packages that it imports is kept in `store`.
     """
     import asyncio
-    import gc
 
     from webml import _patches
-    from webml._host import mapping, packages, remote
+    from webml._host import packages, remote
 
     remote.change_directory(str(directory))
     status = 0
@@ -88,10 +92,7 @@ async def run_in_tab(program: Program, directory: Path, store: Path) -> int:
     await packages.finish()
     # The tab is closed, not shut down: do the part of that which flushes files left open.
     _patches.run_exit_functions()
-    mapping.write_back_all()
-    for item in gc.get_objects():
-        if type(item).__module__ == "_io" and hasattr(item, "flush"):
-            _flush(item)
+    flush_files()
     return status
 
 
@@ -105,11 +106,17 @@ def user_traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames)) + finder.advice(error)
 
 
-def _flush(file: Any) -> None:
-    try:
-        file.flush()
-    except ValueError:  # It is closed already.
-        return
+def flush_files() -> None:
+    """Write out what a tab's open files still hold."""
+    import gc
+
+    from webml._host import mapping
+
+    mapping.write_back_all()
+    kinds = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+    for file in [item for item in gc.get_objects() if type(item) in kinds]:
+        with contextlib.suppress(ValueError):  # It is closed already.
+            file.flush()
 
 
 def _run(program: Program) -> Iterator[Coroutine[Any, Any, Any]]:
@@ -139,8 +146,14 @@ def _notebook(target: str, main: types.ModuleType) -> Iterator[types.CodeType]:
     os.chdir(path.parent)
     sys.path.insert(0, str(path.parent))
     # A window that waits to be closed would hold up the cells after it.
-    os.environ.setdefault("MPLBACKEND", "agg")
-    vars(main).update(notebook.NAMES)
+    os.environ.setdefault("MPLBACKEND", MATPLOTLIB_BACKEND)
+    # The last place to look, so it serves only where IPython is not installed.
+    sys.path.append(str(Path(__file__).with_name("jupyter")))
+    if re.search(r"tqdm\W+(import )?notebook|tqdm_notebook|tnrange", path.read_text("utf-8")):
+        from webml.display import _tqdm
+
+        _tqdm.adapt_notebook(importlib.import_module("tqdm.notebook"))
+    notebook.start(vars(main))
     yield from notebook.compile_cells(path)
 
 

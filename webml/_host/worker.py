@@ -1,10 +1,12 @@
 """Serves the page's calls inside the worker. ``js_bridge/values.js`` describes the encoding."""
 
 import asyncio
+import contextlib
 import importlib
 import inspect
 import json
 import math
+import os
 import signal
 import sys
 import traceback
@@ -18,6 +20,7 @@ import numpy as np
 from pyodide.ffi import create_proxy
 
 from webml import _patches
+from webml._host import MATPLOTLIB_BACKEND
 from webml._host.mapping import Mapping
 
 _TAG = "$webml"
@@ -35,6 +38,7 @@ def start() -> None:
     _patches.keep_exits_inside_python(asyncio.get_event_loop())
     _patches.limit_stack_before_each_step(javascript.limitStack)
     _patches.replace_mmap(Mapping)
+    os.environ["MPLBACKEND"] = MATPLOTLIB_BACKEND
 
 
 def emit(name: str, value: Any = None) -> None:
@@ -109,7 +113,8 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
-        if not stream.closed:
+        # A program may have closed it, or replaced it by anything that can write.
+        with contextlib.suppress(AttributeError, ValueError):
             stream.flush()
 
 

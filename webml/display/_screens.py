@@ -1,6 +1,7 @@
 """What is shown, and the places that can show it."""
 
 import atexit
+import base64
 import contextlib
 import itertools
 import math
@@ -52,13 +53,19 @@ class Page:
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self._send = send
 
+    def send(self, message: dict[str, Any]) -> None:
+        """Give the page a message for `Output.show`, after what has been printed."""
+        with contextlib.suppress(AttributeError, ValueError):  # It may be closed or replaced.
+            sys.stdout.flush()
+        self._send(message)
+
     def draw_chart(self, chart: Chart, added: Lines) -> None:
         labels = {"title": chart.title, "xLabel": chart.x_label, "log": chart.log}
-        self._send({"kind": "plot", "id": chart.id, **labels, "added": list(added.items())})
+        self.send({"kind": "plot", "id": chart.id, **labels, "added": list(added.items())})
 
     def draw_picture(self, picture: Picture) -> None:
-        png = to_png(picture.pixels)
-        self._send({"kind": "image", "id": picture.id, "title": picture.title, "png": png})
+        png = base64.b64encode(to_png(picture.pixels)).decode()
+        self.send({"kind": "image", "id": picture.id, "title": picture.title, "png": png})
 
 
 class _Throttled(ABC):

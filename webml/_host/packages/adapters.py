@@ -20,6 +20,7 @@ class Substitute(NamedTuple):
 
 
 SUBSTITUTES = {
+    "IPython": Substitute("9.0.0", "webml._host.jupyter"),
     "safetensors": Substitute("0.8.0", "webml._host.substitutes"),
     "tokenizers": Substitute("0.23.3", "webml._host.substitutes"),
 }
@@ -33,6 +34,8 @@ AFTER_IMPORT = {
     "requests.adapters": "webml._host.network:adapt_requests",
     "transformers": "webml._host.substitutes.hub:adapt_transformers",
     "transformers.utils.import_utils": "webml._host.packages.shortcuts:remember_import_structure",
+    "tqdm.notebook": "webml.display._tqdm:adapt_notebook",
+    "tqdm.std": "webml.display._tqdm:adapt",
     "urllib.request": "webml._host.network:adapt_urllib",
 }
 """For a module's full name, the "module:function" that is called with it once it is imported."""

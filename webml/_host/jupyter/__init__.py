@@ -1,0 +1,1 @@
+"""Holds what stands in for IPython."""

@@ -1,0 +1,141 @@
+"""Lets one Python stand for a new process in each run, since a real start takes seconds.
+
+Libraries stay imported, so of their settings only those that programs often change are undone.
+"""
+
+import asyncio
+import builtins
+import functools
+import importlib
+import os
+import sys
+import traceback
+import types
+import warnings
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any
+
+import webml
+from webml import _patches
+from webml._host.keyboard import Keyboard
+from webml._host.script import flush_files
+
+FILES = Path("/home/pyodide/files")
+_HOOKS = ("breakpointhook", "displayhook", "excepthook", "unraisablehook")
+
+
+class Process:
+    """Remembers how Python was when this was made."""
+
+    def __init__(self) -> None:
+        self._builtins = dict(vars(builtins))
+        self._environment = dict(os.environ)
+        self._hooks = {name: getattr(sys, name) for name in _HOOKS}
+        self._path = list(sys.path)
+        self._recursion_limit = sys.getrecursionlimit()
+        self._filters = list(warnings.filters)
+        self._exit_functions = _patches.divert_exit_functions(_is_own)
+
+    def end(self) -> None:
+        """Do what Python does when a script ends. Its variables stay, for completion."""
+        self._cancel_tasks()
+        while self._exit_functions:
+            try:
+                self._exit_functions.pop()()
+            except (Exception, SystemExit):
+                traceback.print_exc()
+        # Some files, such as archives, are whole only once they are closed.
+        variables = vars(sys.modules["__main__"])
+        for name in [name for name, value in variables.items() if _is_file(value)]:
+            del variables[name]
+        flush_files()
+
+    def restart(self) -> None:
+        """Forget the variables, the user's modules, and what they have changed."""
+        self._cancel_tasks()
+        self._exit_functions.clear()
+        _restore(vars(builtins), self._builtins)
+        _restore(os.environ, self._environment)
+        vars(sys).update(self._hooks, path=list(self._path))
+        sys.setrecursionlimit(self._recursion_limit)
+        warnings.resetwarnings()
+        warnings.filters.extend(self._filters)  # type: ignore[attr-defined]
+        FILES.mkdir(parents=True, exist_ok=True)
+        os.chdir(FILES)
+        _open_streams()
+        sys.modules["__main__"] = types.ModuleType("__main__")
+        for name, module in list(sys.modules.items()):
+            if (getattr(module, "__dict__", {}).get("__file__") or "").startswith(str(FILES)):
+                del sys.modules[name]
+        importlib.invalidate_caches()
+        _reset_libraries()
+
+    @staticmethod
+    def _cancel_tasks() -> None:
+        for task in asyncio.all_tasks():
+            code = getattr(task.get_coro(), "cr_code", None)
+            if code and _is_own(code.co_filename):
+                task.cancel()
+
+
+@functools.cache
+def process() -> Process:
+    """Return the tab's one process."""
+    return Process()
+
+
+def _is_own(file: str) -> bool:
+    return file == "main.py" or file.startswith(("<cell ", str(FILES)))
+
+
+def _is_file(value: object) -> bool:
+    return hasattr(type(value), "write") and hasattr(type(value), "close")
+
+
+def _restore(mapping: MutableMapping[str, Any], saved: dict[str, Any]) -> None:
+    mapping.update(saved)
+    for name in mapping.keys() - saved.keys():
+        del mapping[name]
+
+
+def _open_streams() -> None:
+    """Make new ones, since a program may have closed or detached the old."""
+    options: dict[str, Any] = {"buffering": 1, "encoding": "utf-8", "closefd": False}
+    streams = {
+        "stdin": Keyboard(),
+        "stdout": open(1, "w", **options),  # noqa: SIM115
+        "stderr": open(2, "w", errors="backslashreplace", **options),  # noqa: SIM115
+    }
+    vars(sys).update(streams, **{f"__{name}__": stream for name, stream in streams.items()})
+
+
+def _reset_libraries() -> None:
+    webml.set_default_device(None)
+    webml.set_default_dtype(webml.float32)
+    webml.set_printoptions(profile="default")
+    webml.seed()
+    if anomalies := sys.modules.get("webml.autograd.anomaly_mode"):
+        anomalies.set_detect_anomaly(False)
+    for name in sys.modules.keys() & {"random", "numpy.random"}:
+        sys.modules[name].seed()
+    if logging := sys.modules.get("logging"):
+        _reset_logging(logging)
+    if pandas := sys.modules.get("pandas"):
+        with warnings.catch_warnings(action="ignore"):  # Some of its options are deprecated.
+            pandas.reset_option("^display")
+    if "matplotlib" in sys.modules:
+        importlib.import_module("webml.display._matplotlib").reset()
+
+
+def _reset_logging(logging: Any) -> None:
+    """A library sets its loggers up only once, so those stay."""
+    logging.disable(logging.NOTSET)
+    names = [
+        name
+        for name in logging.root.manager.loggerDict
+        if name == "__main__" or name.partition(".")[0] not in sys.modules
+    ]
+    for logger in [logging.root, *map(logging.getLogger, names)]:
+        vars(logger).update(handlers=[], filters=[], propagate=True, disabled=False)
+        logger.setLevel(logging.WARNING if logger is logging.root else logging.NOTSET)
