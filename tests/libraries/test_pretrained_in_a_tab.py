@@ -70,21 +70,28 @@ def continue_text(device):
     return inputs.input_ids.tolist(), array(logits), tokenizer.decode(ids[0]), logits.device.type
 
 
-def heap_bytes():
-    import pyodide_js
+def load_weights():
+    """Return by how many bytes Python's memory grew, and how many the weights have."""
+    from pyodide_js import _module
+    from transformers import GPT2LMHeadModel
 
-    return pyodide_js._module.HEAPU8.length
+    before = _module.HEAPU8.length
+    model = GPT2LMHeadModel.from_pretrained(GPT2, device_map="cuda")
+    return _module.HEAPU8.length - before, model.get_memory_footprint()
+
+
+def test_the_weights_pass_through_pythons_memory_one_at_a_time(tab):
+    grown, weights = tab.call(load_weights)
+    print(f"{grown:,} bytes for {weights:,} of weights")
+    assert grown < weights
 
 
 def test_distilgpt2_has_pytorchs_logits_and_text(tab, pytorch):
-    before = tab.call(heap_bytes)
     ids, logits, text, device = tab.call(continue_text, "cuda")
-    grown = tab.call(heap_bytes) - before
     their_ids, their_logits, their_text, _ = pytorch(continue_text, "cpu")
-    print(repr(text), abs(logits - their_logits).max(), f"heap: {before:,} + {grown:,} bytes")
+    print(repr(text), abs(logits - their_logits).max())
     assert (ids, text, device) == (their_ids, their_text, "cuda")
     np.testing.assert_allclose(logits, their_logits, rtol=0, atol=2e-3)
-    assert grown < 328e6  # That is the size of the weights.
 
 
 def classify(device):

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 
 from webml.core.dtype import ABSENT
 
-# A library's function of this name catches the error, and goes on in a way that a user should know.
+# A library catches the error of a call from the named function, and goes on in a way that a user
+# should hear of.
 _CONSEQUENCES = {
-    (
-        "get_max_memory",
-        "torch.cuda.mem_get_info",
-    ): "WebGPU does not tell how much memory is free, so "
-    'device_map="auto" leaves a model on the CPU; device_map="cuda" puts it on the GPU'
+    ("get_accelerator_free_memory", "torch.cuda.mem_get_info"): (
+        'WebGPU does not tell how much memory is free, so device_map="auto" leaves a model on the '
+        'CPU; device_map="cuda" puts it on the GPU'
+    )
 }
 
 

@@ -23,6 +23,8 @@ from webml.ops.maps import copy_into
 from webml.ops.writes import contiguous_copy, identity_backward
 from webml.tensor import Tensor, wrap
 
+_PIECE_ELEMENTS = 4 << 20
+
 
 class memory_format(enum.Enum):
     """The order of a tensor's elements in memory."""
@@ -86,7 +88,13 @@ def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> T
 def upload(backend: Backend, values: Array, dtype: DType) -> Tensor:
     """Return a copy of an array as a contiguous tensor."""
     result = allocate(backend, layouts.contiguous(dtype, values.shape))
-    if values.size:
+    if values.size > 4 * _PIECE_ELEMENTS and backend is not cpu:
+        # On its way to the GPU an array is copied several times, which a tab has no room for.
+        flat = values.reshape(-1)
+        for start in range(0, flat.size, _PIECE_ELEMENTS):
+            piece = upload(backend, flat[start : start + _PIECE_ELEMENTS], dtype)
+            copy_into(wrap(result._storage, piece._layout._replace(offset=start)), piece)
+    elif values.size:
         if values.dtype != dtype.numpy:
             with np.errstate(all="ignore"):
                 values = values.astype(dtype.numpy)
