@@ -9,6 +9,16 @@ class TextError(ValueError):
     """A text is empty, too short, too large, in another encoding than was said, or not text."""
 
 
+class RecordError(TextError):
+    """A record in a file of conversations cannot be used."""
+
+    def __init__(self, file: str, line: int, problem: str) -> None:
+        super().__init__(file, line, problem)
+
+    def __str__(self) -> str:
+        return "{}, line {}: {}".format(*self.args)
+
+
 class SizeError(ValueError):
     """A run cannot fit, for `reason`. `setting` is most to blame; each of `cures` would also do."""
 

@@ -58,6 +58,13 @@ def read_text(
     Without it, UTF-8 and files with a byte-order mark are recognised, and the encoding of any other
     file is guessed. Every guess is announced in the result's `notices`.
     """
+    return join_texts(read_each(files, encoding))
+
+
+def read_each(
+    files: str | os.PathLike[str] | Iterable[TextFile], encoding: str | None
+) -> list[Text]:
+    """`read_text`, with a text for each file."""
     if encoding is not None:
         check_encoding(encoding)
     files = [files] if isinstance(files, str | os.PathLike) else list(files)
@@ -65,20 +72,25 @@ def read_text(
         raise TextError("no text file was given")
     size = sum(len(file[1]) if isinstance(file, tuple | list) else _size(file) for file in files)
     _check_size(size)
-    names: list[str] = []
-    parts: list[str] = []
-    notices: list[str] = []
+    texts = []
     for file in files:
         name, data = file if isinstance(file, tuple | list) else (os.fspath(file), _read(file))
-        if parts and not parts[-1].endswith("\n"):
-            parts.append("\n")
-        names.append(name)
         _refuse_documents(name, data := bytes(data))
         content, notice = decode(name, data, encoding)
-        parts.append(_clean(name, content, encoding))
-        if notice is not None:
-            notices.append(notice)
-    return Text("".join(parts), tuple(names), tuple(notices), encoding)
+        notices = () if notice is None else (notice,)
+        texts.append(Text(_clean(name, content, encoding), (name,), notices, encoding))
+    return texts
+
+
+def join_texts(texts: list[Text], more_notices: Iterable[str] = ()) -> Text:
+    parts: list[str] = []
+    for text in texts:
+        if parts and not parts[-1].endswith("\n"):
+            parts.append("\n")
+        parts.append(text.content)
+    names = tuple(name for text in texts for name in text.names)
+    notices = (*(notice for text in texts for notice in text.notices), *more_notices)
+    return Text("".join(parts), names, notices, texts[0].encoding)
 
 
 def _check_size(size: int) -> None:
