@@ -1,4 +1,4 @@
-"""Train a GPT on a text, or fine-tune a pretrained one.
+"""Train a GPT on a text or on conversations, or fine-tune a pretrained model.
 
 DIR becomes a model folder in Hugging Face's layout, with the run's checkpoints inside. Ctrl-C saves
 and stops, and --resume goes on. The same command gives the same model.
@@ -6,6 +6,7 @@ and stops, and --resume goes on. The same command gives the same model.
     webml train                              a small model, on Python's language reference
     webml train book.txt --preset baby
     webml train book.txt --init distilgpt2 --lora --out tuned
+    webml train chats.jsonl --init HuggingFaceTB/SmolLM2-135M-Instruct --lora
     webml train --resume --out tuned
 """
 
@@ -14,7 +15,7 @@ from __future__ import annotations
 import argparse
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +30,9 @@ from webml.cli.model_commands import (
 )
 from webml.cli.train_display import Display
 from webml.cli.train_flags import add_settings, flag, new_settings, resumed_settings
-from webml.training import PRESETS, Text, default_text, read_text
-from webml.training.errors import SalvageableError, SizeError
+from webml.training import PRESETS, Conversations, Text, default_text, read_text
+from webml.training.conversations import read_training_files
+from webml.training.errors import RecordError, SalvageableError, SizeError, TextError
 
 if TYPE_CHECKING:
     from webml._files.folders import Progress
@@ -41,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("text", nargs="*", type=Path, metavar="TEXT", help="default: Python's language reference")
     add("--encoding", metavar="NAME", help="of the texts, such as gbk; default: detected")
+    add("--raw", action="store_true", help="read JSON and CSV as plain text, not as conversations")
     add("--preset", choices=tuple(PRESETS), help="default: one that suits the device")
     add_settings(parser)
     add("--lora", action="store_true", help="train low-rank adapters only")
@@ -60,6 +63,8 @@ def main(arguments: argparse.Namespace) -> int:
 
     if arguments.encoding is not None and not arguments.text:
         raise CommandError("--encoding is that of a text file; name one, or leave the flag out")
+    if arguments.raw and not arguments.text:
+        raise CommandError("--raw says how to read a file; name one, or leave the flag out")
     if arguments.salvage and not arguments.resume:
         raise CommandError("--salvage goes on with a damaged run; add --resume")
     for path in arguments.text:
@@ -120,6 +125,8 @@ async def train(
         return await _train(arguments, example, progress, display)
     except SizeError as error:
         raise ValueError(error.worded(flag)) from None
+    except RecordError as error:
+        raise ValueError(f"{error}. Mend it, or add --raw to train on the plain text") from None
     except SalvageableError as error:
         raise ValueError(f"{error}; add --salvage to go on from it") from None
 
@@ -130,7 +137,7 @@ async def _train(
     progress: Progress,
     display: Callable[[dict[str, Any]], None],
 ) -> bool:
-    from webml.training import Trainer, estimate_memory, script
+    from webml.training import ConversationData, Trainer, estimate_memory, script
     from webml.training.exported_model import outdated_model_notice
     from webml.training.fit import fitting_estimate
     from webml.training.run import Run, files_of
@@ -141,14 +148,16 @@ async def _train(
     encoding = arguments.encoding
     if encoding is None and stored is not None:
         encoding = stored.text_encoding
-    text = read_text(arguments.text, encoding) if example is None else Text(example)
+    is_raw = arguments.raw or (stored is not None and stored.kind == "text")
+    read = read_text if is_raw else read_training_files
+    text = read(arguments.text, encoding) if example is None else Text(example)
     if stored is None:
-        settings, names = new_settings(arguments, device), text.names
+        settings, names, kind = new_settings(arguments, device, text.kind), text.names, text.kind
     else:
         settings = resumed_settings(arguments, stored.settings, stored.config.context)
-        names = stored.text_names
+        names, kind = stored.text_names, stored.kind
     if arguments.script:
-        print(script(settings, names, encoding), end="")
+        print(script(settings, names, encoding, kind=kind), end="")
         return True
     if arguments.estimate:
         display({"kind": "estimate", **await estimate_memory(settings)})
@@ -174,8 +183,13 @@ async def _train(
     with closing(trainer):
         for notice in trainer.notices:
             display({"kind": "notice", "message": notice})
-        start = {"step": trainer.step, "steps": trainer.settings.steps, "device": device}
-        display({"kind": "start", "tokens": len(trainer.data.tokens), **start})
+        settings, data = trainer.settings, trainer.data
+        if isinstance(data, ConversationData):
+            summary = data.summary(settings.steps, settings.batch_size)
+            shown = {"pieces": data.example(trainer.tokenizer), "summary": summary}
+            display({"kind": "example", "has_replies": kind == "conversations", **shown})
+        start = {"step": trainer.step, "steps": settings.steps, "device": device}
+        display({"kind": "start", "tokens": len(data.tokens), **start})
         with _stopping_on_interrupt(trainer):
             finished = await trainer.train(display) == "finished"
         await trainer.export_model(arguments.out, progress)
@@ -183,20 +197,24 @@ async def _train(
     return finished
 
 
-async def _check_same_text(run: Run, text: Text) -> None:
+async def _check_same_text(run: Run, text: Text | Conversations) -> None:
     import numpy as np
 
     from webml.models import CharTokenizer
-    from webml.training.data import tokenize
+    from webml.training.preparation import encode
     from webml.training.run import files_of
+    from webml.training.stored_run import arrays_of
 
     stored = await files_of(run).read()
     async with stored.naming_survivors():
-        tokenizer, tokens = await stored.tokenizer(), await stored.tokens()
+        tokenizer, kept = await stored.tokenizer(), arrays_of(await stored.data())
     is_foreign = isinstance(tokenizer, CharTokenizer) and tokenizer.unknown_characters(text.content)
-    if is_foreign or not np.array_equal(
-        tokens, await tokenize(text.content, tokenizer, lambda *_: None)
-    ):
+    given = {}
+    if not is_foreign and text.kind == stored.manifest.kind:
+        with suppress(TextError):  # The run's own text would do.
+            settings = stored.manifest.settings
+            given = arrays_of(await encode(text, tokenizer, settings, lambda *_: None))
+    if not given or not all(np.array_equal(kept[name], given[name]) for name in kept):
         raise ValueError(
             f"the run in {run.name} is on another text; to train its model on this one, "
             f"use --init {run.name} with a new --out"

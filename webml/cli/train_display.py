@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import sys
+import textwrap
 import time
 from typing import Any
 
 from webml.cli.model_commands import TransferBars, notify
 
 _LINE_SECONDS = 5.0
+_TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _marked(pieces: list[tuple[str, bool]]) -> str:
+    text = "".join(f"[[{text}]]" if counts else text for text, counts in pieces)
+    return _TERMINAL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 class Display:
@@ -18,6 +26,7 @@ class Display:
         self._transfers = transfers
         self._bar: Any = None
         self._printed = -_LINE_SECONDS
+        self._has_replies = False
 
     def __call__(self, event: dict[str, Any]) -> None:
         from tqdm import tqdm
@@ -30,6 +39,11 @@ class Display:
                     f"train; about {event['total'] / 2**20:,.0f} MiB of memory and "
                     f"{event['checkpoint'] / 2**20:,.0f} MiB of checkpoints"
                 )
+            case "example":
+                self._has_replies = event["has_replies"]
+                self._say("An example as the model sees it. What counts is between [[ and ]].")
+                self._say(textwrap.indent(_marked(event["pieces"]), "  | ", lambda line: True))
+                self._say(event["summary"])
             case "start":
                 self._say(
                     f"Training on {event['tokens']:,} tokens, on {event['device']}, "
@@ -43,6 +57,8 @@ class Display:
             case "validation":
                 best = " (best)" if event["best"] else ""
                 self._say(f"step {event['step']}: validation loss {event['loss']:.4f}{best}")
+            case "sample" if self._has_replies:
+                self._say(f"step {event['step']}: {event['prompt']!r} -> {event['text']!r}")
             case "sample":
                 self._say(f"step {event['step']}: sample {event['prompt'] + event['text']!r}")
             case "notice":

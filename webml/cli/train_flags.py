@@ -6,8 +6,9 @@ import argparse
 from typing import Any
 
 from webml.training.description import Description, describe
-from webml.training.presets import PRESETS, default_settings
+from webml.training.presets import PRESETS, default_settings, for_conversations
 from webml.training.settings import Settings
+from webml.training.text import Kind
 
 _SHAPE = [each.name for each in describe(Settings) if each.only == "scratch"]
 
@@ -37,14 +38,17 @@ def _changes(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def new_settings(arguments: argparse.Namespace, device: str) -> Settings:
+def new_settings(arguments: argparse.Namespace, device: str, kind: Kind) -> Settings:
     """Return the settings of a new run."""
     lora = arguments.lora or bool(arguments.lora_rank)
+    is_chat = kind == "conversations"
     if arguments.preset is None:
-        settings = default_settings(device, arguments.init, lora)
+        settings = default_settings(device, arguments.init, lora, conversations=is_chat)
     else:
         settings = PRESETS[arguments.preset]
-        if lora:
+        if is_chat:
+            settings = for_conversations(settings)
+        if lora and not settings.lora_rank:
             settings = settings.replace(lora_rank=PRESETS["lora"].lora_rank)
     changes = _changes(arguments)
     settings = settings.replace(**changes)
@@ -69,7 +73,7 @@ def resumed_settings(arguments: argparse.Namespace, stored: Settings, positions:
                 f"the run has {flag(name)} {getattr(stored, name)}; only --steps can change on "
                 "--resume"
             )
-    if (arguments.lora or arguments.preset == "lora") and not stored.lora_rank:
+    if (arguments.lora or arguments.preset in ("lora", "chat")) and not stored.lora_rank:
         raise ValueError("the run does not use LoRA; only --steps can change on --resume")
     if arguments.preset is not None and stored.init is None:
         wanted = PRESETS[arguments.preset].replace(**changes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from webml._files.archive import Location
-from webml._files.folders import Progress
+from webml._files.folders import CHAT_TEMPLATE, Progress
 from webml._files.progress import resolve_progress
 from webml._files.waiting import block
 from webml.models.hub import open_model
@@ -36,9 +36,12 @@ async def load_tokenizer_async(
 
 def tokenizer_json(tokenizer: Tokenizer) -> bytes:
     """Return one tokenizer.json from which `read_tokenizer` gets all the tokenizer's files back."""
-    data = tokenizer._files()[PIPELINE]
-    if not tokenizer._stored:
-        return data
-    pipeline = json.loads(data)
-    pipeline["model"][PACKED] = tokenizer._stored
+    files = tokenizer._files()
+    packed = dict(tokenizer._stored)
+    if CHAT_TEMPLATE in files:  # It may have been set since the tokenizer was read.
+        packed = (packed or tokenizer._new_files()) | {CHAT_TEMPLATE: files[CHAT_TEMPLATE].decode()}
+    if not packed:
+        return files[PIPELINE]
+    pipeline = json.loads(files[PIPELINE])
+    pipeline["model"][PACKED] = packed
     return json.dumps(pipeline, ensure_ascii=False).encode()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from webml._files.errors import LockedError as RunInUseError
 from webml._files.errors import StorageUnavailableError
+from webml.training.conversations import Conversations, read_conversations
 from webml.training.errors import NonFiniteLossError, TextError
 from webml.training.presets import PRESETS, default_device, default_preset, default_settings
 from webml.training.settings import Settings
@@ -12,15 +13,19 @@ from webml.training.text import Text, default_text, read_text
 
 # These load the models, which the command line's help and the site's builder can do without.
 _LAZY = {
+    "ConversationData": "conversation_data",
     "Run": "run",
     "RunStore": "store",
     "TextData": "data",
     "Trainer": "trainer",
+    "encode_conversations": "conversation_encoding",
     "estimate_memory": "memory",
     "script": "program",
 }
 
 if TYPE_CHECKING:
+    from webml.training.conversation_data import ConversationData
+    from webml.training.conversation_encoding import encode_conversations
     from webml.training.data import TextData
     from webml.training.memory import estimate_memory
     from webml.training.program import script
@@ -40,6 +45,8 @@ else:
 
 __all__ = [
     "PRESETS",
+    "ConversationData",
+    "Conversations",
     "NonFiniteLossError",
     "Run",
     "RunInUseError",
@@ -54,7 +61,9 @@ __all__ = [
     "default_preset",
     "default_settings",
     "default_text",
+    "encode_conversations",
     "estimate_memory",
+    "read_conversations",
     "read_text",
     "script",
 ]

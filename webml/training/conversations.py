@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from webml.training.errors import RecordError, TextError
 from webml.training.records import FORMS, find_records, is_named_as_records, with_plain_names
-from webml.training.text import Text, TextFile, join_texts, read_each
+from webml.training.text import Kind, Text, TextFile, join_texts, read_each
 
 Message = dict[str, str]
 
@@ -25,12 +25,20 @@ class Example(NamedTuple):
     line: int
     content: list[Message] | str
 
+    @property
+    def plain(self) -> str:
+        if isinstance(self.content, str):
+            return f"{self.content}\n\n"
+        return "".join(
+            f"{message['role'].capitalize()}:\n{message['content']}\n\n" for message in self.content
+        )
+
 
 @dataclass(frozen=True)
 class Conversations:
     """What `read_conversations` found. `names`, `notices` and `encoding` are as in `Text`."""
 
-    _INTERNAL = ("examples", "has_replies")
+    _INTERNAL = ("examples", "first_question")
 
     examples: tuple[Example, ...]
     names: tuple[str, ...] = ()
@@ -44,9 +52,21 @@ class Conversations:
         return f"<{len(self):,} conversations from {self.names}>"
 
     @property
-    def has_replies(self) -> bool:
-        """Whether any record is more than a `text`."""
-        return any(isinstance(example.content, list) for example in self.examples)
+    def kind(self) -> Kind:
+        """This is "documents" if every record is a `text`, and otherwise "conversations"."""
+        has_replies = any(isinstance(example.content, list) for example in self.examples)
+        return "conversations" if has_replies else "documents"
+
+    @property
+    def content(self) -> str:
+        """All the records as one text, in which each message follows its role."""
+        return "".join(example.plain for example in self.examples)
+
+    @property
+    def first_question(self) -> str:
+        lists = (example.content for example in self.examples if isinstance(example.content, list))
+        asked = (each for messages in lists for each in messages if each["role"] == "user")
+        return next((message["content"] for message in asked), "")
 
 
 def read_conversations(

@@ -17,25 +17,25 @@ from webml._files.folders import Progress
 from webml.models import Tokenizer
 from webml.training.errors import TextError
 
-_PAUSE_SECONDS = 0.05
+PAUSE_SECONDS = 0.05
 
 
-def _compact(ids: NDArray[Any], tokenizer: Tokenizer) -> NDArray[Any]:
+def compact(ids: NDArray[Any], tokenizer: Tokenizer) -> NDArray[Any]:
     return ids.astype(np.min_scalar_type(tokenizer.vocab_size - 1))
 
 
 async def tokenize(text: str, tokenizer: Tokenizer, progress: Progress) -> NDArray[Any]:
     """Encode a text of any length into the narrowest array, without freezing a page."""
-    blocks = [_compact(np.zeros(0), tokenizer)]
+    blocks = [compact(np.zeros(0), tokenizer)]
     done = 0
     total = len(text.encode("utf-8", "surrogatepass"))
     lengths = np.array([len(tokenizer.token_bytes(token)) for token in range(tokenizer.vocab_size)])
     paused = time.monotonic()
     for ids in tokenizer.encode_blocks(text):
-        blocks.append(_compact(ids, tokenizer))
+        blocks.append(compact(ids, tokenizer))
         done += int(lengths[ids].sum())
         progress("Tokenizing", done, total)
-        if time.monotonic() - paused > _PAUSE_SECONDS:
+        if time.monotonic() - paused > PAUSE_SECONDS:
             await asyncio.sleep(0)
             paused = time.monotonic()
     return np.concatenate(blocks)

@@ -8,9 +8,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
+import webml
 from webml import Tensor
 from webml.models import LanguageModel, Tokenizer, stream_text
 from webml.models.base import evaluating
+from webml.training.conversation_encoding import PLAIN_END
 from webml.training.dataset import Dataset
 from webml.training.settings import Settings
 from webml.training.step import compute_loss, countable
@@ -68,3 +70,29 @@ async def sample(
                 return None
             text += piece
     return text
+
+
+async def reply(
+    model: LanguageModel, tokenizer: Tokenizer, settings: Settings, is_abandoned: Callable[[], bool]
+) -> str | None:
+    """Return the model's likeliest reply to the prompt, or None if it is abandoned."""
+    unknown = tokenizer.unknown_characters(settings.sample_prompt)
+    question = settings.sample_prompt.translate(dict.fromkeys(map(ord, unknown)))
+    messages = [{"role": "user", "content": question}]
+    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+    stream = model.stream(
+        webml.tensor([prompt], device="cpu"),
+        settings.sample_tokens,
+        temperature=0,
+        window_stride=max(1, model.config.context // 4),
+    )
+    ids = []
+    async with aclosing(aiter(stream)) as tokens:
+        async for (token,) in tokens:
+            if is_abandoned():
+                return None
+            if token in tokenizer._special:
+                break
+            ids.append(token)
+    text = tokenizer.decode(ids)
+    return text if tokenizer._special else text.partition(PLAIN_END)[0]

@@ -6,7 +6,7 @@ import json
 import re
 import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from webml._files.errors import FormatError, check_version, is_count
 from webml._files.folders import Readable
@@ -14,9 +14,10 @@ from webml.models.base import ModelConfig
 from webml.models.families import config_from_json
 from webml.training.checksums import require_equal
 from webml.training.settings import Settings
+from webml.training.text import Kind
 
 MANIFEST = "run.json"
-_VERSION = 2
+_VERSION = 3
 _FILE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
@@ -31,6 +32,7 @@ class Manifest:
     created: float
     checksums: dict[str, int] | None = None
     """Those of the files that are written once, by name. Version 1 has none."""
+    kind: Kind = "text"
 
     def to_json(self) -> bytes:
         fields: dict[str, Any] = {
@@ -43,6 +45,8 @@ class Manifest:
         }
         if self.text_encoding is not None:
             fields["text_encoding"] = self.text_encoding
+        if self.kind != "text":
+            fields["data"] = self.kind
         if self.checksums is not None:
             fields["files"] = self.checksums
             fields["checksum"] = _checksum(json.loads(json.dumps(fields)))
@@ -69,7 +73,9 @@ class Manifest:
                 raise ValueError("the text's encoding is not a name")
             if settings.context > config.context:
                 raise ValueError("the context is longer than the model's")
-            return cls(settings, config, names, encoding, float(fields["created"]), checksums)
+            if (kind := fields.get("data", "text")) not in get_args(Kind):
+                raise ValueError(f"its data is of the unknown kind {kind!r}")
+            return cls(settings, config, names, encoding, float(fields["created"]), checksums, kind)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise FormatError(f"{source.name} is damaged: {error}") from None
 

@@ -20,16 +20,25 @@ from webml.models.hub import open_model
 from webml.models.seeding import seed_portably
 from webml.models.tokenizer import name_characters
 from webml.models.tokenizer_files import read_tokenizer
+from webml.training.conversation_data import ConversationData
+from webml.training.conversation_encoding import encode_with_pauses
+from webml.training.conversations import Conversations
 from webml.training.data import TextData, tokenize
 from webml.training.fit import require_fit
 from webml.training.presets import BPE_TOKENIZER, VOCABULARY_SIZES
 from webml.training.settings import Settings
 from webml.training.text import Text
 
+_LONGEST_QUESTION = 2000
+
 
 async def prepare(
-    text: Text, settings: Settings, device: Any, files: Location | None, progress: Progress
-) -> tuple[LanguageModel, Tokenizer, TextData, Settings, list[str]]:
+    text: Text | Conversations,
+    settings: Settings,
+    device: Any,
+    files: Location | None,
+    progress: Progress,
+) -> tuple[LanguageModel, Tokenizer, TextData | ConversationData, Settings, list[str]]:
     """Return what a trainer needs, the settings as they were adjusted, and notices of that."""
     if settings.lora_rank and settings.init is None and files is None:
         raise ValueError("LoRA adapts a pretrained model; name one to start from")
@@ -59,15 +68,16 @@ async def prepare(
         config = settings.model_config(max(tokenizer.vocab_size, 1))
         await require_fit(settings, config, device, is_pretrained=False)
     # A text that will not do is refused before the weights are downloaded.
-    tokens = await tokenize(text.content, tokenizer, progress)
-    if origin is not None and (last := int(tokens.max(initial=0))) >= config.vocab_size:
+    data = await encode(text, tokenizer, settings, progress)
+    if origin is not None and (last := int(data.tokens.max(initial=0))) >= config.vocab_size:
         raise ValueError(
             f"the text has {tokenizer.decode([last])!r}, an added token for which {origin.name} "
             "has no weights; remove it from the text"
         )
     if unknown := name_characters(tokenizer.unknown_characters(text.content)):
         notices.append(f"The tokenizer lacks {unknown}; left out of the text.")
-    data = TextData(tokens, settings.context, settings.seed)
+    if isinstance(data, ConversationData):
+        notices += data.notices
 
     seed_portably(settings.seed)
     if origin is None:
@@ -84,6 +94,21 @@ async def prepare(
     if settings.lora_rank:
         seed_portably(settings.seed)
         add_lora(model, settings.lora_rank)
+    if isinstance(text, Conversations) and not settings.sample_prompt:
+        settings = settings.replace(sample_prompt=text.first_question[:_LONGEST_QUESTION])
     if settings.sample_prompt:
         notices += stream_text(model, tokenizer, settings.sample_prompt, seed=0).notices
     return model, tokenizer, data, settings, notices
+
+
+async def encode(
+    text: Text | Conversations, tokenizer: Tokenizer, settings: Settings, progress: Progress
+) -> TextData | ConversationData:
+    """Return the data that a run with these settings trains on."""
+    context, seed = settings.context, settings.seed
+    if isinstance(text, Text):
+        return TextData(await tokenize(text.content, tokenizer, progress), context, seed)
+    validates = settings.validate_every > 0
+    return await encode_with_pauses(
+        text, tokenizer, context, seed, hold_out=validates, progress=progress
+    )

@@ -15,6 +15,9 @@ BPE_TOKENIZER = "gpt2"
 VOCABULARY_SIZES = {"char": 128, "bpe": 50257}
 """For estimates. That of characters is a guess, since it depends on the text."""
 
+# A template's own words can take 40 tokens, so a conversation needs about this much.
+_LEAST_CHAT_CONTEXT = 256
+
 _FINETUNE = Settings(
     init="gpt2",
     n_layer=12,
@@ -81,6 +84,22 @@ PRESETS: Mapping[str, Settings] = MappingProxyType(
         ),
         "finetune": _FINETUNE,
         "lora": _FINETUNE.replace(lora_rank=8, learning_rate=5e-4, activation_checkpointing=True),
+        # A small model has to see a new fact a few dozen times, and adapters take a high rate.
+        "chat": _FINETUNE.replace(
+            init="HuggingFaceTB/SmolLM2-135M-Instruct",
+            n_layer=30,
+            n_head=9,
+            n_embd=576,
+            steps=400,
+            batch_size=8,
+            micro_batch_size=None,
+            learning_rate=1e-3,
+            warmup_steps=20,
+            lora_rank=16,
+            activation_checkpointing=True,
+            validate_every=50,
+            sample_every=50,
+        ),
     }
 )
 """The settings that have a name."""
@@ -116,15 +135,31 @@ def default_preset(device: Any) -> str:
     return "tiny" if _is_fast(device) else "micro"
 
 
-def default_settings(device: Any, init: str | None = None, lora: bool = False) -> Settings:
-    """Return settings that suit `device`, from scratch or from the model `init`."""
+def default_settings(
+    device: Any, init: str | None = None, lora: bool = False, *, conversations: bool = False
+) -> Settings:
+    """Return settings that suit `device`, from scratch or from the model `init`.
+
+    They are for a text, unless `conversations` is set.
+    """
     if init is None:
         if lora:
             raise ValueError("LoRA adapts a pretrained model; name one to start from")
-        return PRESETS[default_preset(device)]
-    settings = PRESETS["lora" if lora else "finetune"].replace(init=init)
-    if _is_fast(device):
-        return settings
-    return settings.replace(
-        context=64, batch_size=1, steps=50, validation_tokens=256, sample_tokens=20
-    )
+        settings = PRESETS[default_preset(device)]
+    elif not conversations:
+        settings = PRESETS["lora" if lora else "finetune"]
+    elif lora:
+        settings = PRESETS["chat"]
+    else:
+        settings = PRESETS["chat"].replace(lora_rank=0, learning_rate=_FINETUNE.learning_rate)
+    if init is not None and not _is_fast(device):
+        settings = settings.replace(
+            context=64, batch_size=1, steps=50, validation_tokens=256, sample_tokens=20
+        )
+    settings = settings.replace(init=init)
+    return for_conversations(settings) if conversations else settings
+
+
+def for_conversations(settings: Settings) -> Settings:
+    """Return a preset's settings with a context in which a question and its reply have room."""
+    return settings.replace(context=max(settings.context, _LEAST_CHAT_CONTEXT))

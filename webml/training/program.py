@@ -11,20 +11,29 @@ from webml.models.families import FAMILIES
 from webml.training.evaluation import SAMPLE_TEMPERATURE
 from webml.training.presets import BPE_TOKENIZER
 from webml.training.settings import Settings
+from webml.training.text import Kind
 
 
-def script(settings: Settings, text_names: Sequence[str] = (), encoding: str | None = None) -> str:
+def script(
+    settings: Settings,
+    text_names: Sequence[str] = (),
+    encoding: str | None = None,
+    *,
+    kind: Kind = "text",
+) -> str:
     """Return a program on the public API that takes the same steps as a `Trainer` would.
 
     It reads the files `text_names` from its working folder, in `encoding` if that is given. Without
-    any files it uses the default text.
+    any files it uses the default text. `kind` is that of the `Text` or the `Conversations` in them.
     """
+    if kind != "text" and not text_names:
+        raise ValueError(f"script: got no text_names from which to read {kind}")
     if encoding is not None and not text_names:
         raise ValueError(f"script: got the encoding {encoding!r}, but no text_names to read in it")
     models, model = _from_scratch(settings) if settings.init is None else _pretrained(settings)
     if settings.init is None and settings.tokenizer == "char":
         models.append("CharTokenizer")
-        tokenizer = "CharTokenizer(text)"
+        tokenizer = "CharTokenizer(text)" if kind == "text" else "CharTokenizer(records.content)"
     else:
         models.append("load_tokenizer")
         tokenizer = f"load_tokenizer({BPE_TOKENIZER if settings.init is None else settings.init!r})"
@@ -36,19 +45,19 @@ def script(settings: Settings, text_names: Sequence[str] = (), encoding: str | N
         extras += "model.activation_checkpointing = True\n"
     if settings.precision == "float16":
         extras += "scaler = webml.amp.GradScaler(device)\n"
-    reader = "read_text" if text_names else "default_text"
-    choice = "" if encoding is None else f", encoding={encoding!r}"
-    text = f"read_text({list(text_names)!r}{choice}).content" if text_names else "default_text()"
+    helpers, text, data = _reading(settings, text_names, encoding, kind)
+    if kind != "conversations":
+        models.append("stream_text")
     return f"""\
 import webml
 from webml import nn, optim
-from webml.models import {", ".join(sorted([*models, "stream_text"]))}
-from webml.training import Settings, TextData, default_device, {reader}
+from webml.models import {", ".join(sorted(models))}
+from webml.training import {", ".join(sorted([*helpers, "Settings", "default_device"]))}
 
 device = default_device()
-text = {text}
+{text}
 tokenizer = {tokenizer}
-data = TextData(tokenizer.encode(text), context={settings.context}, seed={settings.seed})
+data = {data}
 schedule = Settings(
     steps={settings.steps}, warmup_steps={settings.warmup_steps}, seed={settings.seed},
     learning_rate={settings.learning_rate!r}, \
@@ -67,7 +76,7 @@ optimizer = optim.AdamW([
 
 @webml.capture  # Recorded once, then replayed in a single call to the GPU.
 def train_step(ids, targets):
-    {_step_body(settings)}
+    {_step_body(settings, kind)}
     return loss.detach()
 
 
@@ -81,10 +90,43 @@ for step in range(schedule.steps):
 
 model.save_pretrained("model")
 tokenizer.save_pretrained("model")
+{_reply(settings) if kind == "conversations" else _sample(settings)}
+"""
+
+
+def _reading(
+    settings: Settings, names: Sequence[str], encoding: str | None, kind: Kind
+) -> tuple[list[str], str, str]:
+    """Return the names to import, the statement that reads the files, and the data's expression."""
+    files = repr(list(names)) + ("" if encoding is None else f", encoding={encoding!r}")
+    options = f"context={settings.context}, seed={settings.seed}"
+    if kind != "text":
+        options += "" if settings.validate_every else ", hold_out=False"
+        data = f"encode_conversations(records, tokenizer, {options})"
+        helpers = ["encode_conversations", "read_conversations"]
+        return helpers, f"records = read_conversations({files})", data
+    data = f"TextData(tokenizer.encode(text), {options})"
+    if names:
+        return ["TextData", "read_text"], f"text = read_text({files}).content", data
+    return ["TextData", "default_text"], "text = default_text()", data
+
+
+def _sample(settings: Settings) -> str:
+    return f"""\
 for piece in stream_text(model, tokenizer, {settings.sample_prompt!r}, \
 {settings.sample_tokens}, temperature={SAMPLE_TEMPERATURE}):
-    print(piece, end="", flush=True)
-"""
+    print(piece, end="", flush=True)"""
+
+
+def _reply(settings: Settings) -> str:
+    return f"""\
+messages = [{{"role": "user", "content": {settings.sample_prompt or "Hello!"!r}}}]
+prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+ids = model.generate(
+    webml.tensor([prompt]), {settings.sample_tokens}, temperature=0, \
+eos_token_id=tokenizer.eos_token_id
+)
+print(tokenizer.decode(ids[0, len(prompt) :], skip_special_tokens=True))"""
 
 
 def _pretrained(settings: Settings) -> tuple[list[str], str]:
@@ -108,7 +150,7 @@ def _from_scratch(settings: Settings) -> tuple[list[str], str]:
     return [family, config_class], f"{family}({config_class}(\n{lines}\n), device=device)"
 
 
-def _step_body(settings: Settings) -> str:
+def _step_body(settings: Settings, kind: Kind) -> str:
     half = settings.precision == "float16"
     size = settings.micro_batch_size or settings.batch_size
 
@@ -125,7 +167,8 @@ def _step_body(settings: Settings) -> str:
     if size >= settings.batch_size:
         lines += backward("loss", "model.loss(ids, targets)")
     else:
-        share = backward("share", "model.loss(x, y) * (len(x) / len(ids))")
+        weight = "len(x) / len(ids)" if kind == "text" else "data.weigh(y) / data.weigh(targets)"
+        share = backward("share", f"model.loss(x, y) * ({weight})")
         lines += ["loss = 0", f"for x, y in zip(ids.split({size}), targets.split({size})):"]
         lines += [f"    {line}" for line in (*share, "loss = loss + share.detach()")]
     if half:

@@ -24,7 +24,6 @@ _SAMPLE = 2**16
 _LINES_TO_THE_HEADER = 20
 _LONGEST_CELL = 2**31 - 1
 _JSON_FIELD = re.compile(rf"""[{{,]\s*["']({"|".join(_FIELDS)})["']\s*:""", re.IGNORECASE)
-_JSON_START = re.compile(r"\s*[\[{]")
 _GAP = re.compile(r"[\s,]*")
 # A number is text to a model, and keeps its spelling.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -47,11 +46,10 @@ def _suffixes(name: str) -> set[str]:
 
 def find_records(name: str, content: str) -> list[Record] | None:
     """Return the records of a file, or None if nothing in it has any of the fields of `FORMS`."""
-    could_be_json = _JSON_START.match(content) or _suffixes(name) & _JSON_SUFFIXES
-    if could_be_json and _JSON_FIELD.search(content, 0, _SAMPLE):
+    is_json = _suffixes(name) & _JSON_SUFFIXES or _begins_with_record(name, content)
+    if is_json and _JSON_FIELD.search(content, 0, _SAMPLE):
         records = list(_json_records(name, content))
-        is_ours = any(isinstance(each, dict) and _FIELDS & each.keys() for _, each in records)
-        return records if is_ours else None
+        return records if any(map(_has_fields, records)) else None
     if (header := _find_header(name, content)) is None:
         return None
     previous = csv.field_size_limit(_LONGEST_CELL)
@@ -59,6 +57,17 @@ def find_records(name: str, content: str) -> list[Record] | None:
         return list(_table_records(name, content, *header))
     finally:
         csv.field_size_limit(previous)
+
+
+def _has_fields(record: Record) -> bool:
+    return isinstance(record.fields, dict) and not _FIELDS.isdisjoint(record.fields)
+
+
+def _begins_with_record(name: str, content: str) -> bool:
+    try:
+        return any(map(_has_fields, islice(_json_records(name, content), 1)))
+    except RecordError:
+        return False
 
 
 def _plain_name(field: str) -> str:

@@ -10,9 +10,6 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
-
-from numpy.typing import NDArray
 
 from webml._files.errors import FormatError, LockedError
 from webml._files.folders import LOCK_FILE, Folder, Progress, Readable, Source
@@ -21,6 +18,8 @@ from webml.models.tokenizer_files import tokenizer_json
 from webml.serialization.tensor_file import write_tensors
 from webml.training.checkpoint import History, write_checkpoint
 from webml.training.checksums import Recorder, checksum_of
+from webml.training.conversation_data import ConversationData
+from webml.training.data import TextData
 from webml.training.manifest import MANIFEST, Manifest
 from webml.training.step import Optimization, trainable
 from webml.training.stored_run import (
@@ -30,6 +29,7 @@ from webml.training.stored_run import (
     TOKENIZER,
     TOKENS,
     StoredRun,
+    arrays_of,
     copy_files,
 )
 
@@ -137,7 +137,7 @@ class RunFiles:
         manifest: Manifest,
         model: LanguageModel,
         tokenizer: Tokenizer,
-        tokens: NDArray[Any],
+        data: TextData | ConversationData,
         history: History,
         *,
         overwrite: bool,
@@ -146,7 +146,7 @@ class RunFiles:
         frozen = {name: each for name, each in model.named_parameters() if not each.requires_grad}
         async with self._creating(overwrite) as files:
             async with files.create(TOKENS) as write:
-                await write_tensors(write, {"tokens": tokens})
+                await write_tensors(write, arrays_of(data))
             await files.write(TOKENIZER, tokenizer_json(tokenizer))
             if frozen:
                 async with files.create(FROZEN) as write:

@@ -131,13 +131,13 @@ class Settings:
 
     validate_every: int = setting(
         250, "Validate every", "Monitoring",
-        "The number of steps between validations. 0 is never.",
+        "The number of steps between validations. 0 is never, and then all conversations train.",
         limits=COUNT,
     )
     validation_tokens: int = setting(
         131072, "Validation tokens", "Monitoring",
-        "A validation reads about this many tokens at most, spread evenly over the last tenth of "
-        "the text.",
+        "A validation reads about this many tokens at most, spread evenly over what is held out: "
+        "the last tenth of a text, or one conversation in twenty.",
         limits=COUNT,
     )
     sample_every: int = setting(
@@ -152,7 +152,8 @@ class Settings:
     )
     sample_prompt: str = setting(
         "", "Prompt", "Basic",
-        "The text that every sample goes on from.",
+        "The text that every sample goes on from. With conversations it is the message that they "
+        "reply to, and the first in the file if it is empty.",
         placeholder="For the samples", outlives_preset=True,
     )
     checkpoint_seconds: float = setting(

@@ -17,6 +17,8 @@ from webml.models.tokenizer_files import read_tokenizer
 from webml.serialization.tensor_file import Entry, read_header
 from webml.training.checkpoint import Checkpoint
 from webml.training.checksums import checksum_of, require_equal
+from webml.training.conversation_data import ConversationData, Sequences
+from webml.training.data import TextData
 from webml.training.errors import SalvageableError
 from webml.training.manifest import MANIFEST, Manifest
 
@@ -151,6 +153,18 @@ class StoredRun(Readable):
             f"{source.name} is damaged: it does not hold tokens of the run's vocabulary"
         )
 
+    async def data(self) -> TextData | ConversationData:
+        settings, tokens = self.manifest.settings, await self.tokens()
+        if self.manifest.kind == "text":
+            return TextData(tokens, settings.context, settings.seed)
+        source = await self.require(TOKENS)
+        entries = (await read_header(source)).entries
+        if entries.keys() >= set(Sequences._fields):
+            others = [await entries[name].array() for name in Sequences._fields[1:]]
+            if (sequences := Sequences(tokens, *others)).is_consistent(settings.context):
+                return ConversationData(sequences, settings.context, settings.seed)
+        raise FormatError(f"{source.name} is damaged: its conversations are malformed")
+
     async def model(self, checkpoint: Checkpoint, device: Any, progress: Progress) -> LanguageModel:
         settings = self.manifest.settings
         return await restore_model(
@@ -174,7 +188,7 @@ class StoredRun(Readable):
         """Return what a copy of the run needs, in the order to write it, and what it will lack."""
         async with self.naming_survivors():
             usable = await self.usable()
-            await self.tokens()
+            await self.data()
             await self.tokenizer()
         sources = await self.fixed_files()
         if usable.latest is not usable.best:
@@ -182,6 +196,11 @@ class StoredRun(Readable):
         if usable.best is not None:
             sources[CHECKPOINTS["best"]] = usable.best.source
         return sources | {MANIFEST: await self._files.require(MANIFEST)}, usable.notices
+
+
+def arrays_of(data: TextData | ConversationData) -> dict[str, NDArray[Any]]:
+    """Return what a run stores of its data."""
+    return {"tokens": data.tokens} if isinstance(data, TextData) else data.sequences._asdict()
 
 
 async def copy_files(sources: dict[str, Source], destination: Writable, progress: Progress) -> None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from webml._files.site_files import fetch_from_site
 from webml._files.waiting import in_browser
@@ -16,6 +17,8 @@ MAX_TEXT_BYTES = 200 * 10**6
 """The most text that a run takes. Up to here, text and tokens fit a tab's heap together."""
 
 TextFile = str | os.PathLike[str] | tuple[str, bytes]
+Kind = Literal["text", "conversations", "documents"]
+"""What a run trains on. Documents are records that have only a `text`."""
 
 _SIGNATURES = {
     b"%PDF-": "a PDF document",
@@ -44,6 +47,11 @@ class Text:
     notices: tuple[str, ...] = ()
     encoding: str | None = None
     """The encoding that `read_text` was told, or None if it found each file's by itself."""
+
+    @property
+    def kind(self) -> Kind:
+        """Always "text", which tells it from `Conversations`."""
+        return "text"
 
     def __repr__(self) -> str:
         return f"<Text of {len(self.content):,} characters from {self.names}>"

@@ -19,10 +19,11 @@ from webml._files.progress import resolve_progress
 from webml.models import LanguageModel, Tokenizer
 from webml.models.seeding import seed_portably
 from webml.training.checkpoint import History
-from webml.training.data import TextData
+from webml.training.conversation_data import ConversationData
+from webml.training.conversations import Conversations
 from webml.training.dataset import Dataset
 from webml.training.errors import NonFiniteLossError, SizeError
-from webml.training.evaluation import sample, validation_loss
+from webml.training.evaluation import reply, sample, validation_loss
 from webml.training.exported_model import outdated_model_notice
 from webml.training.fit import require_fit
 from webml.training.manifest import Manifest
@@ -33,7 +34,7 @@ from webml.training.program import script
 from webml.training.run import Destination, Run, export_model, files_of
 from webml.training.settings import Settings
 from webml.training.step import Optimization
-from webml.training.text import Text
+from webml.training.text import Kind, Text
 from webml.training.tuning import RunTuning
 
 Listener = Callable[[dict[str, Any]], object]
@@ -42,11 +43,12 @@ _REPORT_SECONDS = 0.1
 
 
 class Trainer:
-    """Trains a language model on a text. Make one with `create` or `resume`, then await `train`.
+    """Trains a language model on a text or on conversations.
 
-    Nothing here needs JSPI, and other tasks run between steps. `history` holds `train`, the loss of
-    each step, and `validation` and `samples`, which are lists of [step, value]. `notices` explains
-    whatever was guessed or adjusted at the start.
+    Make one with `create` or `resume`, then await `train`. Nothing here needs JSPI, and other tasks
+    run between steps. `history` holds `train`, the loss of each step, and `validation` and
+    `samples`, which are lists of [step, value]. `notices` explains whatever was guessed or adjusted
+    at the start.
     """
 
     def __init__(
@@ -62,6 +64,8 @@ class Trainer:
         self.run: Run | None = None
         model.activation_checkpointing = settings.activation_checkpointing
         self._optimization = Optimization(model, data, settings)
+        self._kind: Kind = data.kind if isinstance(data, ConversationData) else "text"
+        self._length = data.mean_length if isinstance(data, ConversationData) else settings.context
         self._text_names: tuple[str, ...] = ()
         self._text_encoding: str | None = None
         self._lock = ExitStack()
@@ -78,7 +82,7 @@ class Trainer:
     @classmethod
     async def create(
         cls,
-        text: Text | str,
+        text: Text | Conversations | str,
         settings: Settings,
         *,
         device: Any = None,
@@ -106,12 +110,14 @@ class Trainer:
         )
         trainer = cls(model, tokenizer, data, settings)
         trainer.notices = notices if outdated is None else [*notices, outdated]
-        manifest = Manifest(settings, model.config, text.names, text.encoding, time.time())
+        manifest = Manifest(
+            settings, model.config, text.names, text.encoding, time.time(), kind=text.kind
+        )
         with ExitStack() if run is None else await files_of(run).lock() as lock:
             if run is not None:
                 report("Saving the start", 0, 0)
                 await files_of(run).start(
-                    manifest, model, tokenizer, data.tokens, trainer.history, overwrite=overwrite
+                    manifest, model, tokenizer, data, trainer.history, overwrite=overwrite
                 )
             trainer._attach(run, manifest, lock.pop_all())
         return trainer
@@ -149,7 +155,7 @@ class Trainer:
             async with stored.naming_survivors():
                 usable = await stored.usable(salvage=salvage)
                 tokenizer = await stored.tokenizer()
-                data = TextData(await stored.tokens(), settings.context, settings.seed)
+                data = await stored.data()
             checkpoint = usable.latest
             if settings.steps < checkpoint.step:
                 raise ValueError(f"the run is at step {checkpoint.step:,}, past {settings.steps:,}")
@@ -300,7 +306,7 @@ class Trainer:
                 "steps": settings.steps,
                 "losses": losses,
                 "learning_rate": settings.learning_rate_at(self.step - 1),
-                "tokens_per_second": settings.batch_size * settings.context / step_seconds,
+                "tokens_per_second": settings.batch_size * self._length / step_seconds,
                 "seconds_remaining": (settings.steps - self.step) * step_seconds,
                 "gpu_bytes": webml.webgpu.stats()["reserved_bytes"] if on_gpu else 0,
             }
@@ -329,7 +335,8 @@ class Trainer:
             self._best_loss = loss
 
     async def _sample(self) -> None:
-        text = await sample(self.model, self.tokenizer, self.settings, self._is_stopping)
+        write = reply if self._kind == "conversations" else sample
+        text = await write(self.model, self.tokenizer, self.settings, self._is_stopping)
         if text is None:
             return
         prompt = self.settings.sample_prompt
@@ -373,4 +380,4 @@ class Trainer:
 
     def script(self) -> str:
         """Return a short program on the public API that takes the same steps."""
-        return script(self.settings, self._text_names, self._text_encoding)
+        return script(self.settings, self._text_names, self._text_encoding, kind=self._kind)
