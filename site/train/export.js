@@ -4,8 +4,32 @@ import { call } from "./backend.js";
 import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 
-const FOR_TRANSFORMERS =
-  "A zip that transformers opens, with the tokenizer and any LoRA merged in.";
+/** @type {Record<string, { label: string, suffix: string, hint: string }>} */
+const FORMATS = {
+  transformers: {
+    label: "transformers",
+    suffix: "",
+    hint: "A folder that transformers opens, with the tokenizer and any LoRA merged in.",
+  },
+  peft: {
+    label: "PEFT adapter",
+    suffix: "-adapter",
+    hint: "Only the LoRA adapters, which peft loads onto the model that you started from.",
+  },
+  gguf: {
+    label: "GGUF, 16 bits",
+    suffix: "-gguf",
+    hint: "For llama.cpp and Ollama, with the tokenizer, the chat template and a Modelfile.",
+  },
+  "gguf-q8_0": {
+    label: "GGUF, 8 bits",
+    suffix: "-gguf-q8_0",
+    hint: "For llama.cpp and Ollama, at half the size of 16 bits and almost as exact.",
+  },
+};
+const formatChoice = /** @type {HTMLSelectElement} */ (byId("export-format"));
+const showHint = () => (byId("export-format-hint").textContent = FORMATS[formatChoice.value].hint);
+formatChoice.onchange = showHint;
 const notices = new Notices(byId("export-notices"));
 let isExporting = false;
 
@@ -19,13 +43,13 @@ export function showExports(name, saved, open) {
   const choice = (what, suffix, title, detail) =>
     element(
       "button",
-      { onclick: () => exportFile(name, what, `${name}-${suffix}.zip`) },
+      { onclick: () => exportFile(name, what, `${name}-${suffix}`) },
       element("strong", {}, title),
       element("span", { className: "hint" }, detail),
     );
   const step = format.count((open ?? saved)?.step ?? 0);
   const choices = [
-    choice(open ? "open" : "last", "model", `Latest model, from step ${step}`, FOR_TRANSFORMERS),
+    choice(open ? "open" : "last", "model", `Latest model, from step ${step}`, "A zip in that format."),
   ];
   if (saved?.best_step != null && saved.best_loss !== null) {
     const title = `Best model, from step ${format.count(saved.best_step)}`;
@@ -36,6 +60,7 @@ export function showExports(name, saved, open) {
     const detail = "To resume in another browser or on the desktop. It contains your text.";
     choices.push(choice("run", "run", `Whole run, ${format.size(saved.size)}`, detail));
   }
+  offerFormats((open ?? saved)?.settings);
   byId("export-title").textContent = `Export ${name}`;
   byId("export-choices").replaceChildren(...choices);
   if (!isExporting) byId("export-status").textContent = "";
@@ -43,10 +68,24 @@ export function showExports(name, saved, open) {
   byId("export-dialog").showModal();
 }
 
-/** @param {string} name @param {string} what @param {string} fileName */
-async function exportFile(name, what, fileName) {
+/** @param {import("./backend.js").Settings | null | undefined} settings */
+function offerFormats(settings) {
+  const options = Object.entries(FORMATS).map(([value, { label }]) => {
+    const lacksAdapters = value === "peft" && !settings?.lora_rank;
+    const lacksPieces = value.startsWith("gguf") && settings?.tokenizer === "char";
+    const need = lacksAdapters ? " (needs LoRA)" : lacksPieces ? " (needs a BPE tokenizer)" : "";
+    return element("option", { value, disabled: need !== "" }, label + need);
+  });
+  formatChoice.replaceChildren(...options);
+  showHint();
+}
+
+/** @param {string} name @param {string} what @param {string} stem */
+async function exportFile(name, what, stem) {
   if (isExporting) return;
   isExporting = true;
+  const kind = formatChoice.value;
+  const fileName = `${stem}${what === "run" ? "" : FORMATS[kind].suffix}.zip`;
   const status = byId("export-status");
   /** @type {import("./backend.js").Progress} */
   const show = (...report) => (status.textContent = format.progress(...report));
@@ -54,7 +93,7 @@ async function exportFile(name, what, fileName) {
   notices.clear();
   byId("export-choices").ariaBusy = "true";
   try {
-    download(await call("export", name, what, show), fileName);
+    download(await call("export", name, what, kind, show), fileName);
     status.textContent = `${fileName} is in your downloads.`;
   } catch (error) {
     status.textContent = "Nothing was exported.";

@@ -97,6 +97,7 @@ export class Fields {
 /** @param {HTMLInputElement} control */
 export function valueOf(control) {
   if (control.type === "checkbox") return control.checked;
+  if (control.type === "select-one") return control.value || null;
   if (control.type !== "number") return control.value;
   return control.value === "" ? null : control.valueAsNumber;
 }

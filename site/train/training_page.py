@@ -17,6 +17,7 @@ import webml
 from webml import models, training
 from webml._host.worker import emit
 from webml.models import LanguageModel, Tokenizer
+from webml.models.families import outline
 from webml.training import RunStore, Settings, Text, Trainer
 from webml.training.description import label_of
 from webml.training.errors import SizeError
@@ -165,7 +166,7 @@ def _adopt(trainer: Trainer) -> Data:
         "name": trainer.run and trainer.run.name,
         "settings": trainer.settings.to_dict(),
         "device": trainer.device.type,
-        "parameters": sum(weight.numel() for weight in trainer.model.parameters()),
+        "parameters": outline(trainer.model.config, trainer.settings.lora_rank).parameters,
         "history": trainer.history,
         "notices": trainer.notices,
     }
@@ -212,18 +213,18 @@ async def import_run(files: list[Data], progress: Progress) -> str:
     return (await _store().import_run(await _receive(files), _throttled(progress))).name
 
 
-async def export(name: str | None, what: str, progress: Progress) -> str:
+async def export(name: str | None, what: str, format: str, progress: Progress) -> str:
     """Return the URL of a zip: the "open" run's model, a saved "last" or "best", or the "run"."""
     report = _throttled(progress)
     if what == "open":
-        blob = await _trainer().export_model(progress=report)
+        blob = await _trainer().export_model(progress=report, format=format)
     else:
         assert name is not None
         run = await _store().get(name)
         if what == "run":
             blob = await run.export_run(progress=report)
         else:
-            blob = await run.export_model(which=what, progress=report)
+            blob = await run.export_model(which=what, progress=report, format=format)
     return str(js.URL.createObjectURL(blob))
 
 

@@ -156,9 +156,10 @@ class TrainingPage:
         self.wait_for("""() => !$("#attention").hidden""")
         return self["#output span"].all_text_contents()
 
-    def export(self, choice, destination, saved=None):
+    def export(self, choice, destination, saved=None, format="transformers"):
         """Downloads the open run, or a saved one. Unless ``destination`` is a zip, unpacks it."""
         self.press("Export", self.saved(saved) if saved else self["#run"])
+        self["#export-format"].select_option(format)
         with self.page.expect_download() as download:
             self["#export-choices"].get_by_role("button", name=choice).click()
         if Path(destination).suffix == ".zip":

@@ -61,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help="of the weights",
     )
+    parser.add_argument("--quantize", choices=("int8", "int4"), help="keep the weights that small")
     add_device_arguments(parser)
 
 
@@ -123,7 +124,9 @@ async def start(arguments: argparse.Namespace, progress: Progress) -> None:
     tokenizer = await load_tokenizer_async(arguments.model, progress=progress)
     tokenizer.apply_chat_template([{"role": "user", "content": ""}])  # Nor should a lack of one.
     dtype = getattr(webml, arguments.precision)
-    model = await load_model_async(arguments.model, device, dtype=dtype, progress=progress)
+    model = await load_model_async(
+        arguments.model, device, dtype=dtype, quantize=arguments.quantize, progress=progress
+    )
     options |= {"max_new_tokens": arguments.tokens, "seed": arguments.seed}
     _conversation = Conversation(model, tokenizer, arguments.system, **options)
 

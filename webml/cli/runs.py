@@ -5,6 +5,7 @@ and the other way round.
 
     webml runs list
     webml runs export out model.zip --model best
+    webml runs export out tuned.gguf --format gguf
     webml runs import run.zip out && webml train --resume --out out
 """
 
@@ -27,8 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = actions.add_parser("export", help="write a whole run, or its model").add_argument
     add("run", type=Path, metavar="DIR")
-    add("destination", type=Path, metavar="TO", help="a new folder, or a file that ends in .zip")
-    add("--model", choices=("last", "best"), help="only this checkpoint's model, for transformers")
+    add("destination", type=Path, metavar="TO", help="a new folder, or a .zip or .gguf file")
+    add("--model", choices=("last", "best"), help="only this checkpoint's model")
+    add(
+        "--format",
+        choices=("transformers", "peft", "gguf", "gguf-q8_0"),
+        help="only the model: for transformers, as a LoRA adapter, or for llama.cpp and Ollama in "
+        "16 or 8 bits",
+    )
 
     add = actions.add_parser("import", help="make a run from an exported one").add_argument
     add("source", type=Path, metavar="FROM")
@@ -68,10 +75,13 @@ async def _act(arguments: argparse.Namespace, bars: TransferBars) -> None:
         await run.delete()
     elif arguments.destination.exists():
         raise FileExistsError(f"{arguments.destination} already exists")
-    elif arguments.model is None:
+    elif arguments.model is None and arguments.format is None:
+        if arguments.destination.suffix.lower() == ".gguf":
+            raise ValueError(f"to write {arguments.destination} as GGUF, add --format gguf")
         await run.export_run(arguments.destination, bars)
     else:
-        await run.export_model(arguments.destination, arguments.model, bars)
+        which, format = arguments.model or "last", arguments.format or "transformers"
+        await run.export_model(arguments.destination, which, bars, format=format)
 
 
 def _describe(run: dict[str, Any]) -> str:

@@ -23,6 +23,8 @@ from webml.cli.errors import CommandError
 Files = dict[str, Path | bytes]
 
 _BUILD_INPUTS = ("offline/", "theme/", "vendor/")
+# By the name under which each is imported.
+_OWN_LIBRARIES = {"jinja2": "jinja2", "markupsafe": "markupsafe", "gguf": "gguf", "yaml": "pyyaml"}
 
 
 def read(content: Path | bytes) -> bytes:
@@ -50,10 +52,10 @@ def runtime_files() -> Files:
         catalog.FILE: listed.to_json(),
         # It is not in the manifest, since only a text of unknown encoding needs it.
         "runtime/chardet.whl": cache.wheels(cache.CHARDET)[0],
-        # Nor are these, which render chat templates.
+        # Nor are these, which render chat templates and write GGUF.
         **{
-            f"runtime/{name}.whl": packages.fetch(listed.packages[name], listed)
-            for name in ("jinja2", "markupsafe")
+            f"runtime/{module}.whl": packages.fetch(listed.packages[name], listed)
+            for module, name in _OWN_LIBRARIES.items()
         },
         # Only the substitute for `tokenizers` fetches this, and it has to without the pages too.
         "vendor/tokenizers.js": cache.bundles() / "tokenizers.js",

@@ -50,7 +50,7 @@ def pack(weights: Array, bits: int) -> tuple[Array, Array]:
         by_block = np.ascontiguousarray(piece.reshape(-1, BLOCK).T, np.float32)
         with np.errstate(all="ignore"):  # A weight that is not finite makes its block so.
             levels, scale, offset = _quantize(by_block, bits)
-            words = np.ascontiguousarray(levels.T, np.uint8).view(np.uint32)
+            words: Array = np.ascontiguousarray(levels.T, np.uint8).view(np.uint32)
         if bits == 4:
             words = words[:, 0::2] | words[:, 1::2] << 4
         pairs = scale.view(np.uint32) >> 16 | offset.view(np.uint32)

@@ -4,6 +4,7 @@ from webml._files.downloads import HubError
 from webml._files.hub import cached_models, remove_cached_model
 from webml.models.bpe import GPT2Tokenizer
 from webml.models.conversation import ContextFullError, Conversation, Reply
+from webml.models.export import export_model
 from webml.models.families import load_model, load_model_async
 from webml.models.generation import TokenStream
 from webml.models.gpt2 import GPT2, GPT2Config
@@ -40,6 +41,7 @@ __all__ = [
     "add_lora",
     "attention_maps",
     "cached_models",
+    "export_model",
     "load_model",
     "load_model_async",
     "load_tokenizer",

@@ -18,6 +18,7 @@ import webml.nn.functional as F
 from webml import Tensor, nn
 from webml._files.errors import FormatError
 from webml.models.attention import Cache
+from webml.nn._quantized import PackedMatrix
 from webml.utils.checkpoint import checkpoint
 
 
@@ -185,7 +186,7 @@ class ModelBase(nn.Module, ABC):
 
     @property
     @abstractmethod
-    def head_weight(self) -> Tensor:
+    def head_weight(self) -> Tensor | PackedMatrix:
         """The matrix (vocab_size, width) that turns features into logits.
 
         It is used directly, which would bypass an adapter. So a head that is not tied to the
@@ -206,7 +207,8 @@ class ModelBase(nn.Module, ABC):
 
     def head(self, features: Tensor) -> Tensor:
         """Return the logits for features."""
-        return F.linear(features, self.head_weight)
+        weight = self.head_weight
+        return F.linear(features, weight) if isinstance(weight, Tensor) else weight.linear(features)
 
     def _check_ids(self, ids: Tensor) -> None:
         if ids.dim() != 2 or not 0 < ids.shape[1] <= self.config.context:

@@ -14,9 +14,11 @@ from webml.models.base import ModelConfig
 from webml.models.gpt2 import GPT2
 from webml.models.hub import open_model
 from webml.models.language_model import LanguageModel
+from webml.models.layers import is_hollow
 from webml.models.llama import Llama, Qwen2, Qwen3
 from webml.models.lora import add_lora
 from webml.models.outline import Outline
+from webml.models.quantization import check_quantize, hollow_model, unset_model
 from webml.models.weight_files import CONFIG_FILE, load_parameters
 from webml.serialization.tensor_file import Entry
 
@@ -30,6 +32,7 @@ def load_model(
     device: Any = None,
     *,
     dtype: Any = None,
+    quantize: str | None = None,
     dropout: float | None = None,
     revision: str | None = None,
     progress: Progress | bool = True,
@@ -40,7 +43,13 @@ def load_model(
     `LanguageModel.from_pretrained`. The model is in eval mode.
     """
     loading = load_model_async(
-        name_or_folder, device, dtype=dtype, dropout=dropout, revision=revision, progress=progress
+        name_or_folder,
+        device,
+        dtype=dtype,
+        quantize=quantize,
+        dropout=dropout,
+        revision=revision,
+        progress=progress,
     )
     return block(loading, "await load_model_async(...)")
 
@@ -50,16 +59,18 @@ async def load_model_async(
     device: Any = None,
     *,
     dtype: Any = None,
+    quantize: str | None = None,
     dropout: float | None = None,
     revision: str | None = None,
     progress: Progress | bool = True,
 ) -> LanguageModel:
     """`load_model` for browsers without JSPI. It also takes JavaScript Files."""
+    check_quantize(quantize)
     report = resolve_progress(progress)
     files = await open_model(name_or_folder, report, revision)
     family = FAMILIES[(await read_config(files)).model_type]
     return await family.from_pretrained_async(
-        files, device, dtype=dtype, dropout=dropout, progress=report
+        files, device, dtype=dtype, quantize=quantize, dropout=dropout, progress=report
     )
 
 
@@ -78,9 +89,9 @@ def config_from_json(name: str, fields: dict[str, Any]) -> ModelConfig:
     return FAMILIES[kind].config_class.from_json(name, fields)
 
 
-def outline(config: ModelConfig, lora_rank: int = 0) -> Outline:
+def outline(config: ModelConfig, lora_rank: int = 0, quantize: str | None = None) -> Outline:
     """Return the shapes and counts of a model's parameters, without making the model."""
-    return Outline(FAMILIES[config.model_type], config, lora_rank)
+    return Outline(FAMILIES[config.model_type], config, lora_rank, quantize)
 
 
 def build_model(
@@ -91,11 +102,15 @@ def build_model(
 
 
 def check_parameters(
-    name: str, entries: Mapping[str, Entry], config: ModelConfig, lora_rank: int = 0
+    name: str,
+    entries: Mapping[str, Entry],
+    config: ModelConfig,
+    lora_rank: int = 0,
+    quantize: str | None = None,
 ) -> None:
     """Raise unless the entries of the checkpoint `name` are just the model's `named_parameters`."""
     count = 0
-    for key, shape in outline(config, lora_rank).shapes():
+    for key, shape in outline(config, lora_rank, quantize).shapes():
         if key not in entries or entries[key].shape != shape:
             raise FormatError(f"{name} does not fit its run: no {key} of shape {shape}")
         count += 1
@@ -111,15 +126,20 @@ async def restore_model(
     *,
     device: Any = None,
     dtype: Any = None,
+    quantize: str | None = None,
+    hollow: bool = False,
     progress: Progress,
 ) -> LanguageModel:
     """Return the model whose `named_parameters` the checkpoint `name` holds, in training mode.
 
-    The entries are checked before anything is allocated.
+    The entries are checked before anything is allocated. A `hollow` model is only for an export,
+    which reads its matrices from the entries one by one.
     """
-    check_parameters(name, entries, config, lora_rank)
-    model = build_model(config, device, dtype=dtype, initialize=False)
+    check_parameters(name, entries, config, lora_rank, quantize)
+    build = hollow_model if hollow else unset_model
+    model = build(FAMILIES[config.model_type], config, quantize, device=device, dtype=dtype)
     if lora_rank:
         add_lora(model, lora_rank)
-    await load_parameters(dict(model.named_parameters()), entries, progress)
+    targets = {key: each for key, each in model.named_parameters() if not is_hollow(each)}
+    await load_parameters(targets, entries, progress)
     return model

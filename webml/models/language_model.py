@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Self
 
+import webml
 import webml.nn.functional as F
 from webml import Tensor
 from webml._files.archive import Location
@@ -16,11 +17,11 @@ from webml.models.base import ModelBase
 from webml.models.decoder import Sampling
 from webml.models.generation import TokenStream
 from webml.models.hub import open_model
+from webml.models.quantization import check_quantize, unset_model
 from webml.models.weight_files import (
     CONFIG_FILE,
     find_weights,
-    load_parameters,
-    stored_views,
+    load_weights,
     with_generation_config,
     write_model,
 )
@@ -48,7 +49,15 @@ class LanguageModel(ModelBase):
                 f"{tuple(targets.shape)}"
             )
         features = self.features(ids).flatten(0, 1)
-        return F.linear_cross_entropy(features, self.head_weight, targets.flatten())
+        weight = self.head_weight
+        if isinstance(weight, Tensor):
+            return F.linear_cross_entropy(features, weight, targets.flatten())
+        if self.training and webml.is_grad_enabled() and not features.requires_grad:
+            raise RuntimeError(
+                f"{type(self).__name__}.loss: quantized weights cannot be trained; call add_lora "
+                "first, or load the model without quantize"
+            )
+        return weight.cross_entropy(features, targets.flatten())
 
     def generate(
         self,
@@ -104,6 +113,7 @@ class LanguageModel(ModelBase):
         device: Any = None,
         *,
         dtype: Any = None,
+        quantize: str | None = None,
         dropout: float | None = None,
         revision: str | None = None,
         progress: Progress | bool = True,
@@ -111,14 +121,15 @@ class LanguageModel(ModelBase):
         """Load a model from the hub, a folder or an exported zip, in eval mode.
 
         Weights go to `device` a piece at a time, and become float32 unless `dtype` is given.
-        `dropout` replaces the model's own rates. `revision` is a branch, a tag or a commit on the
-        hub. `progress` is whether to show a bar, or a function of a label, the bytes done and
-        their total.
+        `quantize` is "int8" or "int4", for frozen weights of that size. `dropout` replaces the
+        model's own rates. `revision` is a branch, a tag or a commit on the hub. `progress` is
+        whether to show a bar, or a function of a label, the bytes done and their total.
         """
         loading = cls.from_pretrained_async(
             name_or_folder,
             device,
             dtype=dtype,
+            quantize=quantize,
             dropout=dropout,
             revision=revision,
             progress=progress,
@@ -132,11 +143,13 @@ class LanguageModel(ModelBase):
         device: Any = None,
         *,
         dtype: Any = None,
+        quantize: str | None = None,
         dropout: float | None = None,
         revision: str | None = None,
         progress: Progress | bool = True,
     ) -> Self:
         """`from_pretrained` for browsers without JSPI. It also takes JavaScript Files."""
+        check_quantize(quantize)
         report = resolve_progress(progress)
         files = await open_model(name_or_folder, report, revision)
         source = await files.require(CONFIG_FILE)
@@ -145,14 +158,15 @@ class LanguageModel(ModelBase):
             config = config.replace(dropout=dropout)
         config, entries = await find_weights(files, cls, config)
         config = await with_generation_config(config, files)
-        model = cls(config, device=device, dtype=dtype, initialize=False)
-        await load_parameters(stored_views(model), entries, report)
+        model = unset_model(cls, config, quantize, device=device, dtype=dtype)
+        await load_weights(model, entries, report)
         return model.eval()
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the model for transformers, with any LoRA merged in.
 
         A model that was loaded keeps its config.json's other keys, and its generation_config.json.
+        Quantized weights are written as the floats that they stand for.
         """
         block(self.save_pretrained_async(folder), "await model.save_pretrained_async(...)")
 

@@ -6,7 +6,9 @@ loads all of its own. And they can be built on the device `NOWHERE`, where they 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -43,12 +45,32 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 """The activation functions, by the names that a config.json gives them."""
 
 
+_are_matrices_hollow = ContextVar("are_matrices_hollow", default=False)
+
+
+@contextmanager
+def hollow_matrices() -> Iterator[None]:
+    """Within it, a new matrix repeats one element, for a caller that will replace it."""
+    token = _are_matrices_hollow.set(True)
+    try:
+        yield
+    finally:
+        _are_matrices_hollow.reset(token)
+
+
+def is_hollow(weight: Tensor) -> bool:
+    """Tell whether a parameter has a shape but no memory."""
+    return 0 in weight.stride()
+
+
 def new_parameter(
     *shape: int, fill: float | None = None, device: Any = None, dtype: Any = None
 ) -> nn.Parameter:
     """Return a parameter that holds `fill` everywhere, or without it is left unset."""
     if device is NOWHERE:
         return nn.Parameter(webml.empty((), device="cpu", dtype=dtype).expand(shape))
+    if len(shape) == 2 and _are_matrices_hollow.get():
+        return nn.Parameter(webml.empty((), device=device, dtype=dtype).expand(shape))
     values = webml.empty(shape, device=device, dtype=dtype)
     return nn.Parameter(values if fill is None else values.fill_(fill))
 

@@ -10,6 +10,7 @@ import webml
 import webml.nn.functional as F
 from webml import Tensor, nn
 from webml.models.layers import joined_rows
+from webml.nn._quantized import as_floats
 
 
 def adapter_shapes(base: nn.Linear, rank: int) -> dict[str, tuple[int, int]]:
@@ -88,7 +89,7 @@ class LoRALinear(nn.Linear):
     def merged_weight(self) -> Tensor:
         """Return the weight of the plain layer that computes the same, in the adapters' dtype."""
         with webml.no_grad():
-            return self._current_base().weight + (self._up() @ self.lora_a) * self.scale
+            return as_floats(self._current_base().weight) + (self._up() @ self.lora_a) * self.scale
 
 
 def add_lora(model: nn.Module, rank: int = 8, alpha: float | None = None) -> None:

@@ -11,6 +11,8 @@ from webml import nn
 from webml.models.base import ModelBase, ModelConfig
 from webml.models.layers import NOWHERE, joined_rows
 from webml.models.lora import adapter_shapes
+from webml.models.quantization import layer_bits
+from webml.nn._quantized import packed_shapes
 
 Shape = tuple[int, ...]
 
@@ -31,7 +33,13 @@ class Outline:
     So an outline is quick and small whatever sizes the configuration claims.
     """
 
-    def __init__(self, kind: type[ModelBase], config: ModelConfig, lora_rank: int = 0) -> None:
+    def __init__(
+        self,
+        kind: type[ModelBase],
+        config: ModelConfig,
+        lora_rank: int = 0,
+        quantize: str | None = None,
+    ) -> None:
         # A user's subclass may have another constructor, and layers that no file has.
         family = next(each for each in kind.__mro__ if "config_class" in vars(each))
         model = family(config, device=NOWHERE, initialize=False)
@@ -58,6 +66,17 @@ class Outline:
         """How many of them train: those of the adapters if there are any, and otherwise all."""
         self.head_parameters = math.prod(self._shapes[self.head_name])
         """How many of them are in the head."""
+
+        packed: dict[str, Shape] = {}
+        for path, bits in layer_bits(model, quantize).items():
+            rows, columns = self._shapes.pop(f"{path}.weight")
+            for name, shape in packed_shapes(rows, columns, bits).items():
+                packed[f"{path}.{name}"] = shape
+        self.frozen_floats = self._count(self._shapes) if lora_rank else 0
+        """How many of those that do not train are floats."""
+        self.packed_bytes = 4 * self._count(packed)
+        """The size of those that are quantized."""
+        self._shapes |= packed
 
     def shapes(self) -> Iterator[tuple[str, Shape]]:
         """Yield each parameter's name and shape, in the model's order, and then the adapters'.

@@ -165,7 +165,7 @@ def _byte_pairs(folder: TokenizerFolder, ids: dict[str, int], merges: list[Any])
     numbers = _names(added)
     return BytePairs(
         ids,
-        list(map(_pair, merges)),
+        list(map(merge_pair, merges)),
         added,
         bos_id=numbers.get(roles.get("bos_token", "")),
         eos_id=numbers.get(roles.get("eos_token", "")),
@@ -174,7 +174,7 @@ def _byte_pairs(folder: TokenizerFolder, ids: dict[str, int], merges: list[Any])
     )
 
 
-def _pair(merge: str | list[str]) -> tuple[str, str]:
+def merge_pair(merge: str | list[str]) -> tuple[str, str]:
     parts = merge.split(" ") if isinstance(merge, str) else merge
     if len(parts) != 2:
         raise ValueError(f"its merge {merge!r} is not a pair")
@@ -192,7 +192,7 @@ def _from_pipeline(folder: TokenizerFolder) -> Vocabulary:
         if model.get(option):
             raise ValueError(f"it uses {option}, which is not supported")
     ids = model["vocab"]
-    splitters = _steps(pipeline.get("pre_tokenizer"), "pretokenizers")
+    splitters = pipeline_steps(pipeline.get("pre_tokenizer"), "pretokenizers")
     if not splitters and not model["merges"]:
         return _alphabet(folder)
     kinds = [step["type"] for step in splitters]
@@ -210,7 +210,9 @@ def _from_pipeline(folder: TokenizerFolder) -> Vocabulary:
                 f"post_processor of {folder.name}; set the option in transformers and save again",
                 stacklevel=1,
             )
-    normalizers = tuple(step["type"] for step in _steps(pipeline.get("normalizer"), "normalizers"))
+    normalizers = tuple(
+        step["type"] for step in pipeline_steps(pipeline.get("normalizer"), "normalizers")
+    )
     add_prefix_space = bool(splitters[0].get("add_prefix_space"))
     if folder.tokenizer_class == GPT2_CLASS:
         if normalizers:
@@ -222,7 +224,7 @@ def _from_pipeline(folder: TokenizerFolder) -> Vocabulary:
     for kind in normalizers:
         if kind not in NORMALIZERS:
             raise ValueError(f"it uses the normalizer {kind}, which is not supported")
-    for step in _steps(pipeline.get("decoder"), "decoders"):
+    for step in pipeline_steps(pipeline.get("decoder"), "decoders"):
         if step["type"] != "ByteLevel":
             raise ValueError(f"it uses the decoder {step['type']}, which is not supported")
     if model.get("byte_fallback") and "<0x00>" in ids:
@@ -239,8 +241,10 @@ def _for_library(folder: TokenizerFolder) -> Pipeline | None:
     """Describe the tokenizers of newer models, which split a text by rules of their own."""
     pipeline = folder.content(PIPELINE)
     model = pipeline["model"]
-    splitters = [step["type"] for step in _steps(pipeline.get("pre_tokenizer"), "pretokenizers")]
-    decoders = [step["type"] for step in _steps(pipeline.get("decoder"), "decoders")]
+    splitters = [
+        step["type"] for step in pipeline_steps(pipeline.get("pre_tokenizer"), "pretokenizers")
+    ]
+    decoders = [step["type"] for step in pipeline_steps(pipeline.get("decoder"), "decoders")]
     is_byte_level = "ByteLevel" in splitters and decoders == ["ByteLevel"]
     has_own_rules = len(splitters) > 1 or model.get("ignore_merges")
     if not (has_own_rules if is_byte_level else "ByteFallback" in decoders):
@@ -287,19 +291,19 @@ def _alphabet(folder: TokenizerFolder) -> Alphabet:
     return Alphabet(alphabet)
 
 
-def _steps(part: dict[str, Any] | None, members: str) -> list[dict[str, Any]]:
+def pipeline_steps(part: dict[str, Any] | None, members: str) -> list[dict[str, Any]]:
     """Return the steps of a part of a pipeline, which may be none, one, or nested sequences."""
     if not part:
         return []
     if part["type"] != "Sequence":
         return [part]
-    return [step for member in part[members] for step in _steps(member, members)]
+    return [step for member in part[members] for step in pipeline_steps(member, members)]
 
 
 def _frame(post_processor: dict[str, Any] | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the ids that a post-processor puts before a text, and those that it puts after."""
     ids: list[int | None] = [None]  # None stands for the text.
-    for step in _steps(post_processor, "processors"):
+    for step in pipeline_steps(post_processor, "processors"):
         if step["type"] == "TemplateProcessing":
             inner, ids = ids, []
             for item in step["single"]:

@@ -9,13 +9,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import webml
 from webml import Tensor
 from webml._files.errors import FormatError
 from webml._files.folders import Folder, Progress, Readable, Writable
 from webml.models.base import ModelBase, ModelConfig
 from webml.models.hub import read_entries
+from webml.models.layers import is_hollow
 from webml.models.lora import LoRALinear
 from webml.models.outline import Outline, StoredWeight
+from webml.nn._quantized import Quantized, as_floats
 from webml.serialization.tensor_file import Computed, Entry, dtype_of, write_tensors
 
 CONFIG_FILE = "config.json"
@@ -107,11 +110,12 @@ def _is_shard_name(name: object) -> bool:
 
 
 def stored_views(model: ModelBase) -> dict[str, Tensor]:
-    """Return views of the model's weights in the shapes that a file has, without adapters."""
+    """Return views of the model's weights in the shapes that a file has, if they are floats."""
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
     return {
         stored.name: _as_stored(model, stored, weights[stored.parameter])
         for stored in Outline(type(model), model.config).stored_weights()
+        if stored.parameter in weights
     }
 
 
@@ -132,21 +136,76 @@ async def load_parameters(
         progress("Loading weights", done, total)
 
 
-async def write_model(model: ModelBase, files: Writable, progress: Progress | None = None) -> None:
-    """Write model.safetensors and the configuration's files. The model does not change."""
-    # Adapters on a float16 base are merged in float32, or small updates would round away.
-    dtype = max((weight.dtype for weight in model.parameters()), key=lambda kind: kind.itemsize)
-    modules = dict(model.named_modules())
-    tensors = {}
+async def load_weights(model: ModelBase, entries: Mapping[str, Entry], progress: Progress) -> None:
+    """Fill a model from what `find_weights` found. Layers that are quantized do so as they read."""
     views = stored_views(model)
+    total = sum(entry.size for entry in entries.values())
+    done = 0
     for stored in Outline(type(model), model.config).stored_weights():
-        name, view = stored.name, views[stored.name]
-        path, _, member = stored.parameter.rpartition(".")
-        if isinstance(owner := modules[path], LoRALinear) and member == "weight":
-            compute = partial(_merged, model, stored, owner)
+        entry = entries[stored.name]
+        if stored.name in views:
+            await entry.read_into(views[stored.name])
         else:
-            compute = partial(view.to, dtype)
-        tensors[model.weight_layout.stored_name(name)] = Computed(tuple(view.shape), dtype, compute)
+            await _read_quantized(model, stored, entry)
+        done += entry.size
+        progress("Loading weights", done, total)
+
+
+async def _read_quantized(model: ModelBase, stored: StoredWeight, entry: Entry) -> None:
+    layer = model.get_submodule(stored.parameter.removesuffix(".weight"))
+    assert isinstance(layer, Quantized)
+    first = stored.rows.start or 0
+    if model.weight_layout.is_transposed(stored.name):
+        layer.set_rows(first, (await entry.array()).T)
+    else:
+        async for rows, values in entry.pieces():
+            layer.set_rows(first + rows.start, values)
+    if layer.codes.is_cuda:
+        await webml.webgpu.wait()  # Or the uploads would pile up in the queue.
+
+
+def plain_weights(model: ModelBase, unread: Mapping[str, Entry] | None) -> dict[str, Computed]:
+    """Return the weights of the float model without adapters that computes the same.
+
+    They have the names and the shapes of its files. `unread` has the matrices of a hollow model.
+    """
+    # Adapters on a float16 base are merged in float32, or small updates would round away.
+    dtypes = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
+    dtype = max(dtypes, key=lambda kind: kind.itemsize)
+
+    async def compute(stored: StoredWeight) -> Tensor:
+        path, _, member = stored.parameter.rpartition(".")
+        layer = model.get_submodule(path)
+        blanks = []
+        for name, parameter in layer.named_parameters(path, recurse=False):
+            if unread is not None and is_hollow(parameter):
+                blanks.append((parameter, parameter.data))
+                parameter.data = await unread[name].tensor(parameter.device)
+        if isinstance(layer, LoRALinear) and member == "weight":
+            weight = layer.merged_weight()
+        else:
+            weight = as_floats(getattr(layer, member)).detach()
+        for parameter, blank in blanks:
+            parameter.data = blank
+        return _as_stored(model, stored, weight).to(dtype)
+
+    weights = {}
+    for stored in Outline(type(model), model.config).stored_weights():
+        shape = stored.shape[:: -1 if model.weight_layout.is_transposed(stored.name) else 1]
+        weights[stored.name] = Computed(shape, dtype, partial(compute, stored))
+    return weights
+
+
+async def write_model(
+    model: ModelBase,
+    files: Writable,
+    progress: Progress | None = None,
+    unread: Mapping[str, Entry] | None = None,
+) -> None:
+    """Write model.safetensors and the configuration's files. The model does not change."""
+    weights = plain_weights(model, unread)
+    dtype = next(iter(weights.values())).dtype
+    tensors = {model.weight_layout.stored_name(name): weight for name, weight in weights.items()}
     async with files.create(_WEIGHTS) as write:
         await write_tensors(write, tensors, {"format": "pt"}, progress)
     fields = model.config.to_json()
@@ -158,7 +217,3 @@ async def write_model(model: ModelBase, files: Writable, progress: Progress | No
         await files.write(_GENERATION_FILE, json.dumps(generation, indent=2).encode())
     elif isinstance(files, Folder):  # An earlier model's would be read as this one's.
         await files.remove(_GENERATION_FILE)
-
-
-def _merged(model: ModelBase, stored: StoredWeight, layer: LoRALinear) -> Tensor:
-    return _as_stored(model, stored, layer.merged_weight())

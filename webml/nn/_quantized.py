@@ -19,6 +19,7 @@ __all__ = [
     "Quantized",
     "QuantizedEmbedding",
     "QuantizedLinear",
+    "as_floats",
     "packed_shapes",
 ]
 
@@ -28,8 +29,16 @@ def packed_shapes(rows: int, columns: int, bits: int) -> dict[str, tuple[int, in
     return {"codes": (rows, blocks_in(columns) * bits), "scales": (rows, blocks_in(columns))}
 
 
+def as_floats(weight: Tensor | PackedMatrix) -> Tensor:
+    """Return a layer's weight as a tensor, whether it is quantized or not."""
+    return weight if isinstance(weight, Tensor) else weight.dequantize()
+
+
 class Quantized(Module):
-    """A layer with `codes` and `scales` in the place of its weight. They are unset at first."""
+    """A layer with `codes` and `scales` in the place of its weight.
+
+    At first these repeat one word, and so take no memory. Replace their data before filling them.
+    """
 
     codes: Parameter
     scales: Parameter
@@ -40,15 +49,16 @@ class Quantized(Module):
         rows, self._columns = like.shape
         self._dtype = like.dtype
         for name, shape in packed_shapes(rows, self._columns, bits).items():
-            words = webml.empty(shape, dtype=webml.int32, device=like.device)
+            words = webml.empty((), dtype=webml.int32, device=like.device).expand(shape)
             self.register_parameter(name, Parameter(words, requires_grad=False))
 
     @property
     def weight(self) -> PackedMatrix:
         return PackedMatrix(self.codes, self.scales, self._columns, self._dtype)
 
-    def set_rows(self, rows: slice, weights: Array) -> None:
-        """Quantize these rows of the weight."""
+    def set_rows(self, first: int, weights: Array) -> None:
+        """Quantize some rows of the weight, from the row `first` on."""
+        rows = slice(first, first + len(weights))
         for target, words in zip((self.codes, self.scales), pack(weights, self.bits), strict=True):
             target.detach()[rows].copy_(webml.from_numpy(words).to(target.device))
 

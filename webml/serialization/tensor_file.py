@@ -177,7 +177,7 @@ class Computed:
 
     shape: tuple[int, ...]
     dtype: DType
-    compute: Callable[[], Tensor]
+    compute: Callable[[], Awaitable[Tensor]]
 
 
 async def write_tensors(
@@ -225,7 +225,7 @@ async def write_tensors(
     for key in order:
         code, shape = described[key]
         value = tensors[key]
-        whole = value.compute() if isinstance(value, Computed) else value
+        whole = await value.compute() if isinstance(value, Computed) else value
         if isinstance(whole, Tensor):
             whole = whole.detach()
         if not shape:

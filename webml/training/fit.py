@@ -128,7 +128,7 @@ def _needs(settings: Settings, config: ModelConfig, on_gpu: bool) -> dict[str, i
     widest = max(max(shape) for name, shape in matrices.items() if ".0." in name)
     weights = max(model.head_parameters, *(rows * columns for rows, columns in matrices.values()))
     tensors = (
-        weights * settings.weight_dtype.itemsize,
+        weights * (1 if settings.quantize else settings.weight_dtype.itemsize),
         settings.lora_rank * widest * FLOAT,
         sequences * settings.context * max(widest, settings.lora_rank) * item,
         batch_tokens * FLOAT,

@@ -29,6 +29,7 @@ def form_module() -> str:
 
 
 def _field(setting: Description) -> dict[str, Any]:
+    blank = {"": setting.placeholder} if setting.is_optional else {}
     return {
         "name": setting.name,
         "label": setting.label,
@@ -36,7 +37,7 @@ def _field(setting: Description) -> dict[str, Any]:
         "group": setting.group,
         "only": setting.only,
         "outlivesPreset": setting.outlives_preset,
-        "choices": setting.choices,
+        "choices": setting.choices and {**blank, **setting.choices},
         "input": _input(setting),
     }
 

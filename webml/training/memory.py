@@ -34,7 +34,7 @@ async def planned_model(settings: Settings, files: Location | None) -> tuple[Set
 
 def estimate(settings: Settings, config: ModelConfig) -> dict[str, int]:
     """`estimate_memory`, for a model whose shape is known."""
-    model = outline(config, settings.lora_rank)
+    model = outline(config, settings.lora_rank, settings.quantize)
     parameters, trainable = model.parameters, model.trainable_parameters
 
     sequences = min(settings.micro_batch_size or settings.batch_size, settings.batch_size)
@@ -46,7 +46,8 @@ def estimate(settings: Settings, config: ModelConfig) -> dict[str, int]:
     # A head that is also the embedding gets its gradient in two parts.
     gradients = trainable + (0 if settings.lora_rank else 2 * model.head_parameters)
 
-    weights = FLOAT * trainable + settings.weight_dtype.itemsize * (parameters - trainable)
+    weights = FLOAT * trainable + settings.weight_dtype.itemsize * model.frozen_floats
+    weights += model.packed_bytes
     if settings.precision == "float16":
         # Norms stay in float32, and weights that train get a float16 copy for each step.
         activations = activations * 2 // 3 + trainable // 2

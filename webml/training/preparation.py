@@ -88,6 +88,7 @@ async def prepare(
             origin,
             device,
             dtype=settings.weight_dtype,
+            quantize=settings.quantize,
             progress=progress,
         )
         model._training_dropout = settings.dropout

@@ -134,6 +134,8 @@ def _pretrained(settings: Settings) -> tuple[list[str], str]:
     options = f"dropout={settings.dropout!r}"
     if settings.weight_dtype != webml.float32:
         options += f", dtype=webml.{settings.weight_dtype.name}"
+    if settings.quantize is not None:
+        options += f", quantize={settings.quantize!r}"
     return ["load_model"], f"load_model({settings.init!r}, device, {options})"
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
+from webml import models
 from webml._files.archive import Export, Location, open_location
 from webml._files.errors import FormatError
 from webml._files.folders import Folder, LocalFolder, Progress, Source
 from webml._files.progress import resolve_progress
 from webml.models import LanguageModel, Tokenizer
-from webml.models.tokenizer_files import write_tokenizer
-from webml.models.weight_files import write_model
+from webml.models.export import Destination
+from webml.serialization.tensor_file import Entry
+from webml.training.checkpoint import Checkpoint
 from webml.training.run_files import RunFiles
+from webml.training.settings import Settings
 from webml.training.stored_run import CHECKPOINTS, StoredRun, copy_files
-
-Destination = str | os.PathLike[str] | None
 
 
 class Run:
@@ -80,19 +82,34 @@ class Run:
         """Return the "last" or the "best" model, in eval mode, and its tokenizer."""
         stored = await files_of(self).read()
         async with stored.naming_survivors():
-            if (checkpoint := await stored.checkpoint(which)) is None:
-                raise FileNotFoundError(f"the run {self.name} has no {which} checkpoint yet")
+            checkpoint = await self._checkpoint(stored, which)
             model = await stored.model(checkpoint, device, resolve_progress(None))
             return model.eval(), await stored.tokenizer()
 
-    async def export_model(
-        self, destination: Destination = None, which: str = "last", progress: Progress | None = None
-    ) -> Any:
-        """Write a checkpoint's model for transformers, with LoRA merged in.
+    async def _checkpoint(self, stored: StoredRun, which: str) -> Checkpoint:
+        if (checkpoint := await stored.checkpoint(which)) is None:
+            raise FileNotFoundError(f"the run {self.name} has no {which} checkpoint yet")
+        return checkpoint
 
-        `destination` is a folder or a path that ends in .zip. In a tab, None returns a zip Blob.
+    async def export_model(
+        self,
+        destination: Destination = None,
+        which: str = "last",
+        progress: Progress | None = None,
+        *,
+        format: str = "transformers",
+    ) -> Any:
+        """Write a checkpoint's model, of which only one layer is in memory at a time.
+
+        `destination` and `format` are those of `webml.models.export_model`.
         """
-        return await export_model(*await self.load_model(which, "cpu"), destination, progress)
+        stored = await files_of(self).read()
+        async with stored.naming_survivors():
+            checkpoint = await self._checkpoint(stored, which)
+            model = await stored.model(checkpoint, "cpu", resolve_progress(None), hollow=True)
+            tokenizer, unread = await stored.tokenizer(), await stored.weights(checkpoint)
+        settings = stored.manifest.settings
+        return await export_model(model, tokenizer, settings, destination, format, progress, unread)
 
     async def export_run(
         self, destination: Destination = None, progress: Progress | None = None
@@ -127,12 +144,23 @@ async def _whole_files(stored: StoredRun) -> dict[str, Source]:
 
 
 async def export_model(
-    model: LanguageModel, tokenizer: Tokenizer, destination: Destination, progress: Progress | None
+    model: LanguageModel,
+    tokenizer: Tokenizer,
+    settings: Settings,
+    destination: Destination,
+    format: str,
+    progress: Progress | None,
+    unread: Mapping[str, Entry] | None = None,
 ) -> Any:
-    export = Export(destination)
-    async with export.open() as files:
-        await write_model(model, files, progress)
-        await write_tokenizer(tokenizer, files)
-    if destination is not None:
+    blob = await models.export_model(
+        model,
+        tokenizer,
+        destination,
+        format,
+        base_name=settings.init,
+        progress=progress,
+        _unread=unread,
+    )
+    if destination is not None and format == "transformers":
         await files_of(Run(destination)).note_export()
-    return export.blob
+    return blob

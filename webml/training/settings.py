@@ -112,6 +112,13 @@ class Settings:
         "Above 0, the model is frozen and only adapters of this rank train.",
         limits=COUNT, only="lora",
     )
+    quantize: str | None = setting(
+        None, "Frozen weights", "Memory",
+        "With LoRA, keeps the frozen weights in 8 or 4 bits. 8 bits take about a quarter of the "
+        "memory and cost almost nothing. 4 bits make a small model clearly worse.",
+        choices={"int8": "8 bits", "int4": "4 bits, less accurate"}, placeholder="Not quantized",
+        only="lora",
+    )
     activation_checkpointing: bool = setting(
         False, "Activation checkpointing", "Memory",
         "Computes each block again in the backward pass, which takes less memory and a third more "
@@ -166,6 +173,8 @@ class Settings:
     def __post_init__(self) -> None:
         for description in describe(type(self)):  # type: ignore[arg-type]
             description.check(getattr(self, description.name))
+        if self.quantize is not None and not self.lora_rank:
+            raise ValueError("quantize needs LoRA, since quantized weights cannot be trained")
         if self.n_embd % self.n_head:
             raise ValueError(f"n_embd ({self.n_embd}) must be a multiple of n_head ({self.n_head})")
 

@@ -112,10 +112,9 @@ class StoredRun(Readable):
                 "is whole. That has no state of the optimizer, which starts afresh."
             )
         assert latest is not None
-        entries = await self._weights(latest)
-        check_parameters(
-            latest.name, entries, self.manifest.config, self.manifest.settings.lora_rank
-        )
+        entries = await self.weights(latest)
+        config, settings = self.manifest.config, self.manifest.settings
+        check_parameters(latest.name, entries, config, settings.lora_rank, settings.quantize)
         return Usable(latest, best, notices)
 
     @asynccontextmanager
@@ -131,7 +130,7 @@ class StoredRun(Readable):
         for which in CHECKPOINTS:
             with suppress(FormatError, FileNotFoundError):
                 if (checkpoint := await self.checkpoint(which)) is not None:
-                    await self._weights(checkpoint)
+                    await self.weights(checkpoint)
                     await self.tokenizer()
                     models.append(f"{which} model (step {checkpoint.step:,})")
         if not models:
@@ -165,19 +164,23 @@ class StoredRun(Readable):
                 return ConversationData(sequences, settings.context, settings.seed)
         raise FormatError(f"{source.name} is damaged: its conversations are malformed")
 
-    async def model(self, checkpoint: Checkpoint, device: Any, progress: Progress) -> LanguageModel:
+    async def model(
+        self, checkpoint: Checkpoint, device: Any, progress: Progress, *, hollow: bool = False
+    ) -> LanguageModel:
         settings = self.manifest.settings
         return await restore_model(
             checkpoint.name,
-            await self._weights(checkpoint),
+            await self.weights(checkpoint),
             self.manifest.config,
             settings.lora_rank,
             device=device,
             dtype=settings.weight_dtype,
+            quantize=settings.quantize,
+            hollow=hollow,
             progress=progress,
         )
 
-    async def _weights(self, checkpoint: Checkpoint) -> dict[str, Entry]:
+    async def weights(self, checkpoint: Checkpoint) -> dict[str, Entry]:
         """Return the entries of the weights that train, and of those that LoRA left frozen."""
         entries = checkpoint.weights()
         if self.manifest.settings.lora_rank:

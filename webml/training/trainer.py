@@ -17,6 +17,7 @@ from webml._files.archive import Location
 from webml._files.folders import Progress
 from webml._files.progress import resolve_progress
 from webml.models import LanguageModel, Tokenizer
+from webml.models.export import Destination
 from webml.models.seeding import seed_portably
 from webml.training.checkpoint import History
 from webml.training.conversation_data import ConversationData
@@ -31,7 +32,7 @@ from webml.training.pace import Pace
 from webml.training.preparation import prepare
 from webml.training.presets import default_device
 from webml.training.program import script
-from webml.training.run import Destination, Run, export_model, files_of
+from webml.training.run import Run, export_model, files_of
 from webml.training.settings import Settings
 from webml.training.step import Optimization
 from webml.training.text import Kind, Text
@@ -368,15 +369,21 @@ class Trainer:
         return True
 
     async def export_model(
-        self, destination: Destination = None, progress: Progress | None = None
+        self,
+        destination: Destination = None,
+        progress: Progress | None = None,
+        *,
+        format: str = "transformers",
     ) -> Any:
-        """Write the present weights and the tokenizer for transformers, with LoRA merged in.
+        """Write the present weights and the tokenizer.
 
-        `destination` is a folder or a path that ends in .zip. In a tab, None returns a zip Blob.
+        `destination` and `format` are those of `webml.models.export_model`.
         """
         if self._training:
             raise RuntimeError("the weights are changing; stop training, or export a checkpoint")
-        return await export_model(self.model, self.tokenizer, destination, progress)
+        return await export_model(
+            self.model, self.tokenizer, self.settings, destination, format, progress
+        )
 
     def script(self) -> str:
         """Return a short program on the public API that takes the same steps."""
