@@ -7,7 +7,8 @@ from lowering import TARGETS, lowered_for
 import webml
 from webml import _device, nn
 from webml.backends.webgpu import sources
-from webml.models import GPT2, GPT2Config
+from webml.models import GPT2Config, LlamaConfig, add_lora
+from webml.models.families import build_model
 
 IMAGE, SEQUENCE = (8, 32, 16, 16), (20, 8, 32)
 # A layer, its input, and the instructions and dispatches of its forward and of its backward pass.
@@ -51,19 +52,62 @@ def test_a_layer_takes_few_instructions_and_dispatches(name):
     assert (forward_cost, backward_cost) == (forward, backward)
 
 
-def test_decoding_takes_five_dispatches_a_layer():
+SMOLLM2 = LlamaConfig(
+    vocab_size=49152,
+    hidden_size=576,
+    intermediate_size=1536,
+    num_attention_heads=9,
+    num_key_value_heads=3,
+    num_hidden_layers=30,
+    max_position_embeddings=8192,
+    tie_word_embeddings=True,
+)
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "expected"),
+    [("gpt2", webml.float32, 5), ("llama", webml.float32, 6), ("llama", webml.float16, 6)],
+)
+def test_decoding_takes_few_dispatches_a_layer(family, dtype, expected):
     def dispatches(layers):
+        configs = {
+            "gpt2": GPT2Config(vocab_size=50, n_positions=32, n_embd=64, n_layer=layers, n_head=2),
+            "llama": SMOLLM2.replace(num_hidden_layers=layers),
+        }
         with lowered_for(TARGETS["h100"]) as launches:
-            config = GPT2Config(vocab_size=50, n_positions=32, n_embd=64, n_layer=layers, n_head=2)
-            model, prompt = GPT2(config, device="webgpu"), webml.tensor([[1, 2]])
+            model = build_model(configs[family], "webgpu", dtype=dtype, initialize=False)
             counts = []
             for tokens in (8, 8, 9):
                 launches.clear()
-                model.generate(prompt, max_new_tokens=tokens, temperature=0)
+                model.generate(webml.tensor([[1, 2]]), max_new_tokens=tokens, temperature=0)
                 counts.append(len(launches))
         return counts[2] - counts[1]
 
-    assert dispatches(3) - dispatches(2) == 5
+    assert dispatches(3) - dispatches(2) == expected
+
+
+def test_a_lora_step_of_smollm2_takes_little_memory():
+    with lowered_for(TARGETS["h100"]):
+        model = build_model(SMOLLM2, "webgpu", initialize=False)
+        add_lora(model, rank=8)
+        ids = webml.zeros(4, 512, dtype=webml.int64, device="webgpu")
+        model.loss(ids, ids).backward()
+        backend = _device._backends["webgpu"]
+        backend.flush()
+        assert 2**31 < backend.device.pool.peak_bytes < 3.5 * 2**30
+
+
+def test_the_larger_smollm2_generates_within_the_default_limits():
+    sizes = {"hidden_size": 960, "intermediate_size": 2560, "num_hidden_layers": 2}
+    config = SMOLLM2.replace(**sizes, num_attention_heads=15, num_key_value_heads=5)
+    target = TARGETS["default limits"]
+    with lowered_for(target) as launches:
+        model = build_model(config, "webgpu", initialize=False)
+        prompt = webml.zeros(1, 1100, dtype=webml.int64)
+        model.generate(prompt, 5, 0.8, top_p=0.9, repetition_penalty=1.1)
+    assert max(len(launch.bindings) for launch in launches) <= target.adapter.bindings
+    sizes = [size for launch in launches for _, _, size in launch.bindings]
+    assert max(sizes) == target.adapter.binding_bytes  # The embedding takes two bindings.
 
 
 def train_on_lengths(lengths):

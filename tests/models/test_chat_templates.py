@@ -128,3 +128,14 @@ def test_the_mask_has_the_replies_and_their_end_tokens(tmp_path, template, last,
 def test_what_cannot_be_written_is_explained(tmp_path, template, messages, problem):
     with pytest.raises(ValueError, match=problem):
         load_tokenizer(write_tokenizer(tmp_path, template)).encode_conversation(messages)
+
+
+def encode_conversation(folder):
+    return load_tokenizer(folder).encode_conversation(
+        [*MESSAGES, {"role": "user", "content": TEXT}]
+    )
+
+
+def test_a_tab_has_the_libraries_for_it(tab, tmp_path):
+    folder = write_tokenizer(tmp_path, **RULES["llama3"])
+    assert tab.call(encode_conversation, folder) == encode_conversation(folder)

@@ -1,5 +1,6 @@
 """End tokens, the repetition penalty, a cache that grows and is reused, and `webml chat`."""
 
+import asyncio
 import io
 import json
 
@@ -14,7 +15,9 @@ from webml.models import (
     decoder,
     generation,
     load_model,
+    load_model_async,
     load_tokenizer,
+    load_tokenizer_async,
 )
 
 
@@ -154,3 +157,34 @@ def test_the_command_answers_each_line(chat, saved, monkeypatch, capsys):
     captured = capsys.readouterr()
     assert captured.out == "\n".join([*replies, ""])
     assert "webml: the context is full" in captured.err
+
+
+async def converse(device, folder):
+    generation._FIRST_CAPACITY, first = 16, generation._FIRST_CAPACITY
+    try:
+        model, tokenizer = (
+            await load_model_async(folder, device),
+            await load_tokenizer_async(folder),
+        )
+        chat = Conversation(
+            model, tokenizer, temperature=0, max_new_tokens=14, repetition_penalty=2
+        )
+        for text in ("12", "<|im_end|>"):
+            async for _ in (reply := chat.send(text)):
+                pass
+        return chat.messages, reply.ids, reply.reused_tokens
+    finally:
+        generation._FIRST_CAPACITY = first
+
+
+@pytest.mark.slow
+def test_a_conversation_is_the_same_on_a_gpu(run_gpu, saved):
+    assert run_gpu(converse, saved[0]) == asyncio.run(converse("cpu", saved[0]))
+
+
+@pytest.mark.slow
+def test_the_command_works_in_a_browser(chat, saved, monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("Hello\nGo on\n"))
+    assert main(["chat", str(saved[0]), "--browser", "--temperature", "0", "--tokens", "5"]) == 0
+    replies = ["".join(chat.send(text)) for text in ("Hello", "Go on")]
+    assert capsys.readouterr().out == "\n".join([*replies, ""])

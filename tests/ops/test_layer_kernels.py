@@ -149,3 +149,33 @@ def test_thin_products_take_in_the_norm_and_the_write_to_a_cache(run_gpu):
         "normalized_matvec 1x9x37",
         "normalized_matvec 1x9x37+tanh",
     ]
+
+
+def gate(device):
+    """Return what gated MLPs give for two rows, and their kernels. The last factor is kept."""
+    webml.manual_seed(0)
+    x, wide, narrow = (webml.randn(*shape).to(device) for shape in ((2, 20), (72, 20), (9, 36)))
+    halves = wide.half() / 4, narrow.half() / 4
+    halves[1].tolist()
+    with webml.no_grad(), webml.profile() as profile:
+        first, second = F.linear(F.rms_norm(x, (20,)).half(), halves[0]).chunk(2, -1)
+        results = [F.linear(F.silu(first) * second, halves[1]).float() + x[:, :9]]
+        factor = first.float().tanh() * 3
+        results += [F.linear(factor, narrow), factor]
+        results = [each.cpu() for each in results]
+    return results, [kernel.name for kernel in profile.kernels]
+
+
+def check_gate(device):
+    found, names = gate(device)
+    webml.testing.assert_close(found, gate("cpu")[0], rtol=2e-3, atol=1e-2)
+    return names
+
+
+def test_thin_products_take_in_a_conversion_and_the_maps_of_their_factor(run_gpu):
+    assert sorted(run_gpu(check_gate)) == [
+        "copy+tanh+mul",
+        "matvec 2x9x36",
+        "normalized_matvec 2x72x20",
+        "sigmoid+mul+mul+matvec 2x9x36+copy+add",
+    ]

@@ -43,6 +43,8 @@ AFTER_IMPORT = {
 
 def enable() -> None:
     """Heed both tables from now on, also for the modules that are imported already."""
+    if _Finder in sys.meta_path:
+        return
     sys.meta_path.insert(0, _Finder)
     for name in AFTER_IMPORT.keys() & sys.modules.keys():
         _adapt(name)

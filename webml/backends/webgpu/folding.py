@@ -1,6 +1,7 @@
 """Moves a norm into the thin products that use it, each of which then normalizes for itself.
 
-In decoding, starting a kernel costs more than all of the norm's arithmetic.
+In decoding, starting a kernel costs more than all of the norm's arithmetic. A conversion of the
+norm's result to half precision moves along with it.
 """
 
 from __future__ import annotations
@@ -8,23 +9,42 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from webml.backends.webgpu.kernels.matmul import can_normalize
-from webml.core.instructions import LAYER_NORM, MATMUL, PACKED_MATMUL, Instruction
+from webml.backends.webgpu.views import flat
+from webml.core.dtype import float32
+from webml.core.instructions import LAYER_NORM, MAP, MATMUL, PACKED_MATMUL, Instruction, Operand
 
 FOLDED = "folded"
 """The kind that stands in the place of a folded norm, so that instructions keep their numbers."""
 
 
-def _users(
+def _converted(
     instructions: Sequence[Instruction], index: int, last_use: Sequence[int]
+) -> Operand | None:
+    """Return the norm's result in another dtype, if the next instruction makes only that of it."""
+    y = instructions[index].outputs[0]
+    if last_use[y[0]] != index + 1 or index + 1 == len(instructions) or y[1].dtype is not float32:
+        return None
+    kind, options, inputs, ((slot, layout), *_) = instructions[index + 1]
+    if kind != MAP or options[0] != "copy" or not isinstance(inputs[0], tuple):
+        return None
+    converted = slot, y[1]._replace(dtype=layout.dtype)
+    is_whole = flat(inputs[0], layout.shape) == flat(y) and flat((slot, layout)) == flat(converted)
+    return converted if is_whole and slot != y[0] and layout.dtype.is_widened else None
+
+
+def _users(
+    instructions: Sequence[Instruction],
+    norm: Instruction,
+    y: Operand,
+    after: int,
+    last_use: Sequence[int],
 ) -> list[int] | None:
-    """Return the products that use the norm at `index`, if nothing else needs it."""
-    norm = instructions[index]
-    y, statistics = norm.outputs
-    if last_use[statistics[0]] > index or last_use[y[0]] == len(instructions):
+    """Return the products that use a norm's result `y`, if nothing else needs it."""
+    if last_use[y[0]] == len(instructions):
         return None
     needed = {y[0], *(x[0] for x in norm.inputs if isinstance(x, tuple))}
     users = []
-    for place in range(index + 1, last_use[y[0]] + 1):
+    for place in range(after + 1, last_use[y[0]] + 1):
         kind, _, inputs, outputs = instructions[place]
         uses = [x for x in inputs if isinstance(x, tuple) and x[0] == y[0]]
         if any(slot in needed for slot, _ in outputs):
@@ -46,14 +66,19 @@ def fold_norms(
     Its left factor is the norm's input, and the norm's other inputs follow its own.
     """
     changed: dict[int, Instruction] = {}
-    for index, (kind, options, inputs, outputs) in enumerate(instructions):
-        if kind == LAYER_NORM and (users := _users(instructions, index, last_use)):
-            changed[index] = Instruction(FOLDED, (), (), outputs)
+    for index, norm in enumerate(instructions):
+        if norm.kind != LAYER_NORM or last_use[norm.outputs[1][0]] > index:
+            continue
+        converted = _converted(instructions, index, last_use)
+        y, last = (converted, index + 1) if converted else (norm.outputs[0], index)
+        if users := _users(instructions, norm, y, last, last_use):
+            for place in (index, last):
+                changed[place] = Instruction(FOLDED, (), (), instructions[place].outputs)
             for place in users:
                 product = instructions[place]
                 changed[place] = product._replace(
-                    options=(*product.options, *options, outputs[0][1].dtype),
-                    inputs=(inputs[0], *product.inputs[1:], *inputs[1:]),
+                    options=(*product.options, *norm.options, y[1].dtype),
+                    inputs=(norm.inputs[0], *product.inputs[1:], *norm.inputs[1:]),
                 )
     if not changed:
         return instructions

@@ -2,7 +2,8 @@
 
 The members of a group have equally many elements, and one thread handles the same row-major
 position in all of them. That is safe as long as every storage that the group writes is seen through
-one view. A small group may end in a scatter of some of its results.
+one view. A small group may end in a scatter of some of its results. A few maps that only give a
+thin product its left factor, as a gated MLP's do in decoding, run inside that product.
 """
 
 from __future__ import annotations
@@ -10,13 +11,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from webml.backends.webgpu.adapter import Adapter
+from webml.backends.webgpu.kernels.matmul import can_compute_left
 from webml.backends.webgpu.views import View, flat, operand
+from webml.core.dtype import float32
 from webml.core.instructions import CHANNEL_NORM, MAP, PRODUCTS, SCATTER, Instruction
 from webml.core.layout import is_contiguous
+from webml.core.maps import CustomMap
 
 _LONGEST_GROUP = 24
 # Beside more elements than this, a scatter's own dispatch costs little.
 _MOST_SCATTERING = 1 << 16
+_LONGEST_FACTOR = 6
 _HEADS = {MAP, CHANNEL_NORM, *PRODUCTS}
 
 
@@ -61,6 +66,13 @@ class _Group:
         self._load(destination, None)
         return self.size <= _MOST_SCATTERING
 
+    def become_factor_of(self, product: Instruction) -> None:
+        """Go on as a product's group, in which the members so far store nothing."""
+        self.size = product.outputs[0][1].size
+        self.views = {slot: {None} for slot in self.loaded}
+        self.written = set()
+        self.add(product._replace(inputs=(None, *product.inputs[1:])))
+
     def _load(self, slot: int, view: View | None) -> None:
         self.views.setdefault(slot, set()).add(view)
         if slot not in self.written:
@@ -68,6 +80,28 @@ class _Group:
 
     def is_safe(self) -> bool:
         return all(len(self.views[slot]) == 1 for slot in self.written)
+
+
+def _is_plain_map(instruction: Instruction) -> bool:
+    """Tell whether it is a map of floats, which cannot flag a value and so may run many times."""
+    kind, options, inputs, outputs = instruction
+    if kind != MAP or isinstance(options[0], CustomMap):
+        return False
+    operands = [value for value in (*inputs, *outputs) if isinstance(value, tuple)]
+    return all(layout.dtype.computes_in is float32 for _, layout in operands)
+
+
+def _only_give_left_factor(
+    members: Sequence[Instruction], product: Instruction, index: int, last_use: Sequence[int]
+) -> bool:
+    if len(members) > _LONGEST_FACTOR or not can_compute_left(product):
+        return False
+    left, *others = (value for value in product.inputs + product.outputs if type(value) is tuple)
+    written = {member.outputs[0][0] for member in members}
+    is_needed = any(last_use[slot] > index for slot in written)
+    if is_needed or any(slot in written for slot, _ in others):
+        return False
+    return flat(left) == flat(members[-1].outputs[0]) and all(map(_is_plain_map, members))
 
 
 def fuse(
@@ -88,6 +122,11 @@ def fuse(
             joins = True
         elif group and is_last:
             joins = group.takes_scatter(instruction)
+        elif group and _only_give_left_factor(
+            instructions[start:index], instruction, index, last_use
+        ):
+            group.become_factor_of(instruction)
+            joins = True
         if group and joins:
             stored = {slot for slot in group.written if last_use[slot] > index}
             bindings = sum(adapter.windows(sizes[slot]) for slot in group.loaded | stored)

@@ -70,7 +70,8 @@ _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
 @lru_cache(maxsize=1024)
 def lower(group: tuple[Instruction, ...], live: frozenset[int], target: Target) -> Sequence[Launch]:
     """Return the launches of a fused group. `live` has the written slots that are needed later."""
-    kind = group[0].kind
+    head = maps.head_of(group)
+    kind = group[head].kind
     if kind not in _HEADS:
         return _LOWERINGS[kind](group[0], target)
-    return _HEADS[kind](group, maps.Chain(group, live, target.style), target) if live else []
+    return _HEADS[kind](group[head:], maps.Chain(group, live, target.style), target) if live else []

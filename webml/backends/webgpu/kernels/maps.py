@@ -15,13 +15,21 @@ from webml.core.layout import Shape
 from webml.core.maps import CustomMap
 
 
+def head_of(group: Sequence[Instruction]) -> int:
+    """Return the member whose kernel a group runs in. Maps before it compute its left factor."""
+    return next((index for index, member in enumerate(group) if member.kind in PRODUCTS), 0)
+
+
 class Chain:
     """The code of a fused group. Another kind at its head gives the argument `product`."""
 
     def __init__(
-        self, group: Sequence[Instruction], live: frozenset[int], style: CodeStyle
+        self, group: Sequence[Instruction], live: frozenset[int], style: CodeStyle, prefix: str = ""
     ) -> None:
         self._style = style
+        self._prefix = prefix
+        head = head_of(group)
+        self.factor = Chain(group[:head], frozenset(), style, "factor_") if head else None
         self.names: list[str] = []
         # The numbers of the members that can flag a value.
         self.flagging: list[int] = []
@@ -32,7 +40,7 @@ class Chain:
         self._values: dict[View, str] = {}
         results: dict[View, str] = {}
         self._scatter = group[-1] if group[-1].kind == SCATTER else None
-        for member, instruction in enumerate(group[:-1] if self._scatter else group):
+        for member, instruction in enumerate(group[head : -1 if self._scatter else None], head):
             output = flat(instruction.outputs[0])
             expression, dtype = self._compute(instruction)
             name = f"value{member}"
@@ -44,7 +52,7 @@ class Chain:
                 self._lines.append(f"fused_member = {member}u;")
             self._lines.append(f"let {name} = {expression};")
             results[output] = name
-            self._values[output] = expressions.convert(name, exact, output.dtype)
+            self._last = self._values[output] = expressions.convert(name, exact, output.dtype)
         if self._scatter:
             slot, layout = operand(self._scatter.inputs[1])
             (value,) = (self._values[view] for view in results if view.slot == slot)
@@ -85,7 +93,7 @@ class Chain:
     def _input(self, value: Input, shape: Shape, dtype: DType) -> str:
         assert value is not None
         if not isinstance(value, tuple):
-            name = f"number{len(self._parameters)}"
+            name = f"{self._prefix}number{len(self._parameters)}"
             if dtype.is_floating_point:
                 self._parameters[name] = float(value)
                 return f"p.{name}"
@@ -93,7 +101,7 @@ class Chain:
             return f"i32(p.{name})"
         view = flat(value, shape)
         if view not in self._values:
-            self._values[view] = f"in{len(self._loads)}"
+            self._values[view] = f"{self._prefix}in{len(self._loads)}"
             self._loads[self._values[view]] = view
         return expressions.convert(self._values[view], view.dtype, dtype)
 
@@ -121,14 +129,32 @@ class Chain:
         members = "".join(f"  {n}: {scalar_type(v.dtype)},\n" for n, v in self._stores.items())
         # A struct cannot be empty.
         kernel.define("Results", f"struct Results {{\n{members or '  unused: f32,'}}}")
-        inputs = "".join(f", {n}: {scalar_type(v.dtype)}" for n, v in self._loads.items())
         body = _body([*self._lines, f"return Results({', '.join(self._stores)});"])
         kernel.define(
-            "compute", f"fn compute(position: u32, product: f32{inputs}) -> Results {body}"
+            "compute", f"fn compute(position: u32, product: f32{self._inputs()}) -> Results {body}"
         )
         single, four = _body([] if quads else self._one()), _body(self._four() if quads else [])
         kernel.define("finish", f"fn finish(position: u32, product: f32) {single}")
         kernel.define("finish4", f"fn finish4(position: u32, product: vec4f) {four}")
+
+    def attach_as_left(self, kernel: Kernel) -> None:
+        """Give a thin product the last result as its left factor, whose rows are whole quads."""
+        kernel.name = "+".join([*self.names, kernel.name])
+        kernel.parameters(**self._parameters)
+        kernel.read(True, **self._loads)
+        kernel.compute(left="factor_quad")
+        body = _body([*self._lines, f"return {self._last};"])
+        kernel.define("factor", f"fn factor(position: u32{self._inputs()}) -> f32 {body}")
+        lines = ["let position = row * p.depth + depth;"]
+        lines += [f"let {name} = load4_{name}(position);" for name in self._loads]
+        arguments = ["".join(f", {name}[{lane}]" for name in self._loads) for lane in range(4)]
+        lanes = ", ".join(f"factor(position + {lane}u{arguments[lane]})" for lane in range(4))
+        body = _body([*lines, f"return vec4f({lanes});"])
+        signature = "batch: u32, row: u32, depth: u32"
+        kernel.define("factor_quad", f"fn factor_quad({signature}) -> vec4f {body}")
+
+    def _inputs(self) -> str:
+        return "".join(f", {name}: {scalar_type(each.dtype)}" for name, each in self._loads.items())
 
     def _one(self) -> list[str]:
         arguments = "".join(f", load_{name}(position)" for name in self._loads)

@@ -12,7 +12,7 @@ from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import View, number, optional_view, shape_of, view
 from webml.core.dtype import float32
-from webml.core.instructions import PACKED_MATMUL, Instruction
+from webml.core.instructions import MATMUL, PACKED_MATMUL, Instruction
 
 # Up to this many rows or columns, a tile would be mostly padding.
 _THIN = 4
@@ -20,6 +20,8 @@ _THIN = 4
 _MOST_NORMALIZING = 16384
 # Its threads hold a whole row in their registers.
 _LONGEST_NORM = 4096
+# Each result of a product that computes its left factor computes a whole row of it again.
+_MOST_RECOMPUTED = 1 << 22
 # A folded norm adds this many options, and no product has as many of its own.
 _NORM_OPTIONS = 2
 
@@ -53,6 +55,15 @@ def can_normalize(instruction: Instruction) -> bool:
     return runs_along_depth(view(right, (), (1,), (0,)))
 
 
+def can_compute_left(instruction: Instruction) -> bool:
+    """Tell whether a product of matrices could run the maps that give its left factor."""
+    if instruction.kind not in (MATMUL, PACKED_MATMUL) or len(instruction.options) >= _NORM_OPTIONS:
+        return False
+    depth = shape_of(instruction.inputs[0])[-1]
+    is_small = instruction.outputs[0][1].size * depth <= _MOST_RECOMPUTED
+    return is_small and depth % 4 == 0 and can_normalize(instruction)
+
+
 def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[Launch]:
     """Run a matmul, and the maps fused into it."""
     a, b = group[0].inputs[:2]
@@ -79,8 +90,8 @@ def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[L
         bind=bind,
     )
     if is_thin(product) and runs_along_depth(right if rows <= columns else left):
-        thin = product._replace(bind=lambda kernel: kernel.read(True, left=left, right=right))
-        return matvec(group[0], thin, chain, target)
+        thin = product._replace(bind=lambda kernel: kernel.read(True, right=right))
+        return matvec(group[0], thin, left, chain, target)
     return tiles.launch(product, chain, target)
 
 
@@ -95,9 +106,9 @@ def _bind_norm(kernel: Kernel, instruction: Instruction) -> None:
 
 
 def matvec(
-    instruction: Instruction, product: tiles.Product, chain: Chain, target: Target
+    instruction: Instruction, product: tiles.Product, left: View, chain: Chain, target: Target
 ) -> list[Launch]:
-    """Run a thin product, which binds both its factors as (batch, line, depth)."""
+    """Run a thin product, which binds only its right factor. Both are (batch, line, depth)."""
     normalizes = len(instruction.options) >= _NORM_OPTIONS
     lanes = min(power_of_two(ceil_divide(product.depth, 16)), 256)
     if target.tuning.has_slow_barriers and not normalizes:
@@ -107,6 +118,10 @@ def matvec(
         _bind_norm(kernel, instruction)
         kernel.constants(TURNS=ceil_divide(product.depth, 4 * lanes))
     product.label(kernel, chain)
+    if chain.factor is None:
+        kernel.read(True, left=left)
+    else:
+        chain.factor.attach_as_left(kernel)
     product.bind(kernel)
     kernel.parameters(
         lanes=lanes,

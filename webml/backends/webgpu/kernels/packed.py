@@ -8,7 +8,7 @@ from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide
 from webml.backends.webgpu.kernels import matmul, tiles
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
-from webml.backends.webgpu.views import View, shape_of, view
+from webml.backends.webgpu.views import shape_of, view
 from webml.core.instructions import Input, Instruction
 
 
@@ -27,10 +27,13 @@ def product(group: Sequence[Instruction], chain: Chain, target: Target) -> list[
     rows, columns = result.shape
     left = view(a, (), (0,), (1,))
 
-    def bind(kernel: Kernel, factor: View) -> None:
-        kernel.read(True, left=factor)
+    def bind_right(kernel: Kernel) -> None:
         kernel.compute(right="packed_quad")
         _bind_matrix(kernel, codes, scales)
+
+    def bind(kernel: Kernel) -> None:
+        kernel.read(True, left=matmul.in_memory_order(left))
+        bind_right(kernel)
 
     described = tiles.Product(
         name="packed_matmul",
@@ -43,11 +46,10 @@ def product(group: Sequence[Instruction], chain: Chain, target: Target) -> list[
         dtypes=(left.dtype, result.dtype),
         along_depth=(matmul.runs_along_depth(left), is_transposed),
         stores_quads=columns % 4 == 0,
-        bind=lambda kernel: bind(kernel, matmul.in_memory_order(left)),
+        bind=bind,
     )
     if is_transposed and matmul.is_thin(described):
-        thin = described._replace(bind=lambda kernel: bind(kernel, left))
-        return matmul.matvec(instruction, thin, chain, target)
+        return matmul.matvec(instruction, described._replace(bind=bind_right), left, chain, target)
     return tiles.launch(described, chain, target)
 
 
