@@ -42,7 +42,7 @@ def estimate(settings: Settings, config: ModelConfig) -> dict[str, int]:
     config = config.replace(dropout=settings.dropout)
     activations = tokens * config.activation_floats(checkpointing=settings.activation_checkpointing)
     if settings.sample_every:
-        activations += config.context * config.cache_floats
+        activations += min(config.context, max(settings.sample_tokens, 1024)) * config.cache_floats
     # A head that is also the embedding gets its gradient in two parts.
     gradients = trainable + (0 if settings.lora_rank else 2 * model.head_parameters)
 
