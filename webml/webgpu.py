@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from webml.backends.cpu import simd as _simd
 from webml.backends.webgpu import autotune as _autotune
 from webml.backends.webgpu import backend as _backend
 from webml.backends.webgpu.errors import (
@@ -73,6 +74,8 @@ def info() -> dict[str, Any]:
     The keys are `name`, `vendor`, `is_software`, `has_tensor_cores`, `features`, `limits`,
     `largest_tensor_bytes` and `self_test`. The last is "passed", or says which known answers the
     GPU got wrong when it opened. Without JSPI it is "pending" until the first read.
+
+    One more key, `cpu_kernels`, says what the device "cpu" uses: "WebAssembly SIMD" or "NumPy".
     """
     device = _backend.device
     adapter = device.adapter
@@ -87,6 +90,7 @@ def info() -> dict[str, Any]:
         "limits": adapter.limits._asdict(),
         "largest_tensor_bytes": adapter.buffer_bytes,
         "self_test": device.self_test.verdict or "pending",
+        "cpu_kernels": _simd.describe(),
     }
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from webml import webgpu
+from webml.backends.cpu import simd
 
 
 def nothing(*args: Any, **kwargs: Any) -> None:
@@ -87,8 +88,8 @@ def get_float32_matmul_precision() -> str:
 
 
 def get_cpu_capability() -> str:
-    """Return the name of PyTorch's kernels that need no particular processor."""
-    return "DEFAULT"
+    """Name the CPU's kernels. "DEFAULT" is PyTorch's word for those that any processor runs."""
+    return "DEFAULT" if simd.module() is None else simd.describe()
 
 
 def _default_to_fused_or_foreach(*args: Any, **kwargs: Any) -> tuple[bool, bool]:

@@ -47,6 +47,8 @@ class Archive(NamedTuple):
 def build() -> Archive:
     """Return the archive. Where bytecode can be neither found nor made, it has only sources."""
     files = {name: path.read_bytes() for name, path in wheel.sources().items()} | wheel.METADATA
+    if kernels := cache.simd_kernels():
+        files["webml/backends/cpu/simd/kernels.wasm"] = kernels
     recipe = [cache.runtime().name, Path(__file__).read_bytes(), files]
     digest = hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
     kept = cache.root() / "bytecode" / f"{digest}.zip"

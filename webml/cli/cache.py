@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -43,6 +44,21 @@ _COMPILER_WHEELS = {
     "pyodide-build==0.39.2": "9041cbb02e561a253674a42aaf90a86c32a11867aee46a9d41d049173604f1d9",
     "rich==15.0.0": "33bd4ef74232fb73fe9279a257718407f169c09b78a87ad3d296f548e27de0bb",
 }
+_ZIG = "ziglang==0.16.0"
+# Linux, macOS and Windows, each on x86-64 and on ARM.
+_ZIG_SHA256 = (
+    "9fcda73f62b851dd72a54b710ad40a209896db14cfb13649e62191243556342b",
+    "e27d409812b11e0fb89ed0200cf2e55b6464d43f9461553104e4a4f9a94a1fd5",
+    "18e14f6b25678d7b7c65708c82501ee6090fe39ed5c783477d56267af1fa5629",
+    "b61e5413c49508d9d62e5dcea543e3af491594154d74a00ff52f84ed508260cc",
+    "089a16a4eb5a2f45151993342f8fabad24ff1a0723dc146642895c29208a3939",
+    "e44a5271f7b72f7980017bb615823ed52e765f96b6482d93a2fd338cd53101bf",
+)
+_CLANG = (
+    "clang -c --target=wasm32-unknown-emscripten -std=gnu23 -O2 -msimd128 -ffp-contract=off -fPIC "
+    "-fvisibility=hidden -ffreestanding -nostdinc -isystem ziglang/lib/include -Wall -Werror"
+)
+_LINKER = "wasm-ld -shared --experimental-pic --unresolved-symbols=import-dynamic --strip-all"
 _PRECOMPILE = Path(__file__).with_name("precompile.mjs")
 
 
@@ -102,6 +118,51 @@ def wheels(pins: Mapping[str, str]) -> list[Path]:
 
     inputs = [*_compiler_inputs(), *pins]
     return sorted(_entry("wheels", inputs, ", ".join(pins), fill).glob("*.whl"))
+
+
+def simd_kernels() -> bytes | None:
+    """Return the tab's CPU kernels in WebAssembly, or say why they cannot be built."""
+    return _compiled(tuple((path.name, path.read_text("utf-8")) for path in simd_sources()))
+
+
+def simd_sources() -> list[Path]:
+    """Return the C files of those kernels."""
+    return sorted(Path(__file__).parents[1].glob("backends/cpu/simd/*.[ch]"))
+
+
+@functools.cache
+def _compiled(sources: tuple[tuple[str, str], ...]) -> bytes | None:
+    def fill(target: Path) -> None:
+        # The compiler takes 200 MB and is rarely needed again, so only its result is kept.
+        with tempfile.TemporaryDirectory(dir=target.parent) as work:
+            zig = _fetch_zig(Path(work))
+            for name, text in sources:
+                Path(work, name).write_text(text, "utf-8")
+            units = [name.removesuffix(".c") for name, _ in sources if name.endswith(".c")]
+            for unit in units:
+                _run([zig, *_CLANG.split(), f"{unit}.c"], work)
+            objects = [f"{unit}.o" for unit in units]
+            _run([zig, *_LINKER.split(), *objects, "-o", str(target / "kernels.wasm")], work)
+
+    inputs = [_ZIG, _CLANG, _LINKER, repr(sources)]
+    try:
+        entry = _entry("simd", inputs, "a C compiler for the tab's CPU kernels", fill)
+        return (entry / "kernels.wasm").read_bytes()
+    except (CommandError, OSError) as error:
+        print(f"The tab's CPU will compute with NumPy alone, since {error}", file=sys.stderr)
+        return None
+
+
+def _fetch_zig(target: Path) -> str:
+    """Unpack Zig's one program, which has clang and its linker inside, and clang's headers."""
+    hashes = [f"--hash=sha256:{digest}" for digest in _ZIG_SHA256]
+    _check(pip_download([" ".join([_ZIG, *hashes])], target, platform=None))
+    program = "ziglang/zig.exe" if sys.platform == "win32" else "ziglang/zig"
+    with zipfile.ZipFile(next(target.glob("*.whl"))) as archive:
+        headers = [name for name in archive.namelist() if name.startswith("ziglang/lib/include/")]
+        archive.extractall(target, [program, *headers])
+    (target / program).chmod(0o755)
+    return str(target / program)
 
 
 def bundles() -> Path:
@@ -171,13 +232,16 @@ def _fetch_wheels(pins: Mapping[str, str], target: Path) -> None:
 
 
 def pip_download(
-    lines: Sequence[str], target: Path, platform: str = PLATFORM, more: Sequence[str] = ()
+    lines: Sequence[str], target: Path, platform: str | None = PLATFORM, more: Sequence[str] = ()
 ) -> subprocess.CompletedProcess[str]:
-    """Let pip fetch the wheels that lines of a requirements file name, and nothing else."""
+    """Let pip fetch the wheels that lines of a requirements file name, and nothing else.
+
+    With no platform they are for this machine.
+    """
     with tempfile.TemporaryDirectory() as work:
         (Path(work) / "pins.txt").write_text("\n".join(lines))
         options = ["--no-deps", "--only-binary=:all:", "--dest", str(target), *more]
-        options += ["--python-version", PYTHON, "--platform", platform]
+        options += ["--python-version", PYTHON, *(["--platform", platform] if platform else [])]
         return _execute([*_pip(), "download", *options, "--requirement", "pins.txt"], work)
 
 

@@ -48,4 +48,4 @@ async def _show() -> None:
 
 
 def _row(name: str, value: object) -> None:
-    print(f"{name:<10} {value}")
+    print(f"{name:<11} {value}")

@@ -146,7 +146,7 @@ def _title(script: Path) -> str:
 
 
 def _fingerprint() -> list[tuple[Path, int]]:
-    paths = list(wheel.sources().values())
+    paths = [*wheel.sources().values(), *cache.simd_sources()]
     for name in ("site", "js_bridge", "docs", "examples"):
         paths += _sources(folder(name))
     return [(path, path.stat().st_mtime_ns) for path in paths]

@@ -153,8 +153,18 @@ def _combined(view: Tensor, indices: Indices) -> tuple[Tensor, int, int, Tensor]
     return view.movedim(dims, list(range(len(dims)))), 0, len(dims), position
 
 
+def _picks_rows(input: Tensor, key: Tensor) -> bool:
+    """Tell whether a key is of the kind that makes a batch, which needs no preparing."""
+    dtype, shape, _, _ = key._layout
+    is_beside = key._storage.backend is input._storage.backend
+    return dtype is int64 and len(shape) == 1 and is_beside and bool(input._layout.shape)
+
+
 def get(input: Tensor, key: Any) -> Tensor:
     """Return `input[key]`."""
+    if type(key) is Tensor and _picks_rows(input, key):
+        rows = take_along(input, 0, along_rows(key, input._layout.shape, 0), True)
+        return named(rows, "IndexBackward0", input)
     view, indices = _subscript(input, key)
     if not indices:
         return view

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from webml.backends.cpu import simd
 from webml.core.backend import Array
 from webml.core.dtype import DType, float64
 
@@ -21,6 +22,8 @@ _WORDS = 624
 _BLOCK = 16
 # Long draws go in pieces whose temporaries stay in the processor's cache.
 _PIECE = 1 << 14
+# A shorter draw does not repay moving the state to the SIMD kernel and back.
+_SIMD_COUNT = 1 << 13
 
 # The bytes of `torch.get_rng_state()`. The gaps hold nothing that PyTorch still uses.
 _STATE = np.dtype(
@@ -39,6 +42,8 @@ def _pieces(values: Array) -> Iterator[Array]:
 
 def _box_muller(values: Array, mean: float, std: float) -> None:
     """Turn whole blocks of uniform numbers into normal ones, in place."""
+    if simd.ran("box_muller", values, mean, std):
+        return
     halves = values.reshape(-1, 2, _BLOCK // 2).swapaxes(0, 1)
     # NumPy's vector loops need a longer run than half a block.
     first, second = np.ascontiguousarray(halves)
@@ -105,10 +110,21 @@ class Twister:
         values *= 2.0**-dtype.digits
         return values
 
+    def _filled_by_simd(self, values: Array, low: float, high: float) -> bool:
+        if len(values) < _SIMD_COUNT or not simd.module():
+            return False
+        words, position = self.place()
+        if not simd.ran("twist", words, position, low, high, values):
+            return False
+        self.move_to(words, (position + len(values) - 1) % _WORDS + 1)
+        return True
+
     def uniform(self, count: int, dtype: DType, low: float, high: float) -> Array:
         """Return float32 or float64 numbers on [low, high)."""
         values = np.empty(count, dtype.numpy)
         start, end = np.array([low, high], dtype.numpy)
+        if self._filled_by_simd(values, start, end):
+            return values
         for piece in _pieces(values):
             # PyTorch multiplies and adds with a single rounding, which float64 has room for.
             wide = self.units(len(piece), dtype).astype(np.float64, copy=False)
@@ -148,8 +164,10 @@ class Twister:
             return (self.normal_pairs(count) * std + mean).astype(working.numpy)
         values = np.empty(count, working.numpy)
         rest = count % _BLOCK
+        is_filled = self._filled_by_simd(values[: count - rest], 0, 1)
         for piece in _pieces(values[: count - rest]):
-            piece[:] = self.units(len(piece), working)
+            if not is_filled:
+                piece[:] = self.units(len(piece), working)
             _box_muller(piece, mean, std)
         if rest:
             # A last block overlaps the one before. Except for half floats, the rest is drawn twice.

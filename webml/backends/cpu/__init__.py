@@ -1,4 +1,4 @@
-"""The device "cpu": runs each instruction at once, with NumPy."""
+"""The device "cpu": runs each instruction at once, with NumPy or, in a tab, with SIMD."""
 
 from webml.backends.cpu.memory import CPUBackend
 

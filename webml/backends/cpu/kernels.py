@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from webml.backends.cpu import simd
 from webml.backends.cpu.maps import run_map
 from webml.core import instructions, packing
 from webml.core.backend import Array
@@ -35,8 +36,20 @@ def _require_order(op: str, x: Array) -> None:
         raise NotImplementedError(f"{op}: not defined for complex numbers, which have no order")
 
 
+def _reduced_by_simd(function: str, count: int, x: Array, output: Array) -> bool:
+    if function not in ("sum", "mean", "max") or output.dtype != np.float32 or not simd.module():
+        return False
+    totals = np.full(output.shape, -np.inf) if function == "max" else np.zeros(output.shape)
+    if not simd.ran("accumulate", function, x, totals):
+        return False
+    output[...] = totals / count if function == "mean" else totals
+    return True
+
+
 def _reduce(function: str, dims: tuple[int, ...], x: Array, output: Array) -> None:
     count = math.prod(x.shape[dim] for dim in dims)
+    if _reduced_by_simd(function, count, x, output):
+        return
     if function in ("argmax", "argmin"):
         _require_order(function, x)
         rows = np.moveaxis(x, dims, range(-len(dims), 0)).reshape(-1, count)
@@ -55,10 +68,19 @@ def _reduce(function: str, dims: tuple[int, ...], x: Array, output: Array) -> No
 
 
 def _matmul(a: Array, b: Array, addend: Array | None, output: Array) -> None:
+    a, b = _widened(a), _widened(b)
+    addend = None if addend is None else _widened(addend)
+    if output.dtype in _WIDER:
+        wide = np.empty(output.shape, _WIDER[output.dtype])
+        _matmul(a, b, addend, wide)
+        output[...] = wide
+        return
+    if simd.ran("matmul", a, b, addend, output):
+        return
     # Only a matrix with a unit stride and no repeated rows reaches BLAS.
-    a, b = (_widened(x.copy() if 0 in x.strides[-2:] else x) for x in (a, b))
-    if output.dtype in _WIDER or (addend is not None and np.may_share_memory(addend, output)):
-        output[...] = a @ b if addend is None else a @ b + addend
+    a, b = (x.copy() if 0 in x.strides[-2:] else x for x in (a, b))
+    if addend is not None and np.may_share_memory(addend, output):
+        output[...] = a @ b + addend
         return
     np.matmul(a, b, out=output)
     if addend is not None:
@@ -74,28 +96,31 @@ def _packed_matmul(
     for rows in packing.row_pieces(len(codes), columns):
         weights = packing.unpack(codes[rows], scales[rows], columns)
         if transposed:
-            total[:, rows] = a @ weights.T
+            _matmul(a, weights.T, None, total[:, rows])
         else:
-            total += a[:, rows] @ weights
+            _matmul(a[:, rows], weights, total, total)
     output[...] = total if addend is None else total + addend
 
 
 def _packed_gather(codes: Array, scales: Array, index: Array, output: Array) -> None:
-    _, (rows,) = _selector(0, False, np.ascontiguousarray(index), codes[:, 0])
+    rows = _checked(index, len(codes), False)
     for part in packing.row_pieces(*output.shape):
         output[part] = packing.unpack(codes[rows[part]], scales[rows[part]], output.shape[1])
 
 
-def _selector(dim: int, wrap: bool, index: Array, indexed: Array) -> tuple[Array, tuple[Any, ...]]:
-    """Return a view of `indexed` and the NumPy index into it that means what `index` does."""
-    size = indexed.shape[dim]
-    compact = index[tuple(slice(None) if stride else slice(1) for stride in index.strides)]
-    if compact.size:
-        lowest, highest = int(compact.min()), int(compact.max())
+def _checked(index: Array, size: int, wrap: bool) -> Array:
+    if index.size:
+        lowest, highest = int(index.min()), int(index.max())
         if highest >= size or lowest < (-size if wrap else 0):
             culprit = highest if highest >= size else lowest
             raise IndexError(f"index {culprit} is out of range for a dimension of size {size}")
-    compact = compact.astype(np.intp)
+    return index.astype(np.intp)
+
+
+def _selector(dim: int, wrap: bool, index: Array, indexed: Array) -> tuple[Array, tuple[Any, ...]]:
+    """Return a view of `indexed` and the NumPy index into it that means what `index` does."""
+    compact = index[tuple([slice(None) if stride else slice(1) for stride in index.strides])]
+    compact = _checked(compact, indexed.shape[dim], wrap)
     reach = [slice(None if axis == dim else each) for axis, each in enumerate(index.shape)]
     window = indexed[tuple(reach)]
     if compact.size == compact.shape[dim] == index.shape[dim]:
@@ -106,6 +131,12 @@ def _selector(dim: int, wrap: bool, index: Array, indexed: Array) -> tuple[Array
 
 
 def _gather(dim: int, wrap: bool, source: Array, index: Array, output: Array) -> None:
+    takes_rows = dim == 0 and not any(index.strides[1:]) and index.shape[1:] == source.shape[1:]
+    # `take` writes straight into the output, but would first copy a source that has gaps.
+    if takes_rows and source.flags.c_contiguous and source.dtype == output.dtype:
+        rows = _checked(index[(slice(None),) + (0,) * (index.ndim - 1)], len(source), wrap)
+        source.take(rows, 0, output, "wrap")
+        return
     window, selector = _selector(dim, wrap, index, source)
     output[...] = window[selector]
 
@@ -204,6 +235,8 @@ def _adam(settings: Array, *arrays: Array) -> None:
     for position, row in enumerate(settings.tolist()):
         shrink, decay, first_rate, second_rate, eps, step_size, correction, factor = row
         state = arrays[count + 3 * position : count + 3 * position + 3]
+        if simd.ran("adam", arrays[position], *state, *row):
+            continue
         for raw, parameter, first, second in _blocks(arrays[position], *state):
             gradient = _widened(raw) * factor
             if decay:

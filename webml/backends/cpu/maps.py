@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from webml.backends.cpu import special
+from webml.backends.cpu import simd, special
 from webml.core.backend import Array
-from webml.core.dtype import DType
+from webml.core.dtype import DType, float32
 
 _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
@@ -155,12 +155,19 @@ def run_map(function: str, dtype: DType, *values: Any) -> None:
         return
     if function in _RANDOM:
         first, second = (np.asarray(word).astype(np.uint32) for word in inputs)
+        if simd.ran("keyed", function, first.item(0), second.item(0), output):
+            return
         positions = np.arange(output.size, dtype=np.uint32).reshape(output.shape or 1)
         bits = _mix(_mix(positions + first) ^ second)
         output[...] = _RANDOM[function](bits).reshape(output.shape)
         return
     working = dtype.computes_in.numpy
-    arrays = [np.asarray(each).astype(working, copy=False) for each in inputs]
+    arrays = [np.asarray(each) for each in inputs]
+    # A bool condition serves as it is.
+    kept = 1 if function == "where" and arrays[0].dtype.kind == "b" else 0
+    arrays[kept:] = [each.astype(working, copy=False) for each in arrays[kept:]]
+    if dtype.computes_in is float32 and simd.ran("map", function, *arrays, output):
+        return
     apply = _FUNCTIONS[function]
     if isinstance(apply, np.ufunc):
         apply(*arrays, out=output, casting="unsafe")

@@ -81,6 +81,8 @@ class CPUBackend(Backend):
         stored, dtype = self.view(output), output[1].dtype
         return stored if dtype.is_in_numpy else np.empty_like(stored, dtype.numpy)
 
+    # NaN and infinity are results, as in PyTorch, and no cause for a warning.
+    @np.errstate(all="ignore")
     def submit(self, instruction: Instruction) -> None:
         kind, options, inputs, outputs = instruction
         if kind not in KERNELS:
@@ -91,9 +93,7 @@ class CPUBackend(Backend):
             self._run_decoded(instruction)
             return
         values = [self.view(each) if isinstance(each, tuple) else each for each in inputs]
-        # NaN and infinity are results, as in PyTorch, and no cause for a warning.
-        with np.errstate(all="ignore"):
-            KERNELS[kind](*options, *values, *map(self.view, outputs))
+        KERNELS[kind](*options, *values, *map(self.view, outputs))
 
     def _run_decoded(self, instruction: Instruction) -> None:
         """Give the kernel a copy in `dtype.numpy` of each operand whose dtype NumPy lacks."""
@@ -105,8 +105,7 @@ class CPUBackend(Backend):
         fetch = self.view if kind == GATHER else self._decoded
         values = [fetch(each) if isinstance(each, tuple) else each for each in inputs]
         results = list(map(self._blank if kind in (MAP, MATMUL, REDUCE) else fetch, outputs))
-        with np.errstate(all="ignore"):
-            KERNELS[kind](*options, *values, *results)
+        KERNELS[kind](*options, *values, *results)
         for output, result in zip(outputs, results, strict=True):
             if result.dtype != output[1].dtype.stored:
                 self.view(output)[...] = to_stored(result, output[1].dtype)
@@ -118,7 +117,7 @@ class CPUBackend(Backend):
         access: Any = [["readonly"]] * len(operands) + [["writeonly"]]
         dtype = output[1].dtype
         blocks = np.nditer(arrays, ["external_loop", "buffered"], access, buffersize=BLOCK)
-        with blocks, np.errstate(all="ignore"):
+        with blocks:
             for _ in blocks:
                 parts = iter(blocks[:])
                 values = [

@@ -208,7 +208,7 @@ class DataLoader(Generic[Sample]):
             dataset = dataset.dataset
         if type(dataset) is TensorDataset and collate_fn is default_collate:
             # One gather for each tensor, in place of a view and a copy for each sample.
-            return list(dataset[webml.tensor([int(index) for index in indices], device="cpu")])
+            return list(dataset[webml.from_numpy(np.fromiter(map(int, indices), np.int64))])
         if getattr(dataset, "__getitems__", None):
             return collate_fn(dataset.__getitems__(indices))
         return collate_fn([dataset[index] for index in indices])

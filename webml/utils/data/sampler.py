@@ -73,8 +73,9 @@ class RandomSampler(Sampler[int]):
         generator, at_once, end = self.generator, _DRAWS_AT_ONCE, wanted
         if follows_pytorch(generator=generator):
             generator = generator or Generator().manual_seed(draw_seed(None))
-            # PyTorch shuffles once more for the rest of a pass, even if there is none.
-            at_once, end = _PYTORCH_DRAWS_AT_ONCE, wanted + 1
+            # PyTorch shuffles once more for the rest of a pass, even if there is none. Only a
+            # generator that was given can show that.
+            at_once, end = _PYTORCH_DRAWS_AT_ONCE, wanted + (self.generator is not None)
         if self.replacement:
             for done in range(0, wanted, at_once):
                 shape = (min(at_once, wanted - done),)
