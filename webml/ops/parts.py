@@ -56,7 +56,7 @@ def part_backward(needs: Needs, gradient: Tensor, part: Layout, whole: Layout) -
     """Return the gradient of a contiguous tensor from that of some of its elements."""
     if part.size == whole.size and is_contiguous(part):
         return (reshape(gradient, whole.shape),)
-    if enabled.get():
+    if enabled.get() or views.overlaps_itself(part):
         return view_backward(needs, gradient, base=whole, view=part)
     result = new(gradient, whole.shape)
     copy_into(result, 0)
