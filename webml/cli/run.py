@@ -103,7 +103,7 @@ def _run_in_browser(program: script.Program) -> int:
         program = program._replace(target=to_tab(path))
     search_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     # Programs reach their repository's other folders through `..`.
-    read = [*map(_repository, folders), *search_path]
+    read = [*map(_repository, folders), *map(Path, search_path)]
     store = cache.tab_store()
     status: int = run_in_browser(
         script.run_in_tab, program, directory, store, read=read, write=[*folders, store]
