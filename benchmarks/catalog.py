@@ -6,10 +6,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from benchmarks.vision import ResNet
+from webml._benchmark.everyday import (
+    CORE,
+    OTHERS,
+    Building,
+    ChangingLength,
+    Everyday,
+    Item,
+    Loading,
+)
 from webml._benchmark.inputs import BABY, GPT, GPT2, TINY, TOY
-from webml._benchmark.workloads import Decoding, Matmul, Training, Workload
+from webml._benchmark.workloads import Decoding, Matmul, Training, Tuned, Workload
 
 Workloads = dict[str, Workload]
+
+SCORECARD = ("main", "half", "everyday", "overheads", "tuning")
 
 
 def _layers(model: GPT, tokens: int) -> Workloads:
@@ -29,6 +40,14 @@ def _layers(model: GPT, tokens: int) -> Workloads:
         products[f"{name}-input-gradient"] = Matmul(tokens, outs, ins)
         products[f"{name}-weight-gradient"] = Matmul(outs, tokens, ins, left_transposed=True)
     return products
+
+
+def _everyday(smoke: bool) -> Workloads:
+    steps: Workloads = {}
+    for name in CORE | OTHERS:
+        steps[name] = Everyday(name, smoke, captured=False)
+        steps[f"{name}-captured"] = Everyday(name, smoke)
+    return {**steps, "changing_length": ChangingLength(toy=smoke, captured=False)}
 
 
 def _paced(workload: Workload, smoke: bool) -> Workload:
@@ -65,6 +84,13 @@ def groups(*, smoke: bool = False) -> dict[str, Workloads]:
             "baby-half": replace(baby, half=True),
             "gpt2-half": replace(gpt2, half=True),
         },
+        "everyday": _everyday(smoke),
+        "overheads": {
+            "item": Item(),
+            "build": Building(smoke),
+            "loader": Loading(600 if smoke else 60000),
+        },
+        "tuning": {"gpt2-tuned": Tuned(model, gpt2.batch)},
         "vision": {"resnet": ResNet(4, 33) if smoke else ResNet(64, 224)},
         "scaling": {
             **{f"gpt2-batch-{batch}": replace(gpt2, batch=batch) for batch in (1, 2, 8, 16)},
@@ -78,9 +104,10 @@ def groups(*, smoke: bool = False) -> dict[str, Workloads]:
 
 
 def select(patterns: Iterable[str], *, smoke: bool = False) -> Workloads:
-    """Return the workloads that names, groups, shell patterns or "all" stand for."""
+    """Return the workloads that names, groups, shell patterns, "scorecard" or "all" stand for."""
     table = groups(smoke=smoke)
     everything = {name: each for members in table.values() for name, each in members.items()}
+    table["scorecard"] = {name: each for group in SCORECARD for name, each in table[group].items()}
     table["all"] = everything
     chosen: Workloads = {}
     for pattern in patterns:

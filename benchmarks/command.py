@@ -5,22 +5,20 @@ computes a wrong result; the others are still measured.
 """
 
 import argparse
-import contextlib
 import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import catalog, peers
+from benchmarks import catalog, peers, turns
 from benchmarks.catalog import Workloads
-from benchmarks.contenders import PEERS, REFERENCE, TITLES, WEBML, Session, adapt
+from benchmarks.contenders import COMPILED, GRAPH, PEERS, REFERENCE, TITLES, WEBML, Session, adapt
 from benchmarks.report import Report
-from benchmarks.worker import Worker, WorkerError
-from webml._benchmark.framework import Figures
-from webml._benchmark.workloads import Workload
-from webml.cli import cache
+from webml.cli import cache, site
 from webml.cli.errors import CommandError
+
+_FOR_THE_SCORECARD = ("chromium", "unknown", REFERENCE, GRAPH, COMPILED)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,13 +42,18 @@ def _parser() -> argparse.ArgumentParser:
         "workloads",
         nargs="*",
         default=["main", "layers"],
-        help="names, groups, patterns such as 'head-*', or all (default: main layers)",
+        help="names, groups, patterns such as 'head-*', scorecard or all (default: main layers)",
     )
     add(
         "--on",
-        default=",".join(TITLES),
         metavar="CONTENDERS",
-        help=f"some of {','.join(TITLES)} (default: all)",
+        help=f"some of {','.join(TITLES)} (default: all that a scorecard needs, or else all)",
+    )
+    add(
+        "--jobs",
+        type=int,
+        default=1,
+        help="workloads that warm up side by side, and share the GPU's memory (default: 1)",
     )
     add("--profile", action="store_true", help="print the time of each of webml's kernels")
     add("--smoke", action="store_true", help="a smoke test at toy sizes; its figures mean nothing")
@@ -70,53 +73,19 @@ def _plan(
 ) -> dict[Session, Workloads]:
     """Return what each session measures. PyTorch goes first, as the rest are compared with it."""
     plan: dict[Session, Workloads] = defaultdict(dict)
-    # At other sizes the peers would need hundreds of GiB.
-    for_peers = catalog.groups()["main"]
     for contender in sorted(contenders, key=lambda each: each != REFERENCE):
         for name, workload in workloads.items():
-            adapted = adapt(contender, workload)
-            if adapted and (contender not in PEERS or name in for_peers):
+            if adapted := adapt(contender, name, workload):
                 half = contender == "chromium" and workload.half
                 plan[Session(contender, half, profile and contender in WEBML)][name] = adapted
     return plan
 
 
-def _run(plan: dict[Session, Workloads], report: Report, timeout: float, folder: Path) -> None:
-    with contextlib.ExitStack() as stack:
-        workers = {}
-        for session, workloads in plan.items():
-            workers[session] = Worker(session, list(workloads.values()))
-            stack.callback(workers[session].kill)
-        # All start at once, and none is timed until the last is idle.
-        for session, worker in workers.items():
-            title = TITLES[session.contender] + (", float16" if session.half else "")
-            with contextlib.suppress(WorkerError):
-                report.setups[title] = worker.describe()
-                print(f"{title}: {report.setups[title]}", flush=True)
-
-        for session, worker in workers.items():
-            measured: dict[Workload, Figures] = {}
-            for name, workload in plan[session].items():
-                if workload not in measured:
-                    measured[workload] = _measure(worker, workload, timeout)
-                print(report.add(name, session.contender, workload, measured[workload]), flush=True)
-                report.write(folder)
-            worker.close()
-
-
-def _measure(worker: Worker, workload: Workload, timeout: float) -> Figures:
-    began = time.monotonic()
-    try:
-        figures = worker.measure(workload, timeout)
-    except WorkerError as error:
-        figures = {"error": str(error)}
-    return {**figures, "wall_seconds": time.monotonic() - began}
-
-
 def main(command_line: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments = parser.parse_args(command_line)
-    contenders = list(dict.fromkeys(arguments.on.split(",")))
+    usual = _FOR_THE_SCORECARD if arguments.workloads == ["scorecard"] else TITLES
+    contenders = list(dict.fromkeys(usual if arguments.on is None else arguments.on.split(",")))
     try:
         if unknown := [each for each in contenders if each not in TITLES]:
             raise ValueError(
@@ -124,14 +93,20 @@ def main(command_line: Sequence[str] | None = None) -> int:
             )
         if not arguments.timeout > 0:
             raise ValueError("--timeout must be above 0")
+        if arguments.jobs < 1:
+            raise ValueError("--jobs must be at least 1")
         if arguments.fetch:
-            chardet = cache.wheels(cache.CHARDET)[0].parent
-            print(cache.runtime(), chardet, cache.bundles(), peers.bundles(), sep="\n")
+            site.runtime_files()
+            if set(contenders) & set(PEERS):
+                peers.bundles()
+            print(cache.root())
             return 0
         workloads = catalog.select(arguments.workloads, smoke=arguments.smoke)
         plan = _plan(workloads, contenders, profile=arguments.profile)
         if not plan:
             raise ValueError("none of these contenders runs any of these workloads")
+        if any(session.contender in ("chromium", "unknown") for session in plan):
+            site.runtime_files()  # What the cache lacks is made once, and not by every worker.
         arguments.out.mkdir(parents=True, exist_ok=True)
     except (ValueError, OSError, CommandError) as error:
         parser.error(str(error))
@@ -141,7 +116,7 @@ def main(command_line: Sequence[str] | None = None) -> int:
     report = Report(workloads, columns, smoke=arguments.smoke)
     began = time.monotonic()
     try:
-        _run(plan, report, arguments.timeout, arguments.out)
+        turns.run(plan, report, arguments.out, jobs=arguments.jobs, timeout=arguments.timeout)
         status = int(report.has_failures)
     except KeyboardInterrupt:
         status = 130

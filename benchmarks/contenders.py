@@ -5,53 +5,83 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks import peers
-from webml._benchmark.framework import Figures
+from benchmarks import catalog, peers
+from webml._benchmark.everyday import Everyday
+from webml._benchmark.framework import Figures, Timing
 from webml._benchmark.workloads import (
     Decoding,
     Matmul,
     Step,
     Training,
+    Tuned,
     Workload,
     describe_webml,
-    measure_webml,
+    finish_webml,
+    start_webml,
 )
 from webml.cli import browser
 from webml.cli.tab import Tab
 
 TITLES = {
     "chromium": "webml, Chromium",
+    "unknown": "webml, make unknown",
     "wgpu": "webml, wgpu",
     "pytorch": "PyTorch",
+    "pytorch-graph": "PyTorch, CUDA graph",
+    "pytorch-compiled": "PyTorch, compiled",
     "pytorch-bf16": "PyTorch, bfloat16",
     "jax-js": "jax-js",
     "tfjs": "TensorFlow.js",
 }
-WEBML = ("chromium", "wgpu")
+WEBML = ("chromium", "unknown", "wgpu")
 PEERS = ("jax-js", "tfjs")
 REFERENCE = "pytorch"
+GRAPH = "pytorch-graph"
+COMPILED = "pytorch-compiled"
 
 _DAWN_FEATURES = "--enable-dawn-features="
 _HALF_FEATURE = "vulkan_enable_f16_on_nvidia"
 
-Started = tuple[str, Callable[[Workload], Figures]]
+_HIDE_THE_MAKE = 'Object.defineProperty(GPUAdapterInfo.prototype, "vendor", { value: "unknown" });'
 
 
-def adapt(contender: str, workload: Workload) -> Workload | None:
+class Started(NamedTuple):
+    """A contender's software and hardware. `finish` times the workload that `start` warmed up."""
+
+    description: str
+    start: Callable[[Workload], object]
+    finish: Callable[[], Figures]
+
+
+def adapt(contender: str, name: str, workload: Workload) -> Workload | None:
     """Return the workload as a contender runs it, or None if it takes no part in that row."""
+    if isinstance(workload, Tuned):
+        # Only a tab has storage that the user will not miss.
+        if contender in ("chromium", "unknown"):
+            return workload
+        plain = Training(workload.model, workload.batch, brief=workload.brief, captured=False)
+        return plain if contender == REFERENCE else None
     if contender in WEBML:
-        return workload
+        return None if contender == "unknown" else workload
+    # At other sizes the peers would need hundreds of GiB, and compiling takes a minute for each.
+    is_main = name in catalog.groups()["main"]
+    is_replayed = isinstance(workload, Decoding) or getattr(workload, "captured", False)
+    if contender == GRAPH:
+        return workload if is_replayed and (is_main or isinstance(workload, Everyday)) else None
     if isinstance(workload, Step):
         workload = replace(workload, captured=False)
+    if contender == COMPILED:
+        return workload if name in ("gpt2", "decode") else None
     if contender == REFERENCE:
         return replace(workload, half=False)
-    is_square = isinstance(workload, Matmul) and workload.rows == workload.inner == workload.columns
     if contender == "pytorch-bf16":
+        is_square = (
+            isinstance(workload, Matmul) and workload.rows == workload.inner == workload.columns
+        )
         return replace(workload, half=True) if is_square or isinstance(workload, Training) else None
-    is_ported = is_square or isinstance(workload, Training | Decoding)
-    return workload if is_ported and not workload.half else None
+    return workload if is_main else None
 
 
 @dataclass(frozen=True)
@@ -64,30 +94,52 @@ class Session:
 
     @contextlib.contextmanager
     def start(self, workloads: Sequence[Workload]) -> Iterator[Started]:
-        """Give a description of the software and hardware, and a function that measures."""
-        if self.contender == "chromium":
-            options = self.launch_options()
-            with Tab(read=[Path(__file__).parents[1]], launch_options=options) as tab:
-                description = f"{tab.call(describe_webml)}; {_describe_browser(tab, options)}"
-                yield description, lambda each: tab.call(measure_webml, each, profile=self.profile)
-        elif self.contender == "wgpu":
-            description = asyncio.run(describe_webml())
-            yield description, lambda each: asyncio.run(measure_webml(each, profile=self.profile))
+        """Start the contender for these workloads."""
+        options = {"profile": self.profile, "blocks": True}
+        if self.contender == "wgpu":
+            yield Started(
+                asyncio.run(describe_webml()),
+                lambda each: asyncio.run(start_webml(each, **options)),
+                lambda: asyncio.run(finish_webml()),
+            )
+        elif self.contender in WEBML:
+            launch = self.launch_options()
+            prelude = _HIDE_THE_MAKE if self.contender == "unknown" else ""
+            with Tab(
+                read=[Path(__file__).parents[1]], prelude=prelude, launch_options=launch
+            ) as tab:
+                yield Started(
+                    f"{tab.call(describe_webml)}; {_describe_browser(tab, launch)}",
+                    lambda each: tab.call(start_webml, each, **options),
+                    lambda: tab.call(finish_webml),
+                )
         elif self.contender in PEERS:
-            with peers.start(self.contender, self.launch_options()) as started:
-                yield started
+            with peers.start(self.contender, self.launch_options()) as (description, measure):
+                waiting: list[Workload] = []
+                yield Started(description, waiting.append, lambda: measure(waiting.pop()))
         else:
-            from benchmarks.pytorch import PyTorch
+            yield self._start_pytorch(any(isinstance(each, Decoding) for each in workloads))
 
-            pytorch = PyTorch(decodes=any(isinstance(each, Decoding) for each in workloads))
+    def _start_pytorch(self, decodes: bool) -> Started:
+        from benchmarks.pytorch import PyTorch
+        from benchmarks.pytorch_best import Replaying
 
-            def measure(workload: Workload) -> Figures:
-                try:
-                    return asyncio.run(workload.measure(pytorch))
-                finally:
-                    asyncio.run(pytorch.release_memory())
+        if self.contender in (GRAPH, COMPILED):
+            pytorch: PyTorch = Replaying(compiles=self.contender == COMPILED)
+        else:
+            pytorch = PyTorch(decodes=decodes)
+        timings: list[Timing] = []
 
-            yield pytorch.describe(), measure
+        def start(workload: Workload) -> None:
+            timings.append(asyncio.run(workload.start(pytorch)))
+
+        def finish() -> Figures:
+            try:
+                return asyncio.run(timings.pop()())
+            finally:
+                asyncio.run(pytorch.release_memory())
+
+        return Started(pytorch.describe(), start, finish)
 
     def launch_options(self) -> dict[str, Any]:
         """Return Playwright's options, with the float16 flag if and only if `half` is set."""

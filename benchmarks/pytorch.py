@@ -14,6 +14,10 @@ from webml._benchmark.framework import Framework
 from webml._benchmark.inputs import GPT, Noise
 
 
+def attend_causally(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(query, key, value, is_causal=True)
+
+
 class Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -27,10 +31,10 @@ class Block(nn.Module):
             {"c_fc": nn.Linear(width, 4 * width), "c_proj": nn.Linear(4 * width, width)}
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, attend: Callable[..., Tensor] = attend_causally) -> Tensor:
         parts = self.attn["c_attn"](self.ln_1(x)).chunk(3, dim=-1)
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+        mixed = attend(query, key, value)
         x = x + self.attn["c_proj"](mixed.transpose(1, 2).flatten(2))
         hidden = F.gelu(self.mlp["c_fc"](self.ln_2(x)), approximate="tanh")
         output: Tensor = x + self.mlp["c_proj"](hidden)
@@ -47,9 +51,12 @@ class Transformer(nn.Module):
         self.h = nn.Sequential(*(Block(sizes.width, sizes.heads) for _ in range(sizes.layers)))
         self.ln_f = nn.LayerNorm(sizes.width)
 
+    def forward(self, ids: Tensor) -> Tensor:
+        features = self.ln_f(self.h(self.wte(ids) + self.wpe.weight[: ids.shape[1]]))
+        return F.linear(features, self.wte.weight)
+
     def loss(self, ids: Tensor, targets: Tensor) -> Tensor:
-        features = self.ln_f(self.h(self.wte(ids) + self.wpe.weight))
-        return F.cross_entropy(F.linear(features.flatten(0, 1), self.wte.weight), targets.flatten())
+        return F.cross_entropy(self(ids).flatten(0, 1), targets.flatten())
 
 
 class PyTorch(Framework):
@@ -58,7 +65,7 @@ class PyTorch(Framework):
     library = torch
 
     def __init__(self, *, decodes: bool) -> None:
-        super().__init__()
+        super().__init__(blocks=True)
         self._is_cuda = torch.cuda.is_available()
         self.device = "cuda" if self._is_cuda else "cpu"
         torch.backends.cuda.matmul.allow_tf32 = False

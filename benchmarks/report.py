@@ -2,14 +2,15 @@
 
 import datetime
 import json
-import math
 import os
 import platform
 from pathlib import Path
 from typing import Any
 
+from benchmarks import scorecard
 from benchmarks.catalog import Workloads
-from benchmarks.contenders import PEERS, REFERENCE, TITLES
+from benchmarks.contenders import COMPILED, GRAPH, PEERS, REFERENCE, TITLES
+from benchmarks.scorecard import number
 from webml._benchmark.framework import Figures
 from webml._benchmark.workloads import Step, Workload, WrongResultError
 
@@ -19,6 +20,7 @@ _SMOKE_NOTICE = "**Smoke test at toy sizes: these figures say nothing about spee
 # A column's title, whether Chromium is the numerator, and the others, of which the best counts.
 _RATIOS = (
     ("Chromium ÷ PyTorch", True, (REFERENCE,)),
+    ("Chromium ÷ graph or compiled", True, (GRAPH, COMPILED)),
     ("Best peer ÷ Chromium", False, PEERS),
     ("wgpu ÷ Chromium", False, ("wgpu",)),
 )
@@ -52,7 +54,7 @@ class Report:
             except WrongResultError as error:
                 result["error"] = f"wrong result: {error}"
         result.pop("samples", None)
-        label = f"{contender:<13}{name:<27}"
+        label = f"{contender:<17}{name:<27}"
         if "error" in result:
             return f"{label}FAILED: {result['error'].rstrip()}"
         notes = list(result["checks"])
@@ -60,8 +62,8 @@ class Report:
             if "dispatches" in result:
                 notes.insert(0, f"{result['dispatches']:.0f} dispatches")
             if result["peak_bytes"]:
-                notes.insert(0, f"{_number(result['peak_bytes'] / _GIB)} GiB")
-        line = f"{label}{_number(result['value']):>9} {workload.unit:<9}{'; '.join(notes)}"
+                notes.insert(0, f"{number(result['peak_bytes'] / _GIB)} GiB")
+        line = f"{label}{number(result['value']):>9} {workload.unit:<9}{'; '.join(notes)}"
         return f"{line}\n{result['profile']}\n" if "profile" in result else line
 
     def write(self, folder: Path) -> None:
@@ -100,13 +102,20 @@ class Report:
         for name, workload in self._workloads.items():
             row = self.results[name]
             add_row(f"{name}, {workload.unit}", row, "value", "seconds", 1)
-            if isinstance(workload, Step) and workload.captured:
+            if isinstance(workload, Step):
                 add_row(f"{name}, peak GiB", row, "peak_bytes", "peak_bytes", _GIB)
 
         parts = [_SMOKE_NOTICE] if self._smoke else []
-        parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        parts.append(_table(rows))
         if ratios:
             parts.append("Ratios are of time or of memory, and against PyTorch in float32.")
+        if lines := scorecard.rows(self.results):
+            summary = [
+                ["Scorecard, in Chromium", "Figure", "Beside"],
+                ["---", "---:", "---"],
+                *lines,
+            ]
+            parts.append(_table(summary))
         if REFERENCE not in self._contenders:
             parts.append("PyTorch did not run, so losses and tokens were not compared with its.")
         parts.append("\n".join(f"- {title}: {text}" for title, text in self.setups.items()))
@@ -121,12 +130,16 @@ class Report:
         return "\n\n".join(parts) + "\n"
 
 
+def _table(rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
 def _cell(result: Figures | None, key: str, divisor: int) -> str:
     if result is None:
         return ""
     if "error" in result:
         return "failed"
-    return _number(result[key] / divisor) if result[key] else ""
+    return number(result[key] / divisor) if result[key] else ""
 
 
 def _ratio(costs: dict[str, float], is_numerator: bool, others: tuple[str, ...]) -> str:
@@ -134,12 +147,7 @@ def _ratio(costs: dict[str, float], is_numerator: bool, others: tuple[str, ...])
     if not known or "chromium" not in costs:
         return ""
     ratio = costs["chromium"] / min(known)
-    return _number(ratio if is_numerator else 1 / ratio)
-
-
-def _number(value: float) -> str:
-    """Return three significant digits, or all those before the point."""
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}"
+    return number(ratio if is_numerator else 1 / ratio)
 
 
 def _without_non_finite(value: Any) -> Any:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import webml
 from webml._benchmark import inputs
 from webml._benchmark.framework import Framework
 from webml._benchmark.inputs import Noise
@@ -27,8 +26,7 @@ class ResNet(Step):
     size: int
 
     def prepare(self, framework: Framework) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        if framework.library is webml:
-            webml.alias_torch()
+        framework.answer_to_torch()
         resnet = importlib.import_module("benchmarks.resnet")
         model = resnet.ResNet18(_CLASSES).to(framework.device)
         with framework.library.no_grad():

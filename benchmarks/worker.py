@@ -1,7 +1,9 @@
 """Runs a contender in a process of its own, so that a hang or a crash costs one measurement."""
 
+import contextlib
 import multiprocessing
 import signal
+import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -35,18 +37,28 @@ class Worker:
             if self._start_error:
                 raise self._start_error
             try:
-                self._description = str(self._receive(_START_SECONDS))
+                self._description = str(self._receive(_START_SECONDS, time.monotonic()))
             except WorkerError as error:
                 self._start_error = WorkerError(f"did not start: {error}")
                 raise self._start_error from None
         return self._description
 
-    def measure(self, workload: Workload, timeout: float) -> Figures:
+    def begin(self, workload: Workload) -> None:
+        """Let the contender build a workload and warm it up, without waiting for that."""
         if not (self._process.is_alive() or self._start_error):
             self._start()
         self.describe()
         self._connection.send(workload)
-        figures: Figures = self._receive(timeout)
+        self._began = time.monotonic()
+
+    def wait_until_warm(self, timeout: float) -> None:
+        self._receive(timeout, self._began)
+
+    def finish(self, timeout: float) -> Figures:
+        """Time the workload that is warm."""
+        with contextlib.suppress(ConnectionError):  # `_receive` tells how it died.
+            self._connection.send(None)
+        figures: Figures = self._receive(timeout, time.monotonic())
         return figures
 
     def close(self) -> None:
@@ -68,8 +80,8 @@ class Worker:
         self._process.start()
         theirs.close()
 
-    def _receive(self, timeout: float) -> Any:
-        if not self._connection.poll(timeout):
+    def _receive(self, timeout: float, since: float) -> Any:
+        if not self._connection.poll(max(0, since + timeout - time.monotonic())):
             self.kill()
             raise WorkerError(f"no result in {timeout:g} s")
         try:
@@ -85,12 +97,12 @@ class Worker:
 def _serve(connection: Connection, session: Session, workloads: Sequence[Workload]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C ends.
     try:
-        with session.start(workloads) as (description, measure):
+        with session.start(workloads) as (description, start, finish):
             connection.send((description, None))
             while True:
                 workload = connection.recv()
                 try:
-                    outcome: tuple[Figures | None, str | None] = measure(workload), None
+                    outcome = finish() if workload is None else start(workload), None
                 except Exception as error:
                     outcome = None, _explain(error)
                 connection.send(outcome)

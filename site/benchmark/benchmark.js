@@ -3,9 +3,11 @@ import { Python, TerminatedError } from "../js_bridge/host.js";
 
 /**
  * @typedef {object} Row
+ * @property {string} section
  * @property {string} name
  * @property {"waiting" | "running" | "done" | "failed"} state
  * @property {string} [result]
+ * @property {string} [second] another figure, to compare the result with
  * @property {string} [memory]
  * @property {string} [note] what was checked, or why it failed
  */
@@ -20,7 +22,7 @@ const sizeMenu = /** @type {HTMLSelectElement} */ (find("size"));
 const markdownBox = /** @type {HTMLTextAreaElement} */ (find("markdown"));
 
 const python = new Python();
-/** @type {Record<string, string[]>} */
+/** @type {Record<string, { section: string, name: string }[]>} */
 let sizes = {};
 /** @type {Row[]} */
 let rows = [];
@@ -54,16 +56,30 @@ function element(tag, text = "") {
   return Object.assign(document.createElement(tag), { textContent: text });
 }
 
+/** @param {Row} row */
+function renderRow({ name, state, result, second, memory, note }) {
+  const title = element("th", name);
+  title.setAttribute("scope", "row");
+  title.append(element("small", note));
+  const figures = element("td", result ?? (state === "running" ? "Measuring…" : "–"));
+  if (second) figures.append(element("small", second));
+  const line = element("tr");
+  line.className = state;
+  line.append(title, figures, element("td", memory ?? "–"));
+  return line;
+}
+
+/** @param {string} section */
+function renderHeading(section) {
+  const line = Object.assign(element("tr"), { className: "section" });
+  line.append(Object.assign(element("th", section), { colSpan: 3 }));
+  return line;
+}
+
 function render() {
-  const lines = rows.map(({ name, state, result, memory, note }) => {
-    const title = element("th", name);
-    title.setAttribute("scope", "row");
-    title.append(element("small", note));
-    const line = element("tr");
-    line.className = state;
-    const shown = result ?? (state === "running" ? "Measuring…" : "–");
-    line.append(title, element("td", shown), element("td", memory ?? "–"));
-    return line;
+  const lines = rows.flatMap((row, index) => {
+    const isFirst = row.section !== rows[index - 1]?.section;
+    return isFirst ? [renderHeading(row.section), renderRow(row)] : [renderRow(row)];
   });
   find("rows").replaceChildren(...lines);
   find("stop").hidden = !current;
@@ -72,7 +88,7 @@ function render() {
 }
 
 function clear() {
-  rows = sizes[sizeMenu.value].map((name) => ({ name, state: "waiting" }));
+  rows = sizes[sizeMenu.value].map((row) => ({ ...row, state: "waiting" }));
   markdownBox.hidden = true;
   say("");
   render();
@@ -81,13 +97,15 @@ function clear() {
 /** @param {Row} row @param {AbortSignal} signal */
 async function measure(row, signal) {
   try {
-    const { value, unit, peakBytes, check } = await python.call(
+    const { value, unit, second, peakBytes, check } = await python.call(
       `${MODULE}:measure`,
       sizeMenu.value,
+      row.section,
       row.name,
     );
     const result = formatFigure(value, unit);
     Object.assign(row, { state: "done", result, memory: formatBytes(peakBytes), note: check });
+    if (second) row.second = `${second.label}: ${formatFigure(second.value, unit)}`;
   } catch (error) {
     if (signal.aborted) return;
     Object.assign(row, { state: "failed", result: "Failed", note: messageOf(error) });
@@ -137,7 +155,12 @@ function markdown() {
   const table = [
     ["Workload", "Result", "Peak memory", "Check"],
     ["---", "---:", "---:", "---"],
-    ...rows.map(({ name, result, memory, note }) => [name, result ?? "not run", memory, note]),
+    ...rows.map(({ name, result = "not run", second, memory, note }) => [
+      name,
+      second ? `${result} (${second})` : result,
+      memory,
+      note,
+    ]),
   ].map((cells) => `| ${cells.map(cell).join(" | ")} |`);
   return [...table, "", find("setup").textContent, "", navigator.userAgent, ""].join("\n");
 }

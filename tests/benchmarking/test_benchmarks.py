@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 from paths import ROOT
 
+from benchmarks import catalog, scorecard, turns
+from benchmarks.command import _FOR_THE_SCORECARD, _plan
+from webml._benchmark.everyday import CORE, OTHERS
 from webml._benchmark.framework import Framework
 from webml._benchmark.inputs import PERIOD, TOY, Noise
 from webml._benchmark.workloads import Decoding, Matmul, Training, WrongResultError
@@ -96,7 +99,54 @@ def test_a_bad_selection_is_refused(tmp_path, command_line, message):
 def test_every_contender_runs_every_kind_of_workload(tmp_path):
     process = benchmark(tmp_path, "main half vision --timeout 900")
     assert process.returncode == 0, process.stdout + process.stderr
-    assert len(results(tmp_path)["gpt2"]) == 6
+    assert len(results(tmp_path)["gpt2"]) == 8
+
+
+@pytest.mark.slow
+def test_the_scorecard_has_every_row_and_every_loss_is_compared(tmp_path):
+    process = benchmark(tmp_path, "scorecard --jobs 2 --timeout 900")
+    assert process.returncode == 0, process.stdout + process.stderr
+    for name in [*CORE, *OTHERS, "changing_length", "mlp-captured", "gpt2-tuned"]:
+        assert results(tmp_path)[name]["chromium"]["checks"][1].endswith("of PyTorch")
+    # PyTorch on the CPU tells no peak memory.
+    assert len(process.stdout.partition("| Scorecard")[2].split("\n\n")[0].splitlines()) >= 2 + 12
+
+
+def test_the_scorecard_gives_means_only_of_whole_rows():
+    def row(**seconds):
+        return {
+            contender.replace("_", "-"): {"seconds": each, "value": each, "peak_bytes": 2 * each}
+            for contender, each in seconds.items()
+        }
+
+    results = {name: row(chromium=2, pytorch=2) for name in CORE}
+    results |= {f"{name}-captured": row(chromium=3, pytorch_graph=2) for name in CORE}
+    results["mlp-captured"] = row(chromium=30, pytorch_graph=2)
+    results["lstm"] = row(chromium=512, pytorch=1)
+    results["gpt2"] = row(chromium=100, pytorch=88, pytorch_compiled=84)
+    results["gpt2-tuned"] = tuned = row(chromium=101, unknown=102)
+    tuned["chromium"]["untuned_seconds"] = 100
+    tuned["unknown"] |= {"untuned_seconds": 120, "tuning_seconds": 5, "tuning": {"cores": 132}}
+    assert [line[1:] for line in scorecard.rows(results)] == [
+        ["2.00", ""],
+        ["512", "lstm"],
+        ["1.50", ""],
+        ["100", "PyTorch 88.0; compiled 84.0"],
+        ["1.02", "before tuning 1.20; tuning took 5.00 s, and counted 132 cores"],
+    ]
+    results["vit"]["chromium"] = {"error": "wrong result", "seconds": 1}
+    assert [line[1] for line in scorecard.rows(results)] == ["1.50", "100", "1.02"]
+
+
+def test_workloads_are_dealt_out_once_each_for_few_rounds():
+    plan = _plan(catalog.select(["scorecard"]), list(_FOR_THE_SCORECARD), profile=False)
+    lanes = list(turns.deal(plan, jobs=16))
+    dealt = [(session, each) for session, workloads in lanes for each in workloads]
+    wanted = {(session, each) for session in plan for each in plan[session].values()}
+    assert (len(dealt), set(dealt)) == (len(wanted), wanted)
+    assert len(lanes) <= 16 + len(plan)
+    assert max(len(workloads) for _, workloads in lanes) == math.ceil(len(wanted) / 16)
+    assert len(list(turns.deal(plan, jobs=1))) == len(plan)
 
 
 def test_a_tensor_made_on_the_gpu_has_the_values_that_checks_assume():

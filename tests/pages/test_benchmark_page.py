@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from preludes import NO_JSPI, NO_WEBGPU, before_the_worker
 
+ROWS = "#rows tr:not(.section)"
 PRODUCT = "within .* of float64.*FLOP/s"
 STOP_AFTER_THE_FIRST_RESULT = """() => {
     const observer = new MutationObserver(() => {
@@ -22,7 +23,7 @@ def test_a_visitor_runs_stops_and_copies_without_jspi(new_page, site_url):
     before_the_worker(page, NO_JSPI)
     page.goto(site_url + "benchmark/")
     run, copy = (page.get_by_role("button", name=name) for name in ("Run", "Copy"))
-    status, rows = page.get_by_role("status"), page.locator("#rows tr")
+    status, rows = page.get_by_role("status"), page.locator(ROWS)
     expect(run).to_be_enabled()
     is_software = "software" in page.locator("#setup").inner_text()
     expect(page.get_by_label("Size")).to_have_value("toy" if is_software else "laptop")
@@ -61,7 +62,7 @@ def test_a_run_after_a_stop_measures_every_workload_without_jspi(new_page, site_
     before_the_worker(page, NO_JSPI)
     page.goto(site_url + "benchmark/")
     run = page.get_by_role("button", name="Run")
-    status, rows = page.get_by_role("status"), page.locator("#rows tr")
+    status, rows = page.get_by_role("status"), page.locator(ROWS)
     expect(run).to_be_enabled()
     page.get_by_label("Size").select_option("toy")
     run.click()
@@ -73,13 +74,15 @@ def test_a_run_after_a_stop_measures_every_workload_without_jspi(new_page, site_
         expect(row).to_have_class(re.compile("done|failed"))
     expect(status).to_have_text("Done", timeout=5000)
     patterns = [PRODUCT, "loss went from 4.* ms", "agree.*tokens/s"]
+    patterns += ["MLP.*loss went.* mscaptured: .* ms", "CNN.*loss went.* mscaptured: .* ms"]
+    patterns += ["times as fast.*loss went from 4.* msbefore: .* ms"]
     expect(rows).to_have_text(list(map(re.compile, patterns)), timeout=5000)
 
     page.get_by_role("button", name="Copy").click()
     expect(status).to_have_text("Copied as Markdown")
     copied = page.evaluate("navigator.clipboard.readText()")
     for cell in page.locator("#rows td").all_inner_texts():
-        assert f"| {cell} |" in copied
+        assert re.sub("\n(.*)", r" (\1)", f"| {cell}") + " |" in copied
 
 
 def test_without_webgpu_the_page_says_so(page, site_url):

@@ -18,6 +18,8 @@ from webml._benchmark.inputs import GPT, PERIOD, Noise, is_linear
 from webml.models.families import build_model
 
 Figures = dict[str, Any]
+Timing = Callable[[], Awaitable[Figures]]
+"""What is left of a measurement once it is warm. It needs the GPU to itself."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,26 @@ class Pace:
     warm_up: int
     least: int
     seconds: float
+    takes_mean: bool = False
 
 
 class Framework:
-    """webml on WebGPU. Nothing here blocks, so it needs no JSPI. PyTorch's is a subclass."""
+    """webml on WebGPU. PyTorch's is a subclass.
+
+    With `blocks`, numbers are read as most programs read them. Without it, nothing needs JSPI.
+    """
 
     library: Any = webml
     device = "webgpu"
 
-    def __init__(self, *, profile: bool = False) -> None:
+    def __init__(self, *, profile: bool = False, blocks: bool = False) -> None:
         self._profile = profile
+        self._blocks = blocks
+
+    def answer_to_torch(self) -> None:
+        """Make `import torch` give this framework."""
+        if self.library is webml:
+            webml.alias_torch()
 
     async def wait(self) -> None:
         await webgpu.wait()
@@ -44,6 +56,9 @@ class Framework:
     async def read(self, tensor: Any) -> NDArray[Any]:
         values: NDArray[Any] = await tensor.read()
         return values
+
+    async def number(self, tensor: Any) -> float:
+        return float(tensor.item() if self._blocks else await self.read(tensor))
 
     def upload(self, values: NDArray[Any]) -> Any:
         return self.library.from_numpy(values).to(self.device)
@@ -68,6 +83,19 @@ class Framework:
                 parameters.pop(noise.name).copy_(matrix)
             for name, vector in parameters.items():
                 vector.fill_(0 if name.endswith("bias") else 1)
+
+    def randomize(self, model: Any) -> None:
+        """Give any model weights that only their names and shapes decide."""
+        with self.library.no_grad():
+            for name, weight in model.named_parameters():
+                shape = tuple(weight.shape)
+                if weight.ndim > 1:
+                    weight.copy_(self.make(Noise(name, shape, 0.5 * math.prod(shape[1:]) ** -0.5)))
+                else:
+                    weight.copy_(self.make(Noise(name, shape, 0.02)) + 0.5)
+
+    def adamw(self, *arguments: Any, **options: Any) -> Any:
+        return self.library.optim.AdamW(*arguments, **options, fused=True)
 
     def gpt(self, sizes: GPT, matrices: list[Noise]) -> Any:
         """Return a model that has `loss(ids, targets)`."""
@@ -110,8 +138,10 @@ class Framework:
         stats = webgpu.stats()
         return {name: stats[name] for name in ("dispatches", "bridge_calls", "pipelines")}
 
-    async def time(self, call: Callable[[], Awaitable[object]], pace: Pace) -> Figures:
-        """Return the median time of `call`, and the counters of one call.
+    async def warm_up(
+        self, call: Callable[[], Awaitable[object]], pace: Pace, describe: Timing
+    ) -> Timing:
+        """Return what gives the time of `call`, the counters of one call, and what `describe` adds.
 
         `call` must end by waiting for the GPU, or by reading the result of its last work.
         """
@@ -123,21 +153,25 @@ class Framework:
 
         await self.wait()
         warm_up = [await timed() for _ in range(pace.warm_up)]
-        before = self.counters()
-        times: list[float] = []
-        while len(times) < pace.least or sum(times) < pace.seconds:
-            times.append(await timed())
-        counted = {name: count - before[name] for name, count in self.counters().items()}
-        figures: Figures = {
-            "seconds": statistics.median(times),
-            "fastest_seconds": min(times),
-            "first_seconds": warm_up[0],
-            "timed_calls": len(times),
-            "peak_bytes": self.peak_bytes(),
-            **{name: count / len(times) for name, count in counted.items()},
-        }
-        if self._profile:
-            async with webml.profile() as profile:
-                await call()
-            figures["profile"] = profile.table()
-        return figures
+
+        async def timing() -> Figures:
+            before = self.counters()
+            times: list[float] = []
+            while len(times) < pace.least or sum(times) < pace.seconds:
+                times.append(await timed())
+            counted = {name: count - before[name] for name, count in self.counters().items()}
+            figures: Figures = {
+                "seconds": (statistics.mean if pace.takes_mean else statistics.median)(times),
+                "fastest_seconds": min(times),
+                "first_seconds": [*warm_up, *times][0],
+                "timed_calls": len(times),
+                "peak_bytes": self.peak_bytes(),
+                **{name: count / len(times) for name, count in counted.items()},
+            }
+            if self._profile:
+                async with webml.profile() as profile:
+                    await call()
+                figures["profile"] = profile.table()
+            return figures | await describe()
+
+        return timing

@@ -28,9 +28,10 @@ def sequence() -> NDArray[np.float32]:
     return np.random.RandomState(0).standard_normal(PERIOD).astype(np.float32)
 
 
-def integers(count: int, limit: int) -> NDArray[np.int64]:
+def integers(count: int, limit: int, seed: int = 0) -> NDArray[np.int64]:
     """Return `count` values from 0 up to `limit`."""
-    return np.random.RandomState(1).randint(limit, size=count, dtype=np.int32).astype(np.int64)
+    generator = np.random.RandomState(1 + seed)
+    return generator.randint(limit, size=count, dtype=np.int32).astype(np.int64)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import abc
+import json
 import math
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 
 from webml import __version__, webgpu
 from webml._benchmark import inputs
-from webml._benchmark.framework import Figures, Framework, Pace
+from webml._benchmark.framework import Figures, Framework, Pace, Timing
 from webml._benchmark.inputs import GPT, Noise
 
 
@@ -30,8 +33,11 @@ class Workload(abc.ABC):
     brief: bool = False
 
     @abc.abstractmethod
+    async def start(self, framework: Framework) -> Timing:
+        """Build and warm up. The timing gives `seconds`, and what `check` and `compare` need."""
+
     async def measure(self, framework: Framework) -> Figures:
-        """Return the median `seconds`, and what `check` and `compare` need."""
+        return await (await self.start(framework))()
 
     @abc.abstractmethod
     def value(self, seconds: float) -> float:
@@ -80,7 +86,7 @@ class Matmul(Workload):
         rows, columns = (np.linspace(0, size - 1, 12) for size in (self.rows, self.columns))
         return rows.astype(np.int64), columns.astype(np.int64)
 
-    async def measure(self, framework: Framework) -> Figures:
+    async def start(self, framework: Framework) -> Timing:
         dtype = framework.half_dtype if self.half else framework.library.float32
         left, right, bias = (framework.make(noise).to(dtype) for noise in self.operands())
         left = left.T if self.left_transposed else left
@@ -100,14 +106,21 @@ class Matmul(Workload):
             results.extend(multiply())
             await framework.wait()
 
-        figures = await framework.time(call, Pace(2, 1, 0) if self.brief else Pace(3, 3, 0.08))
-        if figures.get("dispatches", self.repeats) < self.repeats:
-            raise WrongResultError("some products were not computed")
-        rows, columns = self.sampled()
-        chosen = framework.library.stack([results[-1][row] for row in rows.tolist()])
-        samples = (await framework.read(chosen.float()))[:, columns]
-        seconds = figures["seconds"] / self.repeats
-        return {**figures, "seconds": seconds, "samples": samples.tolist()}
+        async def describe() -> Figures:
+            rows, columns = self.sampled()
+            chosen = framework.library.stack([results[-1][row] for row in rows.tolist()])
+            return {"samples": (await framework.read(chosen.float()))[:, columns].tolist()}
+
+        pace = Pace(2, 1, 0) if self.brief else Pace(3, 3, 0.08)
+        timing = await framework.warm_up(call, pace, describe)
+
+        async def time_one_product() -> Figures:
+            figures = await timing()
+            if figures.get("dispatches", self.repeats) < self.repeats:
+                raise WrongResultError("some products were not computed")
+            return {**figures, "seconds": figures["seconds"] / self.repeats}
+
+        return time_one_product
 
     def value(self, seconds: float) -> float:
         return self.operations / seconds / 1e12
@@ -132,25 +145,33 @@ class Step(Workload):
     unit = "ms"
     compared_steps: ClassVar[int] = 5
     tolerance: ClassVar[float] = 1e-3
+    # A captured step is recorded three times before it is replayed.
+    pace: ClassVar[Pace] = Pace(5, 5, 1.0)
     captured: bool = True
 
     @abc.abstractmethod
     def prepare(self, framework: Framework) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         """Return a function that takes a step and gives the loss, and its arguments."""
 
-    async def measure(self, framework: Framework) -> Figures:
+    async def start(self, framework: Framework) -> Timing:
         step, batch = self.prepare(framework)
         if self.captured:
             step = framework.capture(step)
+        pace = Pace(4, 1, 0) if self.brief else self.pace
+        return await self.start_steps(framework, lambda: step(*batch), pace)
+
+    @staticmethod
+    async def start_steps(framework: Framework, step: Callable[[], Any], pace: Pace) -> Timing:
         losses: list[float] = []
 
         async def advance() -> None:
-            losses.append(float(await framework.read(step(*batch))))
+            losses.append(await framework.number(step()))
+
+        async def describe() -> Figures:
+            return {"losses": losses}
 
         await framework.release_memory()
-        # A captured step is recorded three times before it is replayed.
-        figures = await framework.time(advance, Pace(4, 1, 0) if self.brief else Pace(5, 5, 1.0))
-        return {**figures, "losses": losses}
+        return await framework.warm_up(advance, pace, describe)
 
     def value(self, seconds: float) -> float:
         return seconds * 1e3
@@ -196,8 +217,8 @@ class Training(Step):
             {"params": [each for each in weights if each.ndim > 1]},
             {"params": [each for each in weights if each.ndim == 1], "weight_decay": 0.0},
         ]
-        optimizer = library.optim.AdamW(
-            groups, self.learning_rate, self.betas, weight_decay=self.weight_decay, fused=True
+        optimizer = framework.adamw(
+            groups, self.learning_rate, self.betas, weight_decay=self.weight_decay
         )
         # A scale that does not overflow at first, since a skipped step would shift the losses.
         scaler = framework.scaler(16.0 * self.batch * self.model.context, enabled=self.half)
@@ -219,6 +240,32 @@ class Training(Step):
 
 
 @dataclass(frozen=True)
+class Tuned(Training):
+    """A GPT's step before and after webml has tuned itself. The figure is the time after."""
+
+    async def start(self, framework: Framework) -> Timing:
+        start = super().start
+        untuned = [await start(framework)]
+
+        async def timing() -> Figures:
+            before = await untuned.pop()()  # The model goes with its timing.
+            began = time.perf_counter()
+            tuning = await webgpu.tune()
+            tuning_seconds = time.perf_counter() - began
+            try:
+                after = await (await start(framework))()
+            finally:
+                webgpu.set_autotune(False)
+            return after | {
+                "untuned_seconds": before["seconds"],
+                "tuning_seconds": tuning_seconds,
+                "tuning": json.loads(tuning)["choices"],
+            }
+
+        return timing
+
+
+@dataclass(frozen=True)
 class Decoding(Workload):
     """Greedy generation of `count` tokens after a short prompt, for one sequence."""
 
@@ -233,7 +280,7 @@ class Decoding(Workload):
     def prompt(self) -> NDArray[np.int64]:
         return inputs.integers(8, self.model.vocabulary)
 
-    async def measure(self, framework: Framework) -> Figures:
+    async def start(self, framework: Framework) -> Timing:
         model = framework.generator(self.model, self.matrices())
         prompt = framework.upload(self.prompt()[None])
         ids: Any = None
@@ -243,14 +290,17 @@ class Decoding(Workload):
             ids = await framework.generate(model, prompt, self.count)
             await framework.wait()
 
+        async def describe() -> Figures:
+            tokens = (await framework.read(ids))[0, -self.count :]
+            with framework.library.no_grad():
+                logits = framework.logits(model, ids[:, :-1])[0, -self.count :]
+            logits = await framework.read(logits)
+            chosen = logits[np.arange(self.count), tokens]
+            return {"tokens": tokens.tolist(), "shortfall": float((logits.max(-1) - chosen).max())}
+
         await framework.release_memory()
-        figures = await framework.time(generate, Pace(1, 1, 0) if self.brief else Pace(1, 3, 0.3))
-        tokens = (await framework.read(ids))[0, -self.count :]
-        with framework.library.no_grad():
-            logits = await framework.read(framework.logits(model, ids[:, :-1])[0, -self.count :])
-        chosen = logits[np.arange(self.count), tokens]
-        shortfall = float((logits.max(-1) - chosen).max())
-        return {**figures, "tokens": tokens.tolist(), "shortfall": shortfall}
+        pace = Pace(1, 1, 0) if self.brief else Pace(1, 3, 0.3)
+        return await framework.warm_up(generate, pace, describe)
 
     def value(self, seconds: float) -> float:
         return self.count / seconds
@@ -285,17 +335,32 @@ def _distance(actual: Any, expected: Any, tolerance: float, source: str) -> floa
     return error
 
 
-async def measure_webml(workload: Workload, *, profile: bool = False) -> Figures:
-    """Measure a workload on WebGPU, and leave the device empty and usable for the next."""
+_started: list[Timing] = []
+
+
+async def start_webml(workload: Workload, **options: bool) -> None:
+    """Warm a workload up on WebGPU, with the built-in tuning. `options` are a Framework's."""
+    webgpu.set_autotune(False)
     await webgpu.init()
-    framework = Framework(profile=profile)
+    async with _resetting_on_errors():
+        _started[:] = [await workload.start(Framework(**options))]
+
+
+async def finish_webml() -> Figures:
+    """Time the workload that was started, and leave the device empty and usable for the next."""
+    async with _resetting_on_errors():
+        figures = await _started.pop()()
+    await Framework().release_memory()
+    return figures
+
+
+@asynccontextmanager
+async def _resetting_on_errors() -> AsyncIterator[None]:
     try:
-        figures = await workload.measure(framework)
+        yield
     except Exception:
         await webgpu.reset()
         raise
-    await framework.release_memory()
-    return figures
 
 
 async def describe_webml() -> str:
