@@ -83,8 +83,7 @@ def _tuning(adapter: Adapter, choices: dict[str, Any]) -> Tuning:
     if not fitting or not all(built_in.attention[-1] in each for each in (attention, backward)):
         raise ValueError("they lack a tile that fits")
     products = tuple(
-        (ProductShape(*map(int, sizes), (bool(left), bool(right))), _known(tile, MATMUL_TILES))
-        for (*sizes, (left, right)), tile in choices["products"]
+        (_shape(*shape), _known(tile, MATMUL_TILES)) for shape, tile in choices["products"]
     )
     cores, busy_threads, submit_cost = (
         int(_within(choices[name], *bounds)) for name, bounds in RANGES.items()
@@ -98,6 +97,11 @@ def _tuning(adapter: Adapter, choices: dict[str, Any]) -> Tuning:
         busy_threads=busy_threads,
         submit_cost=submit_cost,
     )
+
+
+def _shape(rows: int, columns: int, depth: int, along_depth: Sequence[bool]) -> ProductShape:
+    left, right = along_depth
+    return ProductShape(int(rows), int(columns), int(depth), (bool(left), bool(right)))
 
 
 def _known(sizes: Sequence[int], tiles: Sequence[_Tile]) -> _Tile:
