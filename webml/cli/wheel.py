@@ -5,6 +5,7 @@ the same wheel without a build tool. A zip file compresses each member by itself
 nearly twice the room, so the sources are one bzip2 stream, which ``unpack.py`` opens.
 """
 
+import ast
 import base64
 import bz2
 import functools
@@ -24,6 +25,10 @@ NAME = f"webml-{__version__}-py3-none-any.whl"
 _PACKAGE = Path(__file__).parent.parent
 _DESKTOP_ONLY = ("cli", "_data", "__main__.py")
 _NEEDLESS_IN_STOCK_PYODIDE = ("webml/_benchmark/", "webml/_host/", "webml/backends/webgpu/native.")
+# `help` is never asked about what these files define.
+_INTERNAL = re.compile(
+    r"webml/(backends/(?!webgpu/errors)|core/(?!dtype)|_(alias|capture)/(?!__init__)|_patches)"
+)
 _INFORMATION = f"webml-{__version__}.dist-info"
 _DESCRIPTION = f"""\
 Metadata-Version: 2.1
@@ -58,7 +63,8 @@ def build() -> bytes:
     parts = []
     for name, path in sources().items():
         if not name.startswith(_NEEDLESS_IN_STOCK_PYODIDE):
-            parts += [name, _without_comments(path.read_text("utf-8"), path.suffix)]
+            source = _without_inner_docstrings(path.read_text("utf-8"), name)
+            parts += [name, _without_comments(source, path.suffix)]
     files = {
         "webml/__init__.py": Path(__file__).with_name("unpack.py").read_bytes(),
         "webml/sources.bz2": bz2.compress("\0".join(parts).encode()),
@@ -78,6 +84,26 @@ def zipped(files: Mapping[str, bytes]) -> bytes:
             entry.external_attr = 0o100644 << 16
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
+
+
+@functools.lru_cache(maxsize=2048)
+def _without_inner_docstrings(source: str, name: str) -> str:
+    """Empty the docstrings that are written for webml's developers alone. Their lines stay."""
+    if not name.endswith(".py"):
+        return source
+    lines = source.split("\n")
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Module):
+            is_inner = name.count("/") > 1 and not name.endswith("__init__.py")
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            is_inner = bool(_INTERNAL.match(name) or re.match("_[a-z]", node.name))
+        else:
+            continue
+        if is_inner and ast.get_docstring(node):
+            text = node.body[0]
+            blank = [""] * ((text.end_lineno or text.lineno) - text.lineno)
+            lines[text.lineno - 1 : text.end_lineno] = [" " * text.col_offset + '""', *blank]
+    return "\n".join(lines)
 
 
 @functools.lru_cache(maxsize=2048)
