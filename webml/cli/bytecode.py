@@ -25,7 +25,8 @@ NAME = "webml.zip"
 _KEPT_ARCHIVES = 16
 
 # The modules that wait for the late part.
-_RARE = """_benchmark/.* _host/(network|notebook) _pytree
+_RARE = """_benchmark/.* _host/(network|jupyter/.*|substitutes/.*) _pytree
+    display/(_matplotlib|_tqdm) serialization/torch_loader
     _alias/(distributed|foreach|helpers|hub|legacy|library|metadata|parallel|placeholders)
     _alias/(layer_states|loading|pickled_names|saving|spellings)
     autograd/(anomaly_mode|checking|dispatch|functional|profiler) backends/webgpu/(complex|native)
