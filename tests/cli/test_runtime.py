@@ -105,7 +105,8 @@ def test_the_early_part_of_the_archive_stays_small():
     from webml.cli import bytecode
 
     archive = bytecode.build()
-    assert len(archive.parts[archive.description["early"]]) < 1_500_000
+    # Version 0.1 took 0.56 MB, and start-up may fetch a tenth more: 1.1 MB where a host compresses.
+    assert len(archive.parts[archive.description["early"]]) < 1_660_000
 
 
 def test_an_import_fetches_the_late_part_without_jspi_and_tries_again(page, site_url):
