@@ -49,7 +49,12 @@ export function showExports(name, saved, open) {
     );
   const step = format.count((open ?? saved)?.step ?? 0);
   const choices = [
-    choice(open ? "open" : "last", "model", `Latest model, from step ${step}`, "A zip in that format."),
+    choice(
+      open ? "open" : "last",
+      "model",
+      `Latest model, from step ${step}`,
+      "A zip in that format.",
+    ),
   ];
   if (saved?.best_step != null && saved.best_loss !== null) {
     const title = `Best model, from step ${format.count(saved.best_step)}`;

@@ -12,6 +12,7 @@ import { Notices } from "./notices.js";
  * @property {number} size
  * @property {number} step
  * @property {number} steps
+ * @property {import("./backend.js").Settings | null} settings
  * @property {number | null} best_step
  * @property {number | null} best_loss
  * @property {number} updated

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from webml.autograd.grad_mode import enabled, no_grad
 from webml.core.dtype import float32
@@ -14,9 +14,6 @@ from webml.ops.maps import compute
 from webml.ops.rows import new_aligned
 from webml.ops.softmax import composed_softmax
 from webml.tensor import Tensor
-
-if TYPE_CHECKING:
-    from webml.ops.packed import PackedMatrix
 
 # The logits of one chunk: 1,024 rows of GPT-2's vocabulary, which keeps a large GPU busy.
 _CHUNK_ELEMENTS = 52_000_000
@@ -118,8 +115,19 @@ def _differentiate(
         dlogits.copy_(logits.mul_((scale / total).masked_fill(ignored, 0)))
 
 
+class _Frozen(Protocol):
+    """A weight that is no tensor, such as a packed matrix, and that does its own products."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def multiply(
+        self, a: Tensor, addend: Tensor | None, result: Tensor, transposed: bool
+    ) -> None: ...
+
+
 def _multiply(
-    a: Tensor, weight: Tensor | PackedMatrix, bias: Tensor | None, result: Tensor, transposed: bool
+    a: Tensor, weight: Tensor | _Frozen, bias: Tensor | None, result: Tensor, transposed: bool
 ) -> None:
     if isinstance(weight, Tensor):
         emit(MATMUL, (), (a, weight.T if transposed else weight, bias), (result,))
@@ -129,7 +137,7 @@ def _multiply(
 
 def linear_cross_entropy(
     x: Tensor,
-    weight: Tensor | PackedMatrix,
+    weight: Tensor | _Frozen,
     bias: Tensor | None,
     targets: Tensor,
     ignore_index: int,
