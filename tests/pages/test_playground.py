@@ -32,6 +32,7 @@ TIDY_PROGRAM = """
 import asyncio, logging, os, numpy, torch
 await asyncio.sleep(0.02)
 print(torch.ones(1) / 3, numpy.ones(1) / 3, os.getenv("MINE"), torch.is_grad_enabled())
+assert {"HF_DEACTIVATE_ASYNC_LOAD", "USE_HUB_KERNELS"} <= os.environ.keys()
 logging.basicConfig(level=logging.INFO)
 logging.getLogger("mine").info("logged")
 """

@@ -32,14 +32,14 @@ def alias_torch() -> None:
     Call it before anything imports PyTorch. It lasts until the interpreter ends.
     """
     present = sys.modules.get("torch")
-    if isinstance(present, modules.Facade):
-        return
-    if present is not None:
+    if present is not None and not isinstance(present, modules.Facade):
         raise RuntimeError("PyTorch is already imported; call webml.alias_torch() before that")
-    ALIASES.update(dict.fromkeys(("cuda", "mps"), ALIASES.get("webgpu", "webgpu")))
-    flavor.is_pytorch = True
     # For a model on "cuda", transformers would fetch kernels that are compiled for PyTorch.
     os.environ.setdefault("USE_HUB_KERNELS", "0")
+    if present is not None:
+        return
+    ALIASES.update(dict.fromkeys(("cuda", "mps"), ALIASES.get("webgpu", "webgpu")))
+    flavor.is_pytorch = True
     identity.disguise_core()
     _patches.redirect_source_lookups(disguises.undisguised)
     sys.meta_path.insert(0, modules.Finder())

@@ -1,7 +1,5 @@
 """A matplotlib backend that puts figures into a cell's output. A terminal is told of them."""
 
-import functools
-import io
 import sys
 import uuid
 from typing import Any
@@ -9,9 +7,8 @@ from typing import Any
 import matplotlib
 from matplotlib.backend_bases import FigureManagerBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 
-from webml.display import _rich, _screens
+from webml.display import _rich
 
 _NAME = f"module://{__name__}"
 
@@ -22,12 +19,11 @@ class FigureManager(FigureManagerBase):
     def __init__(self, canvas: Any, num: int | str) -> None:
         super().__init__(canvas, num)
         self._handle = _rich.DisplayHandle(uuid.uuid4().hex)
-        self.was_displayed = False
 
     def show(self) -> None:
         figure = self.canvas.figure
         if len(figure.get_children()) > 1:  # An empty figure has only its background.
-            self._handle.update(_bundle(figure), raw=True)
+            self._handle.update(_rich.figure_bundle(figure), raw=True)
 
     @classmethod
     def pyplot_show(cls, *, block: bool | None = None) -> None:
@@ -46,7 +42,7 @@ class FigureManager(FigureManagerBase):
 
 
 class FigureCanvas(FigureCanvasAgg):
-    manager_class = FigureManager  # type: ignore[assignment]
+    manager_class = FigureManager
 
 
 def show_open_figures() -> None:
@@ -54,9 +50,8 @@ def show_open_figures() -> None:
     from matplotlib import pyplot
 
     if pyplot.get_fignums() and matplotlib.get_backend() == _NAME:
-        for figure in map(pyplot.figure, pyplot.get_fignums()):
-            if getattr(figure.canvas.manager, "was_displayed", False):
-                pyplot.close(figure)
+        for figure in list(_rich.displayed_figures):
+            pyplot.close(figure)
         FigureManager.pyplot_show()
 
 
@@ -67,24 +62,3 @@ def reset() -> None:
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
     matplotlib.use(_NAME)
-
-
-def represent(figure: Figure) -> _rich.Bundle:
-    """Return a figure's forms for `display`. The end of the cell will not show it again."""
-    if isinstance(figure.canvas.manager, FigureManager):
-        figure.canvas.manager.was_displayed = True
-    return _bundle(figure)
-
-
-def _bundle(figure: Figure) -> _rich.Bundle:
-    if _screens.page() is None:
-        _advise_saving()
-        return {"text/plain": repr(figure)}
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi="figure", bbox_inches="tight")
-    return {"text/plain": repr(figure), "image/png": file.getvalue()}
-
-
-@functools.cache
-def _advise_saving() -> None:
-    print("webml: a terminal cannot show figures: keep them with savefig", file=sys.stderr)

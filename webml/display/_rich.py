@@ -1,8 +1,11 @@
 """Shows any value in the richest form that it offers, by Jupyter's `_repr_*_` protocols."""
 
 import base64
+import functools
+import io
 import sys
 import uuid
+import weakref
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -20,6 +23,9 @@ _METHODS = {
     "image/jpeg": "_repr_jpeg_",
     "image/svg+xml": "_repr_svg_",
 }
+
+displayed_figures: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The figures that the end of a cell need not show again."""
 
 
 class DisplayHandle(NamedTuple):
@@ -70,6 +76,21 @@ def clear_output(wait: bool = False) -> None:
         page.send({"kind": "clear", "wait": wait})
 
 
+def figure_bundle(figure: Any) -> Bundle:
+    """Return the forms of a matplotlib figure, which offers none by itself."""
+    if _screens.page() is None:
+        _advise_saving()
+        return {"text/plain": repr(figure)}
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi="figure", bbox_inches="tight")
+    return {"text/plain": repr(figure), "image/png": file.getvalue()}
+
+
+@functools.cache
+def _advise_saving() -> None:
+    print("webml: a terminal cannot show figures: keep them with savefig", file=sys.stderr)
+
+
 def _publish(data: Bundle, metadata: Bundle, **options: Any) -> None:
     if (page := _screens.page()) and data:
         data = {
@@ -87,10 +108,10 @@ def _represent(value: Any) -> tuple[Bundle, Bundle]:
     if hasattr(type(value), "_ipython_display_"):
         _ask(value, "_ipython_display_")
         return {}, {}
-    if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
-        from webml.display._matplotlib import represent
-
-        return represent(value), {}
+    figures = sys.modules.get("matplotlib.figure")
+    if figures and isinstance(value, figures.Figure):
+        displayed_figures.add(value)
+        return figure_bundle(value), {}
     if _screens.page() is None:
         return {"text/plain": repr(value)}, {}
     forms, details = _ask(value, "_repr_mimebundle_", include=None, exclude=None)

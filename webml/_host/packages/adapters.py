@@ -1,6 +1,7 @@
 """Where webml stands in for a package in a tab, or adjusts one after its import."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -32,7 +33,6 @@ AFTER_IMPORT = {
     "huggingface_hub.file_download": "webml._host.substitutes.hub:adapt_file_download",
     "huggingface_hub.hf_api": "webml._host.substitutes.hub:adapt_api",
     "requests.adapters": "webml._host.network:adapt_requests",
-    "transformers": "webml._host.substitutes.hub:adapt_transformers",
     "transformers.utils.import_utils": "webml._host.packages.shortcuts:remember_import_structure",
     "tqdm.notebook": "webml.display._tqdm:adapt_notebook",
     "tqdm.std": "webml.display._tqdm:adapt",
@@ -45,6 +45,8 @@ def enable() -> None:
     """Heed both tables from now on, also for the modules that are imported already."""
     if _Finder in sys.meta_path:
         return
+    # These turn off transformers' threads. Set at its import, they would last for only one run.
+    os.environ.update(HF_DEACTIVATE_ASYNC_LOAD="1", DISABLE_SAFETENSORS_CONVERSION="1")
     sys.meta_path.insert(0, _Finder)
     for name in AFTER_IMPORT.keys() & sys.modules.keys():
         _adapt(name)

@@ -9,7 +9,6 @@ network could tell.
 import contextlib
 import functools
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -30,11 +29,6 @@ from webml._patches import replace_hub_downloads
 from webml.models.hub import check_any_download
 
 Result = TypeVar("Result")
-
-
-def adapt_transformers(module: Any) -> None:
-    """Turn off what transformers would do in threads."""
-    os.environ.update(HF_DEACTIVATE_ASYNC_LOAD="1", DISABLE_SAFETENSORS_CONVERSION="1")
 
 
 def adapt_constants(module: Any) -> None:
