@@ -14,6 +14,7 @@ import { Python } from "../js_bridge/host.js";
  * @property {number} text_limit
  * @property {string} preset
  * @property {Record<string, Record<string, Settings>>} recipes by device and name
+ * @property {Record<string, Record<string, Settings>>} chat_recipes the same, for conversations
  */
 
 export const python = new Python({

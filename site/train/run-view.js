@@ -41,12 +41,13 @@ export class RunView {
   }
 
   /** @param {Run} run @param {History} history */
-  load({ settings }, history) {
+  load({ settings, kind }, history) {
     this.clear();
     this.#chart.reset(settings.steps);
     this.#addTraining(history.train);
     for (const [step, loss] of history.validation) this.#addValidation(step, loss);
-    this.#samples.reset(settings.sample_prompt, history.samples);
+    const gap = kind === "conversations" ? "\n" : "";
+    this.#samples.reset(settings.sample_prompt + gap, history.samples);
     byId("samples").hidden = settings.sample_every === 0;
   }
 

@@ -12,6 +12,7 @@ import { RunView } from "./run-view.js";
  * @property {string} name
  * @property {import("./backend.js").Settings} settings
  * @property {string} device
+ * @property {string} kind what it trains on
  * @property {number} parameters
  * @property {number} step
  * @property {number} savedStep

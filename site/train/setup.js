@@ -3,6 +3,7 @@ import { byId, element } from "../cell/dom.js";
 import { link } from "./backend.js";
 import { onFiles } from "./controls.js";
 import { clearEstimate, showEstimate } from "./estimate.js";
+import { hideExample, showExample } from "./example.js";
 import { Fields } from "./fields.js";
 import { SIZES } from "./form.js";
 import { TextPicker } from "./text.js";
@@ -15,6 +16,7 @@ import { TextPicker } from "./text.js";
  * @property {import("./backend.js").Settings} settings
  * @property {string[]} text_names
  * @property {string | null} text_encoding
+ * @property {string} kind what the files hold
  * @property {FileLink[] | null} files
  * @property {string} device
  * @property {boolean} keep whether to store checkpoints
@@ -26,6 +28,7 @@ const METHOD_HINTS = {
   lora: "Trains small adapters beside frozen weights, in far less memory.",
   full: "Trains every weight.",
 };
+const CHAT_HINT = "To get an assistant, start from a model that can already chat, such as SmolLM2.";
 
 /** Fires "change" when its plan does. */
 export class Setup extends EventTarget {
@@ -51,6 +54,10 @@ export class Setup extends EventTarget {
     this.#form.oninput = (/** @type {any} */ { target }) => {
       if (target.id !== "hub-name" && target.type !== "file") this.#update();
     };
+    this.text.addEventListener("change", () => {
+      hideExample();
+      this.#update();
+    });
     byId("hub-name").onchange = () => this.#update();
     // The browser cannot point at an invalid input that is folded away.
     byId("advanced").addEventListener("invalid", () => (byId("advanced").open = true), true);
@@ -118,6 +125,7 @@ export class Setup extends EventTarget {
       settings: { ...this.#fields.read(), init: origin?.name ?? null },
       text_names: names,
       text_encoding: this.text.encoding,
+      kind: this.text.kind,
       files: origin?.files ?? null,
       device: this.device,
       keep: byId("keep").checked,
@@ -147,12 +155,15 @@ export class Setup extends EventTarget {
     byId("files-field").hidden = choice !== "files";
     byId("size-field").hidden = !this.#isFromScratch;
     byId("method-field").hidden = this.#isFromScratch;
-    byId("recipe-hint").textContent = SIZES[this.#recipe]?.hint ?? METHOD_HINTS[this.#recipe] ?? "";
+    const isChat = this.text.kind === "conversations";
+    const hint = SIZES[this.#recipe]?.hint ?? METHOD_HINTS[this.#recipe] ?? "";
+    byId("recipe-hint").textContent = isChat && this.#isFromScratch ? CHAT_HINT : hint;
     if (this.#shownRecipe && this.#recipe !== this.#shownRecipe) this.#fields.reset();
     this.#shownRecipe = this.#recipe;
     if (!this.#capabilities) return;
 
-    this.#fields.fill(this.#capabilities.recipes[this.device][this.#recipe]);
+    const recipes = this.#capabilities[isChat ? "chat_recipes" : "recipes"];
+    this.#fields.fill(recipes[this.device][this.#recipe]);
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#estimate(), ESTIMATE_DELAY_MILLISECONDS);
     this.dispatchEvent(new Event("change"));
@@ -160,7 +171,10 @@ export class Setup extends EventTarget {
 
   #estimate() {
     const { problem } = this.#fields;
-    if (problem || !(this.#isFromScratch || this.origin)) clearEstimate(problem);
-    else showEstimate(this.plan);
+    const hasPlan = !problem && (this.#isFromScratch || this.origin);
+    if (hasPlan) showEstimate(this.plan);
+    else clearEstimate(problem);
+    if (hasPlan && this.text.kind !== "text") showExample(this.plan);
+    else hideExample();
   }
 }

@@ -1,4 +1,4 @@
-// The training text: picked, dropped, or the example.
+// The training text or conversations: picked, dropped, or the example.
 import { byId } from "../cell/dom.js";
 import { call } from "./backend.js";
 import { onFiles } from "./controls.js";
@@ -7,11 +7,16 @@ import { Notices } from "./notices.js";
 
 const EXAMPLE = "Python reference";
 
-export class TextPicker {
+/** Fires "change" when Python has taken other files, or has read them in another way. */
+export class TextPicker extends EventTarget {
   /** @type {[string, Uint8Array][]} Kept here too, since Python may have to be restarted. */
   #files = [];
   /** @type {string | null} The encoding that the user chose for them, if any. */
   encoding = null;
+  /** What they hold: "text", "conversations" or "documents". */
+  kind = "text";
+  /** Whether the user wants them as plain text, whatever they hold. */
+  #isRaw = false;
   #notices = new Notices(byId("text-notices"));
   /** @type {(limit: number) => void} */
   #setLimit = () => {};
@@ -21,10 +26,15 @@ export class TextPicker {
   settled = this.#limit;
 
   constructor() {
+    super();
     onFiles("choose-text", "text-files", (files) => this.#choose(files));
     byId("encoding").onchange = () => {
       const encoding = byId("encoding").value || null;
-      this.#change(() => this.#send(this.#files, encoding));
+      this.#change(() => this.#send(this.#files, encoding, this.#isRaw));
+    };
+    byId("reading").onchange = () => {
+      const isRaw = byId("reading").value === "raw";
+      this.#change(() => this.#send(this.#files, this.encoding, isRaw));
     };
     byId("default-text").onclick = () => {
       byId("choose-text").focus();
@@ -49,37 +59,51 @@ export class TextPicker {
 
   /** Gives a new interpreter the text. @param {number} limit the most bytes that it takes */
   async connect(limit) {
-    await this.#send(this.#files, this.encoding).catch((error) => this.#notices.fail(error));
+    await this.#send(this.#files, this.encoding, this.#isRaw).catch((error) =>
+      this.#notices.fail(error),
+    );
     this.#setLimit(limit);
   }
 
   /** @param {File[]} files */
-  #choose(files) {
-    this.#change(async () => this.#send(await read(files, await this.#limit), null));
+  #choose(files, isRaw = false) {
+    const send = async () => this.#send(await read(files, await this.#limit), null, isRaw);
+    this.#change(send, {
+      label: "Read it as plain text",
+      perform: () => this.#choose(files, true),
+    });
   }
 
-  /** Changes the text, or says why not and keeps the old one. @param {() => Promise<void>} send */
-  #change(send) {
+  /**
+   * Changes the text, or says why not and keeps the old one.
+   * @param {() => Promise<void>} send
+   * @param {import("./notices.js").Action} [despiteRecords] offered if a record is at fault
+   */
+  #change(send, despiteRecords) {
     this.settled = this.settled.then(async () => {
       byId("text-size").textContent = "Reading…";
       try {
         await send();
-      } catch (error) {
-        this.#notices.fail(error);
+      } catch (/** @type {any} */ error) {
+        this.#notices.fail(error, error.type === "RecordError" ? despiteRecords : undefined);
         byId("text-size").textContent = this.#size;
       }
       byId("encoding").value = this.encoding ?? "";
+      byId("reading").value = this.#isRaw ? "raw" : "records";
     });
   }
 
   #size = "";
 
-  /** @param {[string, Uint8Array][]} files @param {string | null} encoding */
-  async #send(files, encoding) {
-    const { characters, preview, notices } = await call("choose_text", files, encoding);
+  /** @param {[string, Uint8Array][]} files @param {string | null} encoding @param {boolean} isRaw */
+  async #send(files, encoding, isRaw) {
+    const { kind, count, preview, notices } = await call("choose_text", files, encoding, isRaw);
     this.#files = files;
     this.encoding = encoding;
-    this.#size = `${format.compact(characters)} characters`;
+    this.#isRaw = isRaw;
+    this.kind = kind;
+    this.#size = `${format.compact(count)} ${kind === "text" ? "characters" : kind}`;
+    byId("reading-field").hidden = kind === "text" && !isRaw;
     byId("text-name").textContent = byId("text-name").title = this.names.join(", ") || EXAMPLE;
     byId("text-size").textContent = this.#size;
     byId("text-preview").textContent = preview.trim().replace(/\n\s*\n/g, "\n");
@@ -87,6 +111,7 @@ export class TextPicker {
     byId("drop-hint").hidden = files.length > 0;
     this.#notices.clear();
     for (const notice of notices) this.#notices.show(notice, { kind: "warning" });
+    this.dispatchEvent(new Event("change"));
   }
 }
 

@@ -18,10 +18,13 @@ from webml import models, training
 from webml._host.worker import emit
 from webml.models import LanguageModel, Tokenizer
 from webml.models.families import outline
-from webml.training import RunStore, Settings, Text, Trainer
+from webml.training import Conversations, RunStore, Settings, Text, Trainer
+from webml.training.conversations import read_training_files
 from webml.training.description import label_of
 from webml.training.errors import SizeError
 from webml.training.fit import fitting_estimate
+from webml.training.presets import for_conversations
+from webml.training.preview import Preview
 from webml.training.text import MAX_TEXT_BYTES
 
 Data = dict[str, Any]
@@ -34,7 +37,8 @@ _PROGRESS_SECONDS = 0.1
 @dataclass
 class _State:
     store: RunStore | None = None
-    text: Text | None = None
+    text: Text | Conversations | None = None
+    preview: Preview | None = None
     trainer: Trainer | None = None
     pretrained: tuple[object, LanguageModel, Tokenizer] | None = None
     is_writing: bool = False
@@ -61,15 +65,22 @@ async def prepare() -> Data:
         "storage_error": storage_error,
         "text_limit": MAX_TEXT_BYTES,
         "preset": training.default_preset(devices[-1]),
-        "recipes": {device: _recipes(device) for device in devices},
+        "recipes": {device: _recipes(device, conversations=False) for device in devices},
+        "chat_recipes": {device: _recipes(device, conversations=True) for device in devices},
     }
 
 
-def _recipes(device: str) -> Data:
-    recipes = {name: preset for name, preset in training.PRESETS.items() if preset.init is None}
+def _recipes(device: str, *, conversations: bool) -> Data:
+    recipes = {
+        name: for_conversations(preset) if conversations else preset
+        for name, preset in training.PRESETS.items()
+        if preset.init is None
+    }
     pretrained = training.PRESETS["finetune"].init
-    recipes["full"] = training.default_settings(device, pretrained)
-    recipes["lora"] = training.default_settings(device, pretrained, lora=True)
+    for name in ("full", "lora"):
+        recipes[name] = training.default_settings(
+            device, pretrained, lora=name == "lora", conversations=conversations
+        )
     return {name: settings.to_dict() for name, settings in recipes.items()}
 
 
@@ -80,15 +91,25 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
         js.console.warn(f"{category.__name__}: {message}")
 
 
-def choose_text(files: list[tuple[str, bytes]], encoding: str | None) -> Data:
-    """Take the text for new runs: these files, or without any the example."""
-    text = training.read_text(files, encoding) if files else Text(training.default_text())
+def choose_text(files: list[tuple[str, bytes]], encoding: str | None, is_raw: bool) -> Data:
+    """Take the text or the conversations for new runs: these files, or without any the example."""
+    read = training.read_text if is_raw else read_training_files
+    text = read(files, encoding) if files else Text(training.default_text())
     _state.text = text
+    _state.preview = Preview(text) if isinstance(text, Conversations) else None
     return {
-        "characters": len(text.content),
+        "kind": text.kind,
+        "count": len(text.content if isinstance(text, Text) else text),
         "preview": text.content[:_PREVIEW_CHARACTERS],
         "notices": text.notices,
     }
+
+
+async def preview(settings: Data, files: list[Data] | None) -> Data:
+    """Show one of the chosen conversations as a run with these settings would see it."""
+    if (chosen := _state.preview) is None:
+        raise ValueError("no conversations are chosen")
+    return await chosen.show(Settings.from_dict(settings), await _receive(files), files)
 
 
 async def estimate(settings: Data, device: str, files: list[Data] | None) -> Data:
@@ -110,7 +131,7 @@ def script(plan: Data | None) -> str:
     if plan is None:
         return _trainer().script()
     settings = Settings.from_dict(plan["settings"])
-    return training.script(settings, plan["text_names"], plan["text_encoding"])
+    return training.script(settings, plan["text_names"], plan["text_encoding"], kind=plan["kind"])
 
 
 async def start(plan: Data, progress: Progress) -> Data:
@@ -167,6 +188,7 @@ def _adopt(trainer: Trainer) -> Data:
         "settings": trainer.settings.to_dict(),
         "device": trainer.device.type,
         "parameters": outline(trainer.model.config, trainer.settings.lora_rank).parameters,
+        "kind": trainer._kind,
         "history": trainer.history,
         "notices": trainer.notices,
     }

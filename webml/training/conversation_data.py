@@ -135,5 +135,5 @@ class ConversationData:
         epochs = steps * batch_size / training
         return (
             f"{name}: {training:,} to train on and {held_out:,} to validate, of up to "
-            f"{self.sequences.lengths.max():,} tokens. Epochs: {round(epochs, 2):,g}."
+            f"{self.sequences.lengths.max():,} tokens. Epochs: {epochs:,.{0 if epochs >= 10 else 2}f}."
         )

@@ -138,7 +138,7 @@ def _content(fields: Any) -> list[Message] | str:
         case ("messages",):
             messages = _messages(fields["messages"])
         case _:
-            messages = _turn(fields, form[0], "user") + _turn(fields, form[1], "assistant")
+            messages = _turn(fields, form[0], "user") + _turn(fields, form[-1], "assistant")
     if "tools" in filled and fields["tools"]:
         raise ValueError("it has tools, which are not supported")
     if _optional(fields, "system") and not any(each["role"] == "system" for each in messages):
