@@ -8,6 +8,7 @@ import pytest
 import small_llama
 
 import webml
+from webml.cli.chat import as_text
 from webml.cli.main import main
 from webml.models import (
     ContextFullError,
@@ -155,8 +156,9 @@ def test_the_command_answers_each_line(chat, saved, monkeypatch, capsys):
     replies = ["".join(chat.send("Hello")), "".join(chat.send("Go on"))]
     replies += ["".join(chat.edit(2, "Stop"))] * 2 + ["".join(chat.edit(0, "Bye"))]
     captured = capsys.readouterr()
-    assert captured.out == "\n".join([*replies, ""])
+    assert captured.out == as_text("\n".join([*replies, ""]))
     assert "webml: the context is full" in captured.err
+    assert as_text("\x1b[2J\ta\n") == "\ufffd[2J\ta\n"
 
 
 async def converse(device, folder):
@@ -187,4 +189,4 @@ def test_the_command_works_in_a_browser(chat, saved, monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello\nGo on\n"))
     assert main(["chat", str(saved[0]), "--browser", "--temperature", "0", "--tokens", "5"]) == 0
     replies = ["".join(chat.send(text)) for text in ("Hello", "Go on")]
-    assert capsys.readouterr().out == "\n".join([*replies, ""])
+    assert capsys.readouterr().out == as_text("\n".join([*replies, ""]))

@@ -70,6 +70,18 @@ def test_logits_gradients_and_cached_decoding_match(run, saved, kind):
     check_against_transformers(run, *saved[kind])
 
 
+def decode_in(device, folder, dtype):
+    model = load_model(folder, device, dtype=getattr(webml, dtype))
+    return model.generate(webml.tensor(IDS[:1]), 5, temperature=0).tolist()
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_decodes_the_same_tokens(run, saved, dtype):
+    folder = saved["qwen2"][0]
+    assert run(decode_in, folder, dtype) == decode_in("cpu", folder, "float32")
+
+
 @pytest.mark.parametrize("dtype", [webml.float16, webml.bfloat16])
 def test_half_precision_keeps_a_large_residual_stream_exact(saved, dtype):
     folder, reference = saved["qwen3"]

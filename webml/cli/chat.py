@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -142,11 +143,16 @@ async def respond(line: str) -> bool:
         notify(str(error))
         return False
     async for piece in reply:
-        print(piece, end="", flush=True)
+        print(as_text(piece), end="", flush=True)
     print(flush=True)
     if reply.notice is not None:
         notify(reply.notice)
     return True
+
+
+def as_text(piece: str) -> str:
+    """Replace the characters that a terminal would take for commands."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", piece)
 
 
 def _reply_to(line: str) -> Reply:
