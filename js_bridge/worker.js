@@ -84,6 +84,8 @@ async function start(options) {
   pyodide.registerJsModule("_webml_worker", { post, limitStack, retryInterrupt });
   python = pyodide.pyimport("webml._host.worker");
   python.start();
+  // Not only programs need the substitutes: webml's own models import `tokenizers`.
+  pyodide.pyimport("webml._host.packages.adapters").enable();
   isSignalShared = Boolean(options.signal);
   signal = options.signal ?? signal;
   pyodide.setInterruptBuffer(signal);

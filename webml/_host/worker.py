@@ -22,7 +22,6 @@ from pyodide.ffi import create_proxy
 from webml import _patches
 from webml._host import MATPLOTLIB_BACKEND
 from webml._host.mapping import Mapping
-from webml._host.packages import adapters
 
 _TAG = "$webml"
 # What runs tasks and converts values for JavaScript must not be cut off halfway.
@@ -40,7 +39,6 @@ def start() -> None:
     _patches.limit_stack_before_each_step(javascript.limitStack)
     _patches.replace_mmap(Mapping)
     os.environ["MPLBACKEND"] = MATPLOTLIB_BACKEND
-    adapters.enable()  # webml's own models use the substitute for `tokenizers`.
 
 
 def emit(name: str, value: Any = None) -> None:
