@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.kernels.matmul import can_normalize
 from webml.backends.webgpu.views import flat
 from webml.core.dtype import float32
@@ -38,6 +39,7 @@ def _users(
     y: Operand,
     after: int,
     last_use: Sequence[int],
+    adapter: Adapter,
 ) -> list[int] | None:
     """Return the products that use a norm's result `y`, if nothing else needs it."""
     if last_use[y[0]] == len(instructions):
@@ -51,14 +53,14 @@ def _users(
             return None
         if uses:
             is_left_factor = kind in (MATMUL, PACKED_MATMUL) and uses == [y] and inputs[0] == y
-            if not (is_left_factor and can_normalize(instructions[place])):
+            if not (is_left_factor and can_normalize(instructions[place], adapter)):
                 return None
             users.append(place)
     return users
 
 
 def fold_norms(
-    instructions: Sequence[Instruction], last_use: Sequence[int]
+    instructions: Sequence[Instruction], last_use: Sequence[int], adapter: Adapter
 ) -> Sequence[Instruction]:
     """Return the instructions with norms folded, or the same object if there is none to fold.
 
@@ -71,7 +73,7 @@ def fold_norms(
             continue
         converted = _converted(instructions, index, last_use)
         y, last = (converted, index + 1) if converted else (norm.outputs[0], index)
-        if users := _users(instructions, norm, y, last, last_use):
+        if users := _users(instructions, norm, y, last, last_use, adapter):
             for place in (index, last):
                 changed[place] = Instruction(FOLDED, (), (), instructions[place].outputs)
             for place in users:

@@ -94,7 +94,7 @@ def _is_plain_map(instruction: Instruction) -> bool:
 def _only_give_left_factor(
     members: Sequence[Instruction], product: Instruction, index: int, last_use: Sequence[int]
 ) -> bool:
-    if len(members) > _LONGEST_FACTOR or not can_compute_left(product):
+    if len(members) > _LONGEST_FACTOR:
         return False
     left, *others = (value for value in product.inputs + product.outputs if type(value) is tuple)
     written = {member.outputs[0][0] for member in members}
@@ -122,11 +122,9 @@ def fuse(
             joins = True
         elif group and is_last:
             joins = group.takes_scatter(instruction)
-        elif group and _only_give_left_factor(
-            instructions[start:index], instruction, index, last_use
-        ):
+        elif group and can_compute_left(instruction, adapter):
+            joins = _only_give_left_factor(instructions[start:index], instruction, index, last_use)
             group.become_factor_of(instruction)
-            joins = True
         if group and joins:
             stored = {slot for slot in group.written if last_use[slot] > index}
             bindings = sum(adapter.windows(sizes[slot]) for slot in group.loaded | stored)

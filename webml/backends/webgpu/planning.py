@@ -137,7 +137,7 @@ def plan(work: Work, target: Target) -> Plan:
     """Fuse, choose kernels, and assign registers by liveness."""
     slots = work.slots
     last_use = _last_uses(work.instructions, slots)
-    instructions = fold_norms(work.instructions, last_use)
+    instructions = fold_norms(work.instructions, last_use, target.adapter)
     if instructions is not work.instructions:
         last_use = _last_uses(instructions, slots)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two
 from webml.backends.webgpu.kernels import tiles
 from webml.backends.webgpu.kernels.expressions import convert
@@ -22,6 +23,8 @@ _MOST_NORMALIZING = 16384
 _LONGEST_NORM = 4096
 # Each result of a product that computes its left factor computes a whole row of it again.
 _MOST_RECOMPUTED = 1 << 22
+# On a CPU, all but the least of such repeated work costs more than starting a kernel.
+_MOST_RECOMPUTED_IN_SOFTWARE = 1 << 16
 # A folded norm adds this many options, and no product has as many of its own.
 _NORM_OPTIONS = 2
 
@@ -43,25 +46,27 @@ def is_thin(product: tiles.Product) -> bool:
     return min(product.rows, product.columns) <= _THIN and product.depth <= 16 * tiles.LONGEST_PART
 
 
-def can_normalize(instruction: Instruction) -> bool:
+def can_normalize(instruction: Instruction, adapter: Adapter) -> bool:
     """Tell whether a product of matrices could apply a norm to its left factor on the way."""
     (_, result), (left, right) = instruction.outputs[0], instruction.inputs[:2]
     if len(result.shape) != 2 or result.size > _MOST_NORMALIZING:
         return False
     if result.shape[0] > min(_THIN, result.shape[1]) or shape_of(left)[-1] > _LONGEST_NORM:
         return False
+    if adapter.is_software and result.size * shape_of(left)[-1] > _MOST_RECOMPUTED_IN_SOFTWARE:
+        return False
     if instruction.kind == PACKED_MATMUL:
         return bool(instruction.options[0])
     return runs_along_depth(view(right, (), (1,), (0,)))
 
 
-def can_compute_left(instruction: Instruction) -> bool:
+def can_compute_left(instruction: Instruction, adapter: Adapter) -> bool:
     """Tell whether a product of matrices could run the maps that give its left factor."""
     if instruction.kind not in (MATMUL, PACKED_MATMUL) or len(instruction.options) >= _NORM_OPTIONS:
         return False
     depth = shape_of(instruction.inputs[0])[-1]
     is_small = instruction.outputs[0][1].size * depth <= _MOST_RECOMPUTED
-    return is_small and depth % 4 == 0 and can_normalize(instruction)
+    return is_small and depth % 4 == 0 and can_normalize(instruction, adapter)
 
 
 def launch(group: Sequence[Instruction], chain: Chain, target: Target) -> list[Launch]:
