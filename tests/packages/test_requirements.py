@@ -40,6 +40,7 @@ INDEX = {
     **make_wheel("leaf", "1.0", {"leaf.py": ""}, ["top"]),
     **make_wheel("leaf", "2.0", {"leaf.py": ""}),
     **make_wheel("einops", "0.1", {"einops.py": ""}),
+    **make_wheel("private", "1.0", {}, ["leaf @ https://host/leaf.zip"]),
 }
 
 
@@ -67,6 +68,14 @@ def test_pip_commands_give_way_to_python_on_the_same_lines():
         ("!pip install a --index-url private", [], "does not take --index-url"),
         ("!pip install -r absent.txt", [], "absent.txt"),
         ("!pip list", [], ""),
+        ("!pip install a==1; echo done", [], "'a==1;' does not name a package"),
+        ("!pip install a&& echo done", [], "does not name a package"),
+        ("!pip install a|tee log", [], "does not name a package"),
+        ("!pip install a> log", [], "does not name a package"),
+        ("!pip install a == 1", [], "does not name a package"),
+        ("!pip install -r private.txt", [], "'--index-url private' does not name a package"),
+        ("""!pip install "a[b]>1,!=2.*; os_name=='x'" """, ["a[b]>1,!=2.*; os_name=='x'"], ""),
+        ("!pip install a git+https://host/b", ["a", "git+https://host/b"], ""),
         ('# /// script\n# dependencies = [\n#   "a",\n#\n# ]\n# ///\n', ["a"], ""),
         ("# /// script\n# dependencies = [\n# ///\n", [], "not valid TOML"),
         ("# /// script\n# dependencies = 'a'\n# ///\n", [], "a list of strings"),
@@ -74,6 +83,7 @@ def test_pip_commands_give_way_to_python_on_the_same_lines():
 )
 def test_what_a_program_asks_for(tmp_path, source, asked, noted):
     (tmp_path / "list.txt").write_text("# first\nx==1  # why\n\ny\n")
+    (tmp_path / "private.txt").write_text("--index-url private\nours\n")
     notes = []
     found = scan.requirements(*scan.take_pip_commands(source), tmp_path, notes.append)
     assert [text for each in found for text in each.texts] == asked
@@ -116,7 +126,10 @@ def test_a_requirement_takes_the_catalog_first_and_then_the_newest_wheel_for_a_t
         ("top==3.0", "top==3.0 has no build for a tab"),
         ("top", "leaf<2 cannot be met, since the tab has leaf 2.0"),
         ("top @ file:///top.whl", "does not name a package"),
+        ("private", "'leaf @ .*' does not name a package"),
         ("--help", "does not name a package"),
+        ("requirements.txt", "does not name a package"),
+        ("top===${HOME}", "does not name a package"),
     ],
 )
 def test_a_requirement_that_cannot_be_met_is_named(text, message):
@@ -155,6 +168,7 @@ def test_the_server_relays_checked_wheels_to_its_own_pages_only(tmp_path, monkey
             assert b"wrong SHA-256" in get(f"packages/{bad.sha256}/{bad.file}").read()
             assert get(f"packages/{'0' * 64}/..").status == 404
             assert b"does not name a package" in get("packages/find/-r").read()
+            assert b"does not name a package" in get("packages/find/a===%2F..%2Fb").read()
             assert json.load(get(catalog.FILE))["has_relay"]
             assert not json.load(get(catalog.FILE, **foreign))["has_relay"]
 

@@ -22,6 +22,9 @@ from webml._host.packages.catalog import PLATFORM, PYTHON, Catalog, Package, can
 from webml._host.packages.errors import PackageError
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+# After `===` may come any text, in which pip would follow a path and fill in `${VARIABLES}`.
+_VERSION = re.compile(r"[\w.*+!-]+", re.ASCII)
+_FILE_ENDINGS = (".whl", ".txt", ".zip", ".tar.gz")
 _ENVIRONMENT = {
     "implementation_name": "cpython",
     "implementation_version": PYTHON,
@@ -51,7 +54,12 @@ def parse(text: str) -> Requirement:
         requirement = Requirement(text)
     except InvalidRequirement:
         requirement = None
-    if requirement is None or requirement.url or requirement.name.endswith(".whl"):
+    if (
+        requirement is None
+        or requirement.url
+        or requirement.name.endswith(_FILE_ENDINGS)
+        or not all(_VERSION.fullmatch(each.version) for each in requirement.specifier)
+    ):
         raise PackageError(f"{text!r} does not name a package: write it like einops or einops>=0.8")
     return requirement
 
@@ -97,7 +105,7 @@ def _needs(wheel: bytes, extras: Collection[str], is_listed: bool) -> list[Requi
     with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
         name = next(filter(_METADATA.fullmatch, archive.namelist()))
         lines = email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
-    needs = [each for each in map(Requirement, lines) if _applies(each, ["", *extras])]
+    needs = [parse(line) for line in lines if _applies(Requirement(line), ["", *extras])]
     return [each for each in needs if not (is_listed and _applies(each, [""]))]
 
 

@@ -22,6 +22,8 @@ PIP_INSTALL = r"[%!] *(?:\S+ +-m +|uv +)?pip3? +(?:-\w+ +)*install\b"
 # Few programs need the patterns below, so they are compiled on first use.
 _PIP = rf"(?m){_SKIPPED}|^(?P<indent>[ \t]*){PIP_INSTALL}(?P<arguments>(?:\\\n|.)*)"
 _BLOCK = r"(?m)^# /// script\r?\n(?P<lines>(?:#(?: .*)?\r?\n)*?)# ///\r?$"
+# Only the outline: a name, extras, versions and a marker, or an address, which is refused later.
+_REQUIREMENT = r"""\w[\w.-]* *(\[.*\])? *([(<>=!~][^;&|]*[\w*)])? *(;.*['"].*)?|\w.*://.*"""
 # A tab starts afresh, has one place for packages, and prints no progress as text.
 _NEEDLESS_OPTIONS = (
     r"-[qUv]+|--(quiet|verbose|upgrade|user|system|no-cache-dir|force-reinstall|progress-bar=.*)"
@@ -125,4 +127,8 @@ def _read_command(command: str, folder: Path) -> Requirements:
             texts.append(word)
         elif not re.fullmatch(_NEEDLESS_OPTIONS, word):
             raise ValueError(f"a tab's pip does not take {word}")
+    # Else `a; echo done` would install "done", and a private index's names would go to PyPI.
+    for text in texts:
+        if not re.fullmatch(_REQUIREMENT, text):
+            raise ValueError(f"{text!r} does not name a package")
     return Requirements(texts, with_dependencies)
