@@ -278,6 +278,23 @@ def test_a_stream_gives_whole_characters():
     assert pieces[:4] == pieces[4:]
 
 
+@pytest.mark.parametrize("pattern", [r"(?<!\n)^", "$", r"\B"])
+def test_no_match_lies_inside_a_character(pattern):
+    pair = both(normalizer=f"Replace(Regex({pattern!r}), '_')")
+    found, expected = (each.normalizer.normalize_str("a😀b\n😀😀c") for each in pair)
+    assert found == expected
+
+
+@pytest.mark.parametrize("fuses", [False, True])
+def test_unknown_characters_among_those_that_have_bytes(fuses):
+    settings = {"unk_token": "?", "byte_fallback": True, "fuse_unk": fuses}
+    models = [
+        each.models.BPE({"?": 0, "a": 1, "<0x78>": 2}, [], **settings) for each in (ours, real)
+    ]
+    found, expected = ([t.as_tuple() for t in each.tokenize("yxyayyxy")] for each in models)
+    assert found == expected
+
+
 def test_a_changed_setting_takes_effect():
     model = ours.models.WordPiece({"[UNK]": 0, "a": 1, "##a": 2})
     assert [token.id for token in model.tokenize("aa")] == [1, 2]

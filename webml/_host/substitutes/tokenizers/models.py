@@ -183,20 +183,20 @@ class BPE(Model):
         if self.ignore_merges and word in self._ids:
             return [(word, _size(word))]
         symbols: list[tuple[str, int]] = []
-        follows_unknown = False
+        # As in the real package, an unknown token is held back until a known character follows.
+        unknown: list[tuple[str, int]] = []
         for number, character in enumerate(word, 1):
             symbol = character + (self.end_of_word_suffix or "") * (number == len(word))
-            is_unknown = False
             if symbol in self._ids:
-                symbols.append((symbol, _size(character)))
+                symbols += [*unknown, (symbol, _size(character))]
+                unknown = []
             elif self.byte_fallback and (tokens := self._byte_tokens(symbol)):
                 symbols += ((token, 1) for token in tokens)
             elif self.unk_token is not None:
-                is_unknown = True
-                before = symbols.pop()[1] if self.fuse_unk and follows_unknown else 0
-                symbols.append((self.unk_token, before + _size(character)))
-            follows_unknown = is_unknown
-        return symbols
+                before = unknown.pop()[1] if self.fuse_unk and unknown else 0
+                symbols += unknown
+                unknown = [(self.unk_token, before + _size(character))]
+        return symbols + unknown
 
 
 @dataclass(repr=False, eq=False)
