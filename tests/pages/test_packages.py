@@ -112,3 +112,30 @@ def test_a_site_that_holds_its_packages_asks_no_other_host_and_needs_no_jspi(
         )
         expect(playground.output).to_have_text("1")
     assert not refused
+
+
+CELL = """\
+%pip install greeting
+import einops, greeting, webml
+from tqdm.auto import tqdm
+from tqdm.notebook import trange
+
+for _ in tqdm(range(2)):
+    for _ in trange(3):
+        pass
+print(greeting.WORD, einops.__version__)
+"""
+
+
+@pytest.mark.slow
+def test_a_cell_on_a_foreign_page_loads_packages(page, plain_host, hosts, tmp_path, without_docs):
+    build.write(site.page_files(), tmp_path / "site")
+    with plain_host(tmp_path / "site") as url, plain_host(tmp_path) as foreign_url:
+        script = f'<script type="module" src="{url}webml.js"></script>'
+        (tmp_path / "index.html").write_text(f"{script}<webml-cell><pre>{CELL}</pre></webml-cell>")
+        page.goto(foreign_url)
+        page.get_by_role("button", name="Run").click()
+        log = page.get_by_role("log")
+        expect(log).to_contain_text("hello 0.8.2")
+        expect(log).to_contain_text("2/2")
+        expect(log).not_to_contain_text("Warning")
