@@ -145,6 +145,18 @@ def test_downloads_resume_and_are_kept(hub, hub_tab, tmp_path, capsys):
     assert len(hub.requests) == 4
 
 
+def read_across_a_second_download():
+    from huggingface_hub import hf_hub_download
+
+    with open(hf_hub_download("a/b", "config.json"), "rb") as file:
+        return Path(hf_hub_download("a/b", "config.json")).read_bytes(), file.read()
+
+
+def test_an_open_file_outlives_a_second_download(hub, hub_tab):
+    expected = (hub.folder / "config.json").read_bytes()
+    assert hub_tab.call(read_across_a_second_download) == (expected, expected)
+
+
 def take_snapshot(**options):
     from huggingface_hub import snapshot_download
 

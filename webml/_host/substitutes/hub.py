@@ -30,6 +30,8 @@ from webml.models.hub import check_any_download
 
 Result = TypeVar("Result")
 
+_MOUNT_PREFIX = "webml-hub-"
+
 
 def adapt_constants(module: Any) -> None:
     """A tab asks the hub only for what a program needs."""
@@ -195,10 +197,12 @@ def _download(
 
 
 def _place(source: BlobSource, path: Path, may_link: bool) -> None:
-    mounted = Path(tempfile.mkdtemp(prefix="hub-"), "file")
+    mounted = Path(tempfile.mkdtemp(prefix=_MOUNT_PREFIX), "file")
     blobs = js.Array.of(js.Object.new(name=mounted.name, data=source.blob))
     FS.mount(FS.filesystems.WORKERFS, js.Object.new(blobs=blobs), str(mounted.parent))
     path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_symlink() and path.readlink().parent.name.startswith(_MOUNT_PREFIX):
+        _unmount(path.readlink())
     path.unlink(missing_ok=True)
     # A folder of the desktop could not follow a link into the tab.
     if may_link and path.parent.stat().st_dev == Path("/").stat().st_dev:
@@ -206,6 +210,13 @@ def _place(source: BlobSource, path: Path, may_link: bool) -> None:
     else:
         with mounted.open("rb") as file, path.open("wb") as copy:
             shutil.copyfileobj(file, copy, PIECE_BYTES)
+        _unmount(mounted)
+
+
+def _unmount(mounted: Path) -> None:
+    """A file that is open can still be read."""
+    FS.unmount(str(mounted.parent))
+    mounted.parent.rmdir()
 
 
 def _snapshot(
