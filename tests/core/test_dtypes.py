@@ -89,7 +89,14 @@ def test_an_absent_dtype_has_its_size_and_raises_by_name(name):
 
     dtype = getattr(webml, name)
     assert isinstance(dtype, webml.dtype) and dtype.itemsize == getattr(torch, name).itemsize
-    for use in (webml.ones(1).to, webml.finfo, lambda dtype: webml.zeros(1, dtype=dtype)):
+    uses = [webml.ones(1).to, lambda dtype: webml.zeros(1, dtype=dtype)]
+    if name in ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"):  # Libraries ask on import.
+        ours, theirs = webml.finfo(dtype), torch.finfo(getattr(torch, name))
+        for limit in ("bits", "eps", "max", "min", "tiny"):
+            assert getattr(ours, limit) == getattr(theirs, limit)
+    else:
+        uses.append(webml.finfo)
+    for use in uses:
         with pytest.raises(TypeError, match=name):
             use(dtype)
 

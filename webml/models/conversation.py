@@ -199,4 +199,4 @@ def end_tokens(model: ModelBase, tokenizer: Tokenizer) -> list[int]:
         ids, mask = tokenizer.encode_conversation(exchange)
         reply = [token for token, is_in_reply in zip(ids, mask, strict=True) if is_in_reply]
         ends += [token for token in reply[-1:] if token in tokenizer._special]
-    return list(dict.fromkeys(filter(is_count, ends)))
+    return list(dict.fromkeys(token for token in ends if is_count(token)))

@@ -34,18 +34,20 @@ class PipelineTokenizer(Tokenizer):
         library.no_truncation()
         library.add_tokens([tokenizers.AddedToken(**token._asdict()) for token in rules.added])
         library.encode_special_tokens = rules.split_special_tokens
-        added = {library.token_to_id(token.content): token for token in rules.added}
+        ids = library.get_vocab()
+        added = {ids[token.content]: token for token in rules.added}
         self._special = {at: token for at, token in added.items() if token.special}
         self._prefix, self._suffix = rules.prefix, rules.suffix
 
-        ids = library.get_vocab()
         self._bytes = [b""] * (max(ids.values()) + 1)
         for name, number in ids.items():
             self._bytes[number] = name.encode() if number in added else self._unspell(name)
         if max((*rules.prefix, *rules.suffix), default=0) >= self.vocab_size:
             raise ValueError("its post_processor adds a token that is outside the vocabulary")
-        self.eos_token_id = ids.get(rules.eos_token)
-        starts = (*rules.prefix, ids.get(rules.bos_token), self.eos_token_id, 0)
+        bos_token_id, self.eos_token_id = (
+            None if name is None else ids.get(name) for name in (rules.bos_token, rules.eos_token)
+        )
+        starts = (*rules.prefix, bos_token_id, self.eos_token_id, 0)
         self.start_id = next(token for token in starts if token is not None)
 
     def _unspell(self, name: str) -> bytes:

@@ -133,7 +133,8 @@ class ConversationData:
         held_out = len(self.sequences.lengths) - training
         name = "Conversations" if self.kind == "conversations" else "Sequences"
         epochs = steps * batch_size / training
+        digits = 0 if epochs >= 10 else 2
         return (
             f"{name}: {training:,} to train on and {held_out:,} to validate, of up to "
-            f"{self.sequences.lengths.max():,} tokens. Epochs: {epochs:,.{0 if epochs >= 10 else 2}f}."
+            f"{self.sequences.lengths.max():,} tokens. Epochs: {epochs:,.{digits}f}."
         )
