@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, TypeGuard
 
 
 class FormatError(ValueError):
@@ -61,6 +61,6 @@ def check_version(name: str, found: object, supported: int) -> None:
         )
 
 
-def is_count(value: object) -> bool:
+def is_count(value: object) -> TypeGuard[int]:
     """Whether a value from a file is a whole number from zero up."""
     return type(value) is int and value >= 0
