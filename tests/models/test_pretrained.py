@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from language_reference import language_reference
 
 import webml
 from webml.backends.webgpu import backend
 from webml.backends.webgpu.target import HARDWARE_STYLE, Target
 from webml.backends.webgpu.tuning import MatmulTile, TimedTile
 from webml.models import GPT2, GPT2Tokenizer
-from webml.training import default_text
 
 pytestmark = pytest.mark.slow
 
@@ -29,13 +29,13 @@ def compute_reference():
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(GPT2_NAME)
-    texts = ["I'M don't", "a  b\n\nc\n\n", "x² ½ é 😀 東京\r\n", "## ###x", default_text()]
+    texts = ["I'M don't", "a  b\n\nc\n\n", "x² ½ é 😀 東京\r\n", "## ###x", language_reference()]
     prompt = "The lighthouse keeper opened the door and"
     reference = {
         "tokenizer": [{"text": text, "ids": tokenizer.encode(text)} for text in texts],
         "prompt": prompt,
         "prompt_ids": tokenizer.encode(prompt),
-        "overfit_tokens": tokenizer.encode(default_text()[:3000])[:257],
+        "overfit_tokens": tokenizer.encode(language_reference()[:3000])[:257],
     }
     ids = torch.tensor([reference["prompt_ids"]])
     for name in NAMES:
@@ -122,7 +122,7 @@ def perplexities(tokens):
 
 
 def test_half_precision_weights_keep_the_perplexity():
-    tokens = GPT2Tokenizer.from_pretrained(GPT2_NAME).encode(default_text()[:9000])[:1025]
+    tokens = GPT2Tokenizer.from_pretrained(GPT2_NAME).encode(language_reference()[:9000])[:1025]
     (full, _), (half, size) = perplexities(tokens)
     print(f"perplexity {full:.3f} in float32 and {half:.3f} in float16, from {size:,} bytes")
     assert half == pytest.approx(full, rel=0.01)

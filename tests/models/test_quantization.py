@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import small_gpt
 import small_llama
+from language_reference import language_reference
 from lowering import TARGETS, lowered_for
 from paths import ROOT
 
@@ -16,7 +17,7 @@ import webml
 from webml import _device
 from webml.models import GPT2, GPT2Config, Llama, LlamaConfig, add_lora, load_model, load_tokenizer
 from webml.models.quantization import unset_model
-from webml.training import Run, Trainer, default_text, estimate_memory
+from webml.training import Run, Trainer, estimate_memory
 
 IDS = [[3, 2, 40, 1, 5, 200, 9, 77], [9, 2, 6, 150, 3, 31, 8, 8]]
 SMOLLM2 = LlamaConfig(
@@ -166,7 +167,7 @@ def test_the_stored_form_of_a_quantized_run_still_gives_its_loss(tmp_path):
 @pytest.mark.slow
 def test_what_smollm2_loses_in_perplexity():
     name = "HuggingFaceTB/SmolLM2-135M"
-    ids = webml.tensor(load_tokenizer(name).encode(default_text()[:20000])[:2049])
+    ids = webml.tensor(load_tokenizer(name).encode(language_reference()[:20000])[:2049])
     losses = {}
     for quantize in (None, "int8", "int4"):
         model = load_model(name, quantize=quantize)

@@ -7,6 +7,7 @@ import functools
 import json
 
 import numpy as np
+from language_reference import language_reference
 
 from webml.models import GPT2Config
 from webml.models.families import outline
@@ -46,8 +47,6 @@ def trained_tokenizer():
     """A byte-level BPE that the tokenizers library made."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-    from webml.training import default_text
-
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -57,7 +56,7 @@ def trained_tokenizer():
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator([default_text()[:5000], TEXT, "## aaaa " * 200], trainer)
+    tokenizer.train_from_iterator([language_reference()[:5000], TEXT, "## aaaa " * 200], trainer)
     return tokenizer
 
 

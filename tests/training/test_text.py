@@ -12,7 +12,7 @@ import pytest
 import small_gpt
 
 from webml.models import load_tokenizer
-from webml.training import TextError, read_text, text
+from webml.training import TextError, default_text, read_text, text
 from webml.training.data import tokenize
 
 CLEAN = "“Naïve café” – 5 €\nsecond line\n\nend\n"
@@ -164,6 +164,15 @@ def test_the_size_limit_counts_all_files(monkeypatch):
     monkeypatch.setattr(text, "MAX_TEXT_BYTES", 10)
     with pytest.raises(TextError, match="the limit is"):
         read_text([("a", b"123456"), ("b", b"123456")])
+
+
+def test_the_default_text_is_sentences():
+    content = default_text()
+    paragraphs = content.splitlines()
+    assert len(content) > 100_000
+    assert all(each[0].isupper() and each.endswith(".") for each in paragraphs)
+    assert len(set(paragraphs)) == len(paragraphs)
+    assert not any(part in content for part in ("  ", "|", "---", "===", "***", "__"))
 
 
 async def tokenize_megabytes(folder, megabytes):

@@ -34,7 +34,7 @@ def read(content: Path | bytes) -> bytes:
 
 def runtime_files() -> Files:
     """Return all that Python needs to start in a tab: no pages and no docs."""
-    from pydoc_data.topics import topics
+    from webml.training import default_text
 
     runtime = _files_under(cache.runtime(), "runtime/")
     listed = packages.make_catalog()
@@ -59,7 +59,7 @@ def runtime_files() -> Files:
         },
         # Only the substitute for `tokenizers` fetches this, and it has to without the pages too.
         "vendor/tokenizers.js": cache.bundles() / "tokenizers.js",
-        "default-text.txt": "\n".join(topics.values()).encode(),
+        "default-text.txt": default_text().encode(),
     }
 
 

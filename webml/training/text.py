@@ -12,6 +12,7 @@ from webml._files.site_files import fetch_from_site
 from webml._files.waiting import in_browser
 from webml.training.decoding import check_encoding, decode, looks_binary
 from webml.training.errors import TextError
+from webml.training.reference_prose import reference_prose
 
 MAX_TEXT_BYTES = 200 * 10**6
 """The most text that a run takes. Up to here, text and tokens fit a tab's heap together."""
@@ -145,14 +146,12 @@ def _clean(name: str, text: str, encoding: str | None) -> str:
 
 
 def default_text() -> str:
-    """Return a text that needs no download: the language reference that comes with Python.
+    """Return a text that needs no download: the prose of Python's language reference.
 
     Pyodide leaves it out, so in a tab it comes from the site that `webml build` wrote.
     """
     if not in_browser():
-        from pydoc_data.topics import topics
-
-        return "\n".join(topics.values())
+        return reference_prose()
     if (data := fetch_from_site("default-text.txt")) is None:
         raise TextError("the default text comes with webml's own site; here, use read_text")
     return data.decode()
