@@ -108,8 +108,7 @@ class Device:
         if product := plan.first_product:
             slot, layout = operand(product.inputs[1])
             self.pool.note_product((storages[slot], layout), product.outputs[0][1].shape)
-        plan.last_buffers = self.pool.acquire(plan.sizes, plan.last_buffers, message)
-        table += plan.last_buffers
+        table += self.pool.acquire(plan.sizes, message)
         if self.poisons:
             for buffer, size in zip(table[len(plan.residents) + 1 :], plan.sizes, strict=True):
                 self._write(buffer, b"\xff" * size)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from heapq import heappop, heappush
 from itertools import count
 
 from webml.backends.webgpu.protocol import FAULT_BUFFER, Message, Opcode
@@ -23,8 +24,6 @@ _RUNS_OF_CHANGE = 64
 _SEVERAL = 3
 _MOST_WEIGHTS = 4096
 _NONE = -1
-# Shared by all pools: a plan outlives its device, and must not prefer a new buffer by an old id.
-_BUFFER_IDS = count(FAULT_BUFFER + 1)
 
 
 @lru_cache(maxsize=1024)
@@ -35,27 +34,31 @@ def size_class(size: int) -> int:
 
 
 class FreeLists:
-    """Free ids by size, each with the time at which it became free."""
+    """Free ids by size, each list a heap.
+
+    The lowest id goes first, whatever the order of their release. So each step of a loop gives the
+    same tensors the same buffers, and the executor can keep its bind groups.
+    """
 
     def __init__(self) -> None:
-        self.by_size: dict[int, dict[int, int]] = {}
+        self.by_size: dict[int, list[int]] = {}
         self._sizes: list[int] = []
 
-    def of_size(self, size: int) -> dict[int, int]:
-        """Return the list for a size."""
+    def of_size(self, size: int) -> list[int]:
+        """Return the heap for a size."""
         if size not in self.by_size:
-            self.by_size[size] = {}
+            self.by_size[size] = []
             insort(self._sizes, size)
         return self.by_size[size]
 
     def take(self, size: int, factor: float = _TIGHT_FIT) -> int | None:
         """Remove and return an id of the nearest size, from `size` towards `size * factor`."""
         if free := self.by_size.get(size):
-            return free.popitem()[0]
+            return heappop(free)
         start, end = bisect_left(self._sizes, size), bisect_left(self._sizes, size * factor)
         for other in self._sizes[start:end] or reversed(self._sizes[end:start]):
             if free := self.by_size[other]:
-                return free.popitem()[0]
+                return heappop(free)
         return None
 
 
@@ -66,8 +69,10 @@ class Pool:
         self.reserved_bytes = 0
         self.peak_bytes = 0
         self._free = FreeLists()
-        # By buffer: the free list that it goes back to.
-        self._homes: dict[int, dict[int, int]] = {}
+        self._ids = count(FAULT_BUFFER + 1)
+        # By buffer: the free list that it goes back to, and the run after which it last did.
+        self._homes: dict[int, list[int]] = {}
+        self._released: dict[int, int] = {}
         self._runs = 0
         # By buffer: its size, and if it fits loosely, the bytes that its tensor leaves unused.
         self._sizes: dict[int, int] = {}
@@ -86,19 +91,10 @@ class Pool:
         if len(results) == _SEVERAL:
             self._changing_until = self._runs + _RUNS_OF_CHANGE
 
-    def acquire(
-        self, sizes: Sequence[int], preferred: Sequence[int], message: Message
-    ) -> list[int]:
-        """Return buffers of at least these sizes for one run, and ask for those that are new.
-
-        A preferred buffer is taken if it is idle, so that a repeated step keeps its bind groups.
-        """
+    def acquire(self, sizes: Sequence[int], message: Message) -> list[int]:
+        """Return buffers of at least these sizes for one run, and ask for those that are new."""
         self._runs += 1
-        homes = self._homes
-        buffers = [
-            buffer if buffer in homes and homes[buffer].pop(buffer, None) is not None else _NONE
-            for buffer in preferred
-        ] or [_NONE] * len(sizes)
+        buffers = [heappop(free) if free else _NONE for free in map(self._free.by_size.get, sizes)]
         created: list[int] = []
         if _NONE in buffers:
             self._fill(buffers, sizes, created, message)
@@ -115,11 +111,10 @@ class Pool:
         self, buffers: list[int], sizes: Sequence[int], created: list[int], message: Message
     ) -> None:
         """Find the missing buffers: first all that fit well, so that no other size takes them."""
-        for index, buffer in enumerate(buffers):
-            if buffer == _NONE:
-                buffers[index] = self._free.take(sizes[index]) or _NONE
-                self._slack.pop(buffers[index], None)
         missing = [index for index, buffer in enumerate(buffers) if buffer == _NONE]
+        for index in missing:
+            buffers[index] = self._free.take(sizes[index]) or _NONE
+        missing = [index for index in missing if buffers[index] == _NONE]
         is_changing = self._runs < self._changing_until
         is_bloated = is_changing and self.reserved_bytes > _BLOAT * self._most_needed
         replaced = []
@@ -140,11 +135,10 @@ class Pool:
 
     def _needed_bytes(self) -> int:
         idle = sum(size * len(free) for size, free in self._free.by_size.items())
-        slack = sum(size for each, size in self._slack.items() if each not in self._homes[each])
-        return self.reserved_bytes - idle - slack
+        return self.reserved_bytes - idle - sum(self._slack.values())
 
     def _create(self, size: int, created: list[int]) -> int:
-        buffer = next(_BUFFER_IDS)
+        buffer = next(self._ids)
         self._homes[buffer] = self._free.of_size(size)
         self._sizes[buffer] = size
         self.reserved_bytes += size
@@ -152,24 +146,26 @@ class Pool:
         return buffer
 
     def _forget(self, buffer: int) -> None:
-        self._homes.pop(buffer).pop(buffer, None)
-        self._slack.pop(buffer, None)
+        del self._homes[buffer], self._released[buffer]
         self.reserved_bytes -= self._sizes.pop(buffer)
 
-    def release(self, buffers: Iterable[int]) -> None:
+    def release(self, buffers: Sequence[int]) -> None:
         """Take buffers back. Work that was sent before still finds their contents."""
-        homes, runs = self._homes, self._runs
+        homes, released, runs = self._homes, self._released, self._runs
         for buffer in buffers:
-            homes[buffer][buffer] = runs
+            heappush(homes[buffer], buffer)
+            released[buffer] = runs
+        if self._slack:
+            for buffer in buffers:
+                self._slack.pop(buffer, None)
 
     def trim(self, message: Message, idle_runs: int = 0) -> None:
         """Destroy the buffers that have been idle for that long."""
-        stale = [
-            buffer
-            for free in self._free.by_size.values()
-            for buffer, since in free.items()
-            if self._runs - since >= idle_runs
-        ]
+        released, latest = self._released, self._runs - idle_runs
+        stale: list[int] = []
+        for free in filter(None, self._free.by_size.values()):
+            stale += [buffer for buffer in free if released[buffer] <= latest]
+            free[:] = sorted(buffer for buffer in free if released[buffer] > latest)
         for buffer in stale:
             self._forget(buffer)
         if stale:

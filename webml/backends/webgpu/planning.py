@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
+from heapq import heappush
 from typing import NamedTuple
 
 from webml.backends.webgpu.batch import Batch
@@ -70,8 +71,6 @@ class Plan:
     # By the number of each instruction that can flag a value: those that share its kernel.
     flagging: dict[int, range]
     first_product: Instruction | None
-    # What the registers of `sizes` were on the last run.
-    last_buffers: Sequence[int] = ()
 
 
 def slots_of(instruction: Instruction) -> Iterator[int]:
@@ -117,7 +116,7 @@ class _Registers:
         return register
 
     def give_back(self, register: int) -> None:
-        self._free.of_size(self.sizes[register])[register] = 0
+        heappush(self._free.of_size(self.sizes[register]), register)
 
 
 def _last_uses(instructions: Sequence[Instruction], slots: Sequence[Slot]) -> list[int]:
