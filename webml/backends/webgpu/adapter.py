@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 TENSOR_CORES = "chromium-experimental-subgroup-matrix"
@@ -38,12 +39,12 @@ class Adapter:
         """Whether float16 products run on subgroup matrices."""
         return TENSOR_CORES in self.features
 
-    @property
+    @cached_property
     def bindings(self) -> int:
         """How many storage buffers a kernel can bind."""
         return self.limits.maxStorageBuffersPerShaderStage
 
-    @property
+    @cached_property
     def binding_bytes(self) -> int:
         """The size of the windows through which a larger buffer is bound."""
         return min(self.limits.maxStorageBufferBindingSize, _LARGEST_BUFFER) // 256 * 256
@@ -61,4 +62,4 @@ class Adapter:
 
     def windows(self, size: int) -> int:
         """Return how many bindings it takes to see `size` bytes."""
-        return max(1, -(-size // self.binding_bytes))
+        return -(-size // self.binding_bytes) or 1

@@ -26,6 +26,7 @@ FAULTS = -1
 
 THREADS = 256
 _UNIFORM_BYTES = 65536
+_WORD = 0xFFFFFFFF
 # Halfway from the largest float32 to the next power of two.
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103
 # About how many multiplications a GPU does while it moves one element.
@@ -68,18 +69,17 @@ class Launch(NamedTuple):
 
     def with_slots(self, slots: Mapping[int, int]) -> Launch:
         """Bind other slots in the place of some."""
-        bindings = [(slots.get(slot, slot), offset, size) for slot, offset, size in self.bindings]
-        return Launch(*self[:4], tuple(bindings), *self[5:])
+        name, shader, parameters, groups, bindings, cost, can_flag = self
+        bindings = tuple([(slots.get(slot, slot), offset, size) for slot, offset, size in bindings])
+        return tuple.__new__(Launch, (name, shader, parameters, groups, bindings, cost, can_flag))
 
     def at_site(self, site: int) -> Launch:
         """Tell a kernel that can flag where its first instruction stands in the plan."""
         return self._replace(parameters=self.parameters[:-4] + site.to_bytes(4, "little"))
 
 
-def _storable(value: int | float) -> int | float:
-    """Wrap an integer to 32 bits, and let a float overflow as a float32 does."""
-    if isinstance(value, int):
-        return value & 0xFFFFFFFF
+def _as_float32(value: float) -> float:
+    """Let a float overflow as a float32 does."""
     return math.copysign(math.inf, value) if abs(value) >= _FLOAT_OVERFLOW else value
 
 
@@ -226,13 +226,16 @@ class Kernel:
     def launch(self, groups: int, cost: int) -> list[Launch]:
         """Launch workgroups, in as many dispatches as keep each short of the watchdog."""
         source, bindings, addressing = self._compiled
-        values = [*map(_storable, self._parameters.values()), *addressing]
+        values = [
+            value & _WORD if isinstance(value, int) else _as_float32(value)
+            for value in self._parameters.values()
+        ]
         pieces = max(1, ceil_divide(cost, self.target.tuning.submit_cost))
         step = ceil_divide(groups, pieces)
         launches = []
         for first in range(0, groups, step):
             end = min(first + step, groups)
-            packed = source.uniform.pack(first, end, *values)
+            packed = source.uniform.pack(first, end, *values, *addressing)
             described = (self.name, source.shader, packed, end - first, bindings, cost // pieces)
             launches.append(Launch(*described, source.can_flag))
         return launches

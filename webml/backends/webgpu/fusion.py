@@ -104,6 +104,16 @@ def _only_give_left_factor(
     return flat(left) == flat(members[-1].outputs[0]) and all(map(_is_plain_map, members))
 
 
+def _may_be_joined(instructions: Sequence[Instruction], index: int) -> bool:
+    """Rule out most lone instructions before their views are worked out."""
+    if index + 1 == len(instructions):
+        return False
+    first, following = instructions[index : index + 2]
+    if following.kind == MAP:
+        return following.outputs[0][1].size == first.outputs[0][1].size
+    return following.kind == SCATTER or (first.kind == MAP and following.kind in PRODUCTS)
+
+
 def fuse(
     instructions: Sequence[Instruction],
     sizes: Sequence[int],
@@ -140,7 +150,7 @@ def fuse(
             yield range(start, index)
         start = index
         group = None
-        if instruction.kind in _HEADS:
+        if instruction.kind in _HEADS and _may_be_joined(instructions, index):
             group = _Group(size)
             group.add(instruction)
     if instructions:

@@ -5,7 +5,7 @@ A plan names no buffer, so it serves every step that does the same work, eager o
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
@@ -80,15 +80,33 @@ def slots_of(instruction: Instruction) -> Iterator[int]:
             yield value[0]
 
 
+class _Lowered(NamedTuple):
+    """A group's launches, and how many bytes of each of its slots they bind."""
+
+    launches: Sequence[Launch]
+    extents: dict[int, int]
+    can_flag: bool
+
+
+@lru_cache(maxsize=1024)
+def _lowered(group: tuple[Instruction, ...], live: frozenset[int], target: Target) -> _Lowered:
+    launches = lower(group, live, target)
+    extents: dict[int, int] = {}
+    for launch in launches:
+        for slot, offset, size in launch.bindings:
+            extents[slot] = max(extents.get(slot, 0), offset + size)
+    return _Lowered(launches, extents, any(launch.can_flag for launch in launches))
+
+
 def _lower_group(
     group: Sequence[Instruction], live: set[int], target: Target
-) -> tuple[list[int], Sequence[Launch]]:
+) -> tuple[list[int], _Lowered]:
     """Lower with the group's own numbering of slots, so that repeated layers share the result."""
     local = Batch()
     for member in group:
         local.add(member)
     renumbered = frozenset([local.slots[slot] for slot in live])
-    return list(local.slots), lower(tuple(local.instructions), renumbered, target)
+    return list(local.slots), _lowered(tuple(local.instructions), renumbered, target)
 
 
 def _checked(group: Sequence[Instruction]) -> set[int]:
@@ -106,6 +124,12 @@ class _Registers:
         self.sizes = [0]
         self._largest = largest
         self._free = FreeLists()
+
+    def hold(self, sizes: Iterable[int]) -> range:
+        """Return a new register for each size."""
+        first = len(self.sizes)
+        self.sizes += [min(size, self._largest) for size in map(size_class, sizes)]
+        return range(first, len(self.sizes))
 
     def take(self, size: int) -> int:
         size = min(size_class(size), self._largest)
@@ -144,7 +168,8 @@ def plan(work: Work, target: Target) -> Plan:
     # Uploads land before any dispatch, so their registers are taken from the start too.
     residents = [index for index, slot in enumerate(slots) if slot.origin is Origin.RESIDENT]
     uploads = [index for index, slot in enumerate(slots) if slot.origin is Origin.UPLOADED]
-    registers = {slot: pool.take(slots[slot].size) for slot in residents + uploads}
+    held = residents + uploads
+    registers = dict(zip(held, pool.hold([slots[slot].size for slot in held]), strict=True))
 
     launches = []
     flagging: dict[int, range] = {}
@@ -154,16 +179,12 @@ def plan(work: Work, target: Target) -> Plan:
             continue
         written = {slot for member in group for slot, _ in member.outputs}
         live = {slot for slot in written if last_use[slot] >= members.stop}
-        used, lowered = _lower_group(group, live or _checked(group), target)
-        if any(launch.can_flag for launch in lowered):
+        used, (lowered, extents, can_flag) = _lower_group(group, live or _checked(group), target)
+        if can_flag:
             lowered = [each.at_site(members.start) if each.can_flag else each for each in lowered]
             suspects = Chain(group, frozenset(), target.style).flagging if len(group) > 1 else [0]
             flagging |= {members[suspect]: members for suspect in suspects}
 
-        extents: dict[int, int] = {}
-        for launch in lowered:
-            for local, offset, size in launch.bindings:
-                extents[local] = max(extents.get(local, 0), offset + size)
         assigned = {}
         for local, extent in extents.items():
             if local < 0:

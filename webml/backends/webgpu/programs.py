@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import count, islice, pairwise
+from itertools import chain, count, islice, pairwise
 
 from webml.backends.webgpu.builder import ceil_divide
 from webml.backends.webgpu.planning import MOST_PLANS, Plan
@@ -40,13 +40,14 @@ class Programs:
         parameters = bytearray()
         submits = 0
         for launch, submit in zip(plan.launches, self._submit_points(plan), strict=True):
+            _, shader, values, groups, bindings, _, _ = launch
             submits += submit
-            size = ceil_divide(len(launch.parameters), _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT
-            words.append(self._pipeline(launch.shader, message))
-            words += (min(launch.groups, GRID_WIDTH), ceil_divide(launch.groups, GRID_WIDTH))
-            words += (len(parameters), size, submit, len(launch.bindings))
-            words += (word for binding in launch.bindings for word in binding)
-            parameters += launch.parameters.ljust(size, b"\0")
+            size = len(values) + -len(values) % _UNIFORM_ALIGNMENT
+            words.append(self._pipeline(shader, message))
+            words += (min(groups, GRID_WIDTH), ceil_divide(groups, GRID_WIDTH))
+            words += (len(parameters), size, submit, len(bindings))
+            words += chain.from_iterable(bindings)
+            parameters += values.ljust(size, b"\0")
         message.add(Opcode.PROGRAM, words, bytes(parameters))
         self._programs[plan] = (program, submits)
 
@@ -70,13 +71,13 @@ class Programs:
         yield False
 
     def _pipeline(self, shader: Shader, message: Message) -> int:
-        if shader not in self._pipelines:
-            self._pipelines[shader] = next(self._ids)
+        pipeline = self._pipelines.get(shader)
+        if pipeline is None:
+            pipeline = self._pipelines[shader] = next(self._ids)
             self.compiled += 1
-            words = [self._pipelines[shader], *shader.bindings]
-            message.add(Opcode.PIPELINE, words, shader.source.encode())
+            message.add(Opcode.PIPELINE, [pipeline, *shader.bindings], shader.source.encode())
         self._pipelines.move_to_end(shader)
-        return self._pipelines[shader]
+        return pipeline
 
     def recent_plans(self) -> list[Plan]:
         """Return the plans that ran last, which are enough to hold a large model's eager step."""

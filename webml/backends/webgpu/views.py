@@ -92,12 +92,16 @@ def view(value: Input, *groups: Iterable[int], shape: Shape | None = None) -> Vi
     Without groups, each dimension is an axis.
     """
     slot, layout = operand(value)
+    return View(slot, layout.dtype, layout.offset, _axes(layout, shape, *map(tuple, groups)))
+
+
+@lru_cache(maxsize=4096)
+def _axes(layout: Layout, shape: Shape | None, *groups: tuple[int, ...]) -> tuple[Axis, ...]:
     if shape is not None:
         layout = broadcast(layout, shape)
     dimensions = tuple(zip(layout.shape, layout.strides, strict=True))
     chosen = [[dimensions[d] for d in group] for group in groups] or zip(dimensions)
-    axes = tuple(map(merge, chosen))
-    return View(slot, layout.dtype, layout.offset, axes)
+    return tuple(map(merge, chosen))
 
 
 def optional_view(value: Input, *groups: Iterable[int], shape: Shape | None = None) -> View | None:
@@ -106,12 +110,12 @@ def optional_view(value: Input, *groups: Iterable[int], shape: Shape | None = No
 
 
 @lru_cache(maxsize=4096)
-def _flat_axis(layout: Layout, shape: Shape) -> Axis:
-    return merge(zip(shape, broadcast(layout, shape).strides, strict=True))
+def _flat_axes(layout: Layout, shape: Shape) -> tuple[Axis]:
+    return (merge(zip(shape, broadcast(layout, shape).strides, strict=True)),)
 
 
 def flat(value: Input, shape: Shape | None = None) -> View:
     """View an operand, broadcast to `shape`, by row-major position."""
     slot, layout = operand(value)
-    axis = _flat_axis(layout, layout.shape if shape is None else shape)
-    return View(slot, layout.dtype, layout.offset, (axis,))
+    axes = _flat_axes(layout, layout.shape if shape is None else shape)
+    return tuple.__new__(View, (slot, layout.dtype, layout.offset, axes))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 from webml.backends.webgpu.builder import Launch
 from webml.backends.webgpu.kernels import (
@@ -67,7 +66,6 @@ _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
 }
 
 
-@lru_cache(maxsize=1024)
 def lower(group: tuple[Instruction, ...], live: frozenset[int], target: Target) -> Sequence[Launch]:
     """Return the launches of a fused group. `live` has the written slots that are needed later."""
     head = maps.head_of(group)

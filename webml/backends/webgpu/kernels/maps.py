@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from webml.backends.webgpu.accessors import scalar_type
 from webml.backends.webgpu.builder import Kernel, Launch
@@ -13,6 +14,8 @@ from webml.core.dtype import DType, bool_, float32
 from webml.core.instructions import MAP, PRODUCTS, SCATTER, Input, Instruction
 from webml.core.layout import Shape
 from webml.core.maps import CustomMap
+
+_Typed = tuple[tuple[str, DType], ...]
 
 
 def head_of(group: Sequence[Instruction]) -> int:
@@ -126,16 +129,9 @@ class Chain:
             indexing.bind_overwrite(kernel, self._scatter)
         kernel.preamble += "".join(self._functions.values())
 
-        members = "".join(f"  {n}: {scalar_type(v.dtype)},\n" for n, v in self._stores.items())
-        # A struct cannot be empty.
-        kernel.define("Results", f"struct Results {{\n{members or '  unused: f32,'}}}")
-        body = _body([*self._lines, f"return Results({', '.join(self._stores)});"])
-        kernel.define(
-            "compute", f"fn compute(position: u32, product: f32{self._inputs()}) -> Results {body}"
-        )
-        single, four = _body([] if quads else self._one()), _body(self._four() if quads else [])
-        kernel.define("finish", f"fn finish(position: u32, product: f32) {single}")
-        kernel.define("finish4", f"fn finish4(position: u32, product: vec4f) {four}")
+        loads, stores = _typed(self._loads), _typed(self._stores)
+        for name, code in _finishing(tuple(self._lines), loads, stores, quads).items():
+            kernel.define(name, code)
 
     def attach_as_left(self, kernel: Kernel) -> None:
         """Give a thin product the last result as its left factor, whose rows are whole quads."""
@@ -144,7 +140,8 @@ class Chain:
         kernel.read(True, **self._loads)
         kernel.compute(left="factor_quad")
         body = _body([*self._lines, f"return {self._last};"])
-        kernel.define("factor", f"fn factor(position: u32{self._inputs()}) -> f32 {body}")
+        inputs = _parameters(_typed(self._loads))
+        kernel.define("factor", f"fn factor(position: u32{inputs}) -> f32 {body}")
         lines = ["let position = row * p.depth + depth;"]
         lines += [f"let {name} = load4_{name}(position);" for name in self._loads]
         arguments = ["".join(f", {name}[{lane}]" for name in self._loads) for lane in range(4)]
@@ -153,23 +150,49 @@ class Chain:
         signature = "batch: u32, row: u32, depth: u32"
         kernel.define("factor_quad", f"fn factor_quad({signature}) -> vec4f {body}")
 
-    def _inputs(self) -> str:
-        return "".join(f", {name}: {scalar_type(each.dtype)}" for name, each in self._loads.items())
 
-    def _one(self) -> list[str]:
-        arguments = "".join(f", load_{name}(position)" for name in self._loads)
-        stores = [f"store_{name}(position, results.{name});" for name in self._stores]
-        return [f"let results = compute(position, product{arguments});", *stores]
+def _typed(views: dict[str, View]) -> _Typed:
+    return tuple([(name, view.dtype) for name, view in views.items()])
 
-    def _four(self) -> list[str]:
-        lines = [f"let {name} = load4_{name}(position);" for name in self._loads]
-        for lane in range(4):
-            arguments = "".join(f", {name}[{lane}]" for name in ("product", *self._loads))
-            lines.append(f"let lane{lane} = compute(position + {lane}u{arguments});")
-        for name in self._stores:
-            lanes = ", ".join(f"lane{lane}.{name}" for lane in range(4))
-            lines.append(f"store4_{name}(position, vec4({lanes}));")
-        return lines
+
+def _parameters(loads: _Typed) -> str:
+    return "".join(f", {name}: {scalar_type(dtype)}" for name, dtype in loads)
+
+
+@lru_cache(maxsize=1024)
+def _finishing(
+    lines: tuple[str, ...], loads: _Typed, stores: _Typed, quads: bool
+) -> dict[str, str]:
+    """Return a chain's declarations by name. They hold no size, so a new shape finds them here."""
+    loaded, stored = [name for name, _ in loads], [name for name, _ in stores]
+    members = "".join(f"  {name}: {scalar_type(dtype)},\n" for name, dtype in stores)
+    body = _body([*lines, f"return Results({', '.join(stored)});"])
+    single = _body([] if quads else _one(loaded, stored))
+    four = _body(_four(loaded, stored) if quads else [])
+    return {
+        # A struct cannot be empty.
+        "Results": f"struct Results {{\n{members or '  unused: f32,'}}}",
+        "compute": f"fn compute(position: u32, product: f32{_parameters(loads)}) -> Results {body}",
+        "finish": f"fn finish(position: u32, product: f32) {single}",
+        "finish4": f"fn finish4(position: u32, product: vec4f) {four}",
+    }
+
+
+def _one(loaded: list[str], stored: list[str]) -> list[str]:
+    arguments = "".join(f", load_{name}(position)" for name in loaded)
+    stores = [f"store_{name}(position, results.{name});" for name in stored]
+    return [f"let results = compute(position, product{arguments});", *stores]
+
+
+def _four(loaded: list[str], stored: list[str]) -> list[str]:
+    lines = [f"let {name} = load4_{name}(position);" for name in loaded]
+    for lane in range(4):
+        arguments = "".join(f", {name}[{lane}]" for name in ("product", *loaded))
+        lines.append(f"let lane{lane} = compute(position + {lane}u{arguments});")
+    for name in stored:
+        lanes = ", ".join(f"lane{lane}.{name}" for lane in range(4))
+        lines.append(f"store4_{name}(position, vec4({lanes}));")
+    return lines
 
 
 def _body(lines: list[str]) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from webml.backends.codecs import CODECS
@@ -78,29 +77,32 @@ def launch(product: Product, chain: Chain, target: Target) -> list[Launch]:
     return in_parts(tiled, parts, product.size, chain, target)
 
 
-def _estimates(
-    product: Product, tile: MatmulTile, speed: float, counts: Sequence[int], tuning: Tuning
-) -> Iterator[tuple[float, int]]:
-    """Yield about how many seconds each number of parts takes, while more could still be quicker.
+def _quickest(
+    product: Product, speeds: Mapping[MatmulTile, float], counts: Sequence[int], tuning: Tuning
+) -> tuple[MatmulTile, int]:
+    """Return the tile and the number of parts that take the least time, by an estimate.
 
     A tiling takes as long as the core with the most tiles.
     """
-    tiles, cores = product.tiles(tile), tuning.cores
-    # With fewer threads than it can keep busy, a core is hardly quicker.
-    full = tuning.busy_threads / cores / tile.threads
-    step_seconds = 2 * tile.rows * tile.columns * tile.depth * cores / speed / 1e12
+    cores, depth = tuning.cores, product.depth
     move_seconds = product.size * ELEMENT_COST / tuning.peak_speed / 1e12
-    ideal = step_seconds * tiles / cores * product.depth / tile.depth
-    best = math.inf
-    for parts in counts:
-        adding = move_seconds * (2 * parts + 1) + _DISPATCH_SECONDS if parts > 1 else 0
-        if ideal + adding >= best:
-            return
-        groups = ceil_divide(tiles * parts, cores)
-        steps = ceil_divide(product.depth, parts * tile.depth) + _OVERHEAD_STEPS
-        seconds = step_seconds * steps * max(groups, (groups + full) / 2) + adding
-        best = min(best, seconds)
-        yield seconds, parts
+    least, best = math.inf, (next(iter(speeds)), counts[0])
+    for tile, speed in speeds.items():
+        tiles = product.tiles(tile)
+        # With fewer threads than it can keep busy, a core is hardly quicker.
+        full = tuning.busy_threads / cores / tile.threads
+        step_seconds = 2 * tile.rows * tile.columns * tile.depth * cores / speed / 1e12
+        ideal = step_seconds * tiles / cores * depth / tile.depth
+        for parts in counts:
+            adding = move_seconds * (2 * parts + 1) + _DISPATCH_SECONDS if parts > 1 else 0
+            if ideal + adding >= least:
+                break
+            groups = ceil_divide(tiles * parts, cores)
+            steps = ceil_divide(depth, parts * tile.depth) + _OVERHEAD_STEPS
+            seconds = step_seconds * steps * max(groups, (groups + full) / 2) + adding
+            if seconds < least:
+                least, best = seconds, (tile, parts)
+    return best
 
 
 def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
@@ -122,12 +124,7 @@ def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
     allowed = most_iterations(target) // _LOOPS_PER_DEPTH - max(tile.depth for tile in speeds)
     fewest = min(ceil_divide(product.depth, min(LONGEST_PART, allowed)), most)
     counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
-    choices = [
-        (*min(_estimates(product, tile, speed, counts, tuning)), tile)
-        for tile, speed in speeds.items()
-    ]
-    _, parts, tile = min(choices, key=itemgetter(0))
-    return tile, parts
+    return _quickest(product, speeds, counts, tuning)
 
 
 def _tile_kernel(tile: MatmulTile, target: Target) -> Kernel:
