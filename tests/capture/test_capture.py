@@ -1,9 +1,14 @@
 """`webml.capture`: a replay equals the eager step, or the step runs eagerly and says why."""
 
+import copy
+import copyreg
 import dataclasses
+import gc
 import itertools
 import sys
+import time
 import types
+import warnings
 import weakref
 
 import numpy as np
@@ -442,3 +447,37 @@ def check_namesakes(device):
 
 def test_the_data_of_a_gradient_is_not_taken_for_a_data_set(run_gpu):
     run_gpu(check_namesakes)
+
+
+def check_bystanders(device):
+    options, x = types.SimpleNamespace(factor=2), webml.ones(2, device=device)
+
+    def step():
+        _garbage = [[] for _ in range(10_000)]
+        return x * copy.copy(options).factor
+
+    captured = webml.capture(step)
+    gc.callbacks.append(lambda *_: time.perf_counter())
+    copyreg.pickle(np.random.MT19937, lambda generator: (np.random.MT19937, ()))
+    try:
+        assert [captured()[0].item() for _ in range(4)] == [2] * 4
+    finally:
+        gc.callbacks.pop()
+        del copyreg.dispatch_table[np.random.MT19937]
+    assert captured.why_not_replayed() is None
+    assert gc.isenabled()
+
+
+def test_what_other_libraries_register_with_python_does_not_stop_a_replay(run_gpu):
+    run_gpu(check_bystanders)
+
+
+def check_cpu_step(device):
+    webml.ones(1, device=device).item()
+    step = webml.capture(lambda x: x * 2)
+    with warnings.catch_warnings(action="error"):
+        assert [step(webml.ones(size)).sum() for size in range(40)] == list(range(0, 80, 2))
+
+
+def test_a_step_on_the_cpu_gets_no_warning_once_a_gpu_is_open(run_gpu):
+    run_gpu(check_cpu_step)

@@ -46,6 +46,7 @@ class Captured(Generic[P, R]):
         self._strangers = 0
         self._calls = 0
         self._reason: str | None = "it has not been called"
+        self._has_used_gpu = False
         self._has_warned = False
         self._is_distrusted = False
 
@@ -111,6 +112,9 @@ class Captured(Generic[P, R]):
         return self._variants[key]
 
     def _note_stranger(self) -> None:
+        if not self._has_used_gpu:
+            self._reason = NO_GPU_WORK
+            return
         self._reason = (
             f"the call at {recording.user_line()} gets more than {_MOST_SIGNATURES} kinds of "
             "arguments. Keep their shapes the same, and pass numbers and arrays as GPU tensors"
@@ -132,6 +136,7 @@ class Captured(Generic[P, R]):
             )
             self._shared |= _places(tensors, [request.tensors[index] for index in recorder.shared])
         has_given_up = variants.after_recording(recorder, self._calls)
+        self._has_used_gpu |= recorder.has_used_gpu
         if not recorder.has_used_gpu:
             variants.reason = NO_GPU_WORK
         self._reason = variants.reason

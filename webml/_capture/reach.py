@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import builtins
+import copyreg
 import types
 import weakref
 from collections.abc import Iterable
@@ -238,7 +239,8 @@ class Walk:
             raise UnwatchableError(place, "which has too many items to compare on each call")
         if not isinstance(container, (tuple, frozenset)):
             self._guards.add_items(container, views, place)
-        for view in views:
+        # Libraries list their classes there for `copy`, which only looks them up.
+        for view in views[1:] if container is copyreg.dispatch_table else views:
             for item in view:
                 self._reach(item, place)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import gc
 import sys
 import weakref
 from collections import defaultdict
@@ -84,10 +85,14 @@ class Trace:
         self.was_displaced = False
         self._code: dict[int, tuple[CodeType, dict[int, list[Chain]] | None]] = {}
         self._outer_tracer: Any = None
+        self._was_collecting = False
         self._restore_builtins: Callable[[], None] | None = None
 
     def start(self) -> None:
         """Trace the frames that are entered from now on."""
+        # The collector would run finalizers and callbacks that are no part of the call.
+        self._was_collecting = gc.isenabled()
+        gc.disable()
         self._outer_tracer = sys.gettrace()
         self._restore_builtins = report_attribute_access(self._note_reflection)
         sys.settrace(self._enter)
@@ -102,6 +107,8 @@ class Trace:
             self.was_displaced = not (is_installed and self._code)
             self._restore_builtins()
             self._restore_builtins = None
+            if self._was_collecting:
+                gc.enable()
 
     def has_run(self, code: CodeType) -> bool:
         """Tell whether a function's lines were followed."""
