@@ -100,10 +100,10 @@ def check_arguments(device):
         with pytest.raises(RuntimeError, match="next read"):
             result.tolist()
         assert_spoiled(result, RuntimeError)
-    webml.distributions.Normal(bad, bad)
+    webml.distributions.Laplace(bad, bad)
     with pytest.raises(RuntimeError, match="distribution"):
         webgpu.synchronize()
-    webml.distributions.Normal(bad, bad, validate_args=False)
+    webml.distributions.Laplace(bad, bad, validate_args=False)
     webgpu.synchronize()
 
 

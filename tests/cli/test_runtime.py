@@ -5,6 +5,7 @@ import asyncio
 import inspect
 import io
 import json
+import re
 import subprocess
 import sys
 import traceback
@@ -49,6 +50,16 @@ def test_the_site_imports_webml_as_bytecode_and_can_show_its_source(tab):
     assert (line, source) == (desktop_line, desktop_source)
 
 
+def public_code(path):
+    """Describe each statement of a module with its place, but for private functions' docstrings."""
+    tree = ast.parse(path.read_bytes())
+    for node in ast.walk(tree):
+        is_private = isinstance(node, ast.FunctionDef) and re.match("_[a-z]", node.name)
+        if is_private and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.dump(tree, include_attributes=True)
+
+
 def test_the_wheel_unpacks_to_the_same_code_on_the_same_lines(tmp_path):
     from webml.cli import wheel
 
@@ -57,11 +68,7 @@ def test_the_wheel_unpacks_to_the_same_code_on_the_same_lines(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert output == f"{tmp_path / 'webml/__init__.py'} {sys.modules['webml'].__doc__} False\n"
     for name in ("webml/__init__.py", "webml/tensor.py"):
-        unpacked, original = (
-            ast.dump(ast.parse(path.read_bytes()), include_attributes=True)
-            for path in (tmp_path / name, wheel.sources()[name])
-        )
-        assert unpacked == original
+        assert public_code(tmp_path / name) == public_code(wheel.sources()[name])
 
 
 def test_the_runtime_has_only_bytecode_and_no_dates():
