@@ -38,6 +38,19 @@ fn merge_exponentials(a: vec2f, b: vec2f) -> vec2f {
   return vec2f(maximum, a.y * exponential(a.x - maximum) + b.y * exponential(b.x - maximum));
 }
 
+// Every thread of the row gets all of their values merged. A kernel may do this once.
+fn merge_row(value: vec2f, thread: u32) -> vec2f {
+  row_partials[thread] = value;
+  for (var apart = p.lanes / 2; apart > 0; apart /= 2) {
+    workgroupBarrier();
+    if (lane_of(thread) < apart) {
+      row_partials[thread] = merge_exponentials(row_partials[thread], row_partials[thread + apart]);
+    }
+  }
+  workgroupBarrier();
+  return row_partials[thread - lane_of(thread)];
+}
+
 // Every thread gets the row's maximum and its sum of exp(x - maximum), from one pass over `x`.
 fn row_exponentials(row: u32, thread: u32) -> vec2f {
   let columns = columns_of(row);
@@ -57,15 +70,7 @@ fn row_exponentials(row: u32, thread: u32) -> vec2f {
       total.y += select(0, exponential(values[i] - maximum), counts[i]);
     }
   }
-  row_partials[thread] = total;
-  for (var apart = p.lanes / 2; apart > 0; apart /= 2) {
-    workgroupBarrier();
-    if (lane_of(thread) < apart) {
-      row_partials[thread] = merge_exponentials(row_partials[thread], row_partials[thread + apart]);
-    }
-  }
-  workgroupBarrier();
-  let result = row_partials[thread - lane_of(thread)];
+  let result = merge_row(total, thread);
   // A row of nothing but -inf has no distribution.
   return vec2f(result.x, select(result.y, nan(), result.y == 0));
 }

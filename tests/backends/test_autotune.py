@@ -47,12 +47,15 @@ class SimulatedBench:
     wrong: tuple = ()
     # A tile that is unusually quick on products of this depth.
     favourite: tuple = (None, None)
+    # How long a kernel takes with subgroups, as a share of its time without.
+    with_subgroups: float = 1
+    adapter: Adapter = UNKNOWN
     spent: float = 0
     longest: float = 0
     noise: random.Random = dataclasses.field(default_factory=lambda: random.Random(0))
 
     async def race(self, job, tunings):
-        return [self.seconds(job[-1], Target(UNKNOWN, each, SOFTWARE_STYLE)) for each in tunings]
+        return [self.seconds(job[-1], Target(self.adapter, x, SOFTWARE_STYLE)) for x in tunings]
 
     def seconds(self, instruction, target):
         launches = lower((instruction,), frozenset([instruction.outputs[0][0]]), target)
@@ -70,6 +73,8 @@ class SimulatedBench:
             best = 64 if "gradients" in launch.name and self.cores > 16 else 32
             is_best = (sizes["HELD"], sizes["STREAMED"]) == (32, best)
             return launch.cost / peak * (1 if is_best else 1.2)
+        if "subgroupShuffleXor" in launch.shader.source:
+            return launch.cost / peak * self.with_subgroups
         if "TILE_ROWS" not in sizes:
             return launch.cost / peak
         each = sizes["THREAD_ROWS"]
@@ -87,7 +92,17 @@ class SimulatedBench:
 
 
 def searched(gpu, products=()):
-    return asyncio.run(search.search(gpu, UNKNOWN, products))
+    return asyncio.run(search.search(gpu, gpu.adapter, products))
+
+
+@pytest.mark.parametrize("share", [0.7, 1, 1.3, math.inf])
+def test_subgroups_are_used_only_where_they_are_offered_right_and_quicker(share):
+    gpu = SimulatedBench(132, H100_SPEEDS, with_subgroups=share)
+    assert not searched(gpu).prefers_subgroups
+    gpu.adapter = dataclasses.replace(UNKNOWN, features=frozenset(["subgroups"]))
+    found = searched(gpu)
+    assert found.prefers_subgroups == (share < 1)
+    assert choices.decode(gpu.adapter, choices.encode(gpu.adapter, found)) == found
 
 
 def test_an_h100_of_unknown_make_gets_the_tuning_that_was_measured_by_hand():

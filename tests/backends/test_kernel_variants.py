@@ -7,6 +7,7 @@ import fast_math_cases
 import numpy as np
 import pytest
 import shader_forms
+import subgroup_emulation
 from lowering import TARGETS, lowered_for, posing_as, tuned
 from op_samples import launches_by_sample, samples_for_a_gpu
 
@@ -26,6 +27,10 @@ ATTENTION_TILES = [
 ]
 # Unrolled, the emulation of tensor cores would take minutes to compile.
 EMULATED = dataclasses.replace(TARGETS["h100"], style=SOFTWARE_STYLE)
+SUBGROUPED = dataclasses.replace(
+    tuned(EMULATED, prefers_subgroups=True),
+    adapter=dataclasses.replace(TARGETS["nvidia"].adapter, features=frozenset(["subgroups"])),
+)
 
 
 def random(*shape, dtype=webml.float32):
@@ -106,6 +111,11 @@ def attention_case(tile):
     return case._replace(target=roomier, shapes=[(1, 1, 75, 36)] * 3, backend="wgpu")
 
 
+def along_rows(x, weight):
+    hidden = F.layer_norm(x, x.shape[-1:]).softmax(-1) * 50 + F.rms_norm(x, x.shape[-1:])
+    return F.linear(hidden[:2], weight)
+
+
 def label(kind, tile):
     return f"{kind} {'x'.join(map(str, tile))}"
 
@@ -114,6 +124,7 @@ CASES = {
     **{label("matmul", x): matmul_case(turn, x) for turn, x in enumerate(MATMUL_TILES)},
     **{label("tensor cores", x): matmul_case(turn, x) for turn, x in enumerate(TENSOR_CORE_TILES)},
     **{label("attention", tile): attention_case(tile) for tile in ATTENTION_TILES},
+    "subgroups": Case(SUBGROUPED, along_rows, [(5, 301), (9, 301)], "subgroupShuffleXor"),
     "packed weights on tensor cores": Case(
         EMULATED, packed_product, [(70, 40)], "tensor_cores", webml.float16, 2e-3, False
     ),
@@ -174,6 +185,19 @@ def test_every_declaration_in_shaders_is_run():
     # The probe is only ever compiled, to see whether a browser has tensor cores.
     probed = shader_forms.names_in(tensor_core_probe(TARGETS["h100"].adapter))
     assert shader_forms.declared() - shader_forms.forms_of(launches) - probed == set()
+
+
+def check_subgroup_width(device, width):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subgroup_emulation, "WIDTH", width)
+        for length in (3, 21, 301):
+            check_case(device, "subgroups", shapes=[(5, length), (9, length)], has_gradients=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [8, 32, 64, 128])
+def test_subgroups_may_have_any_width(run_gpu, width):
+    run_gpu(check_subgroup_width, width)
 
 
 def check_split(device):

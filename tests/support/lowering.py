@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 
 import pytest
+import subgroup_emulation
 from tensor_core_emulation import emulate
 
 from webml import _device
@@ -80,13 +81,16 @@ def lowered_for(target):
 
 @contextlib.contextmanager
 def posing_as(target):
-    """Run another GPU's kernels on this one. Tensor cores are emulated where there are none."""
+    """Run another GPU's kernels on this one. What this one lacks is emulated."""
     real, programs = backend.device.target, backend.device.programs
     compile_shader = programs._pipeline
 
     def compile_emulation(shader, message):
-        if "subgroupMatrix" in shader.source:
+        if "subgroupMatrix" in shader.source and not real.adapter.has_tensor_cores:
             shader = shader._replace(source=emulate(shader.source))
+        elif "subgroupShuffleXor" in shader.source:
+            source = subgroup_emulation.emulate(shader.source, real.adapter.has_subgroups)
+            shader = shader._replace(source=source)
         return compile_shader(shader, message)
 
     # lavapipe's limit on loops goes by its name.
@@ -94,8 +98,7 @@ def posing_as(target):
     backend.retarget(dataclasses.replace(target, adapter=adapter))
     try:
         with pytest.MonkeyPatch.context() as patch:
-            if not real.adapter.has_tensor_cores:
-                patch.setattr(programs, "_pipeline", compile_emulation)
+            patch.setattr(programs, "_pipeline", compile_emulation)
             yield
     finally:
         backend.retarget(real)

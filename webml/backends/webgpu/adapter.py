@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+SUBGROUPS = "subgroups"
 TENSOR_CORES = "chromium-experimental-subgroup-matrix"
 
 # The protocol counts bytes in 32 bits.
@@ -38,6 +39,11 @@ class Adapter:
     def has_tensor_cores(self) -> bool:
         """Whether float16 products run on subgroup matrices."""
         return TENSOR_CORES in self.features
+
+    @property
+    def has_subgroups(self) -> bool:
+        """Whether threads can exchange values without going through memory."""
+        return SUBGROUPS in self.features
 
     @cached_property
     def bindings(self) -> int:

@@ -107,6 +107,8 @@ class Kernel:
         self.hooks: dict[str, str] = {}
         self._entry = entry
         self._files = ("common", *files)
+        if "rows" in files and target.tuning.prefers_subgroups and target.adapter.has_subgroups:
+            self._files += ("subgroups",)
         self._constants: dict[str, int] = {
             "THREADS": threads,
             "IS_SOFTWARE": target.style.has_software_arithmetic,

@@ -15,6 +15,13 @@ from webml.backends.webgpu.accessors import Buffer, Form, accessors, parameter_n
 from webml.backends.webgpu.protocol import Binding
 
 GRID_WIDTH = 32768
+_BUILTINS = "@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32"
+_SUBGROUP_BUILTINS = (
+    ", @builtin(subgroup_size) width: u32, @builtin(subgroup_invocation_id) lane: u32"
+)
+_NOTE_SUBGROUP = "  subgroup_width = width;\n  subgroup_lane = lane;\n"
+# The width is the same for all threads, but the compiler cannot tell that of a variable.
+_SUBGROUP_DIRECTIVES = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n"
 _FLAGGING_HEADER = """var<storage, read_write> faults: array<atomic<u32>, 4>;
 fn is_flagged() -> bool { return atomicLoad(&faults[0]) != 0; }
 """
@@ -60,6 +67,13 @@ class Source(NamedTuple):
     binds_faults: bool
 
 
+def _main(builtins: str, statements: str) -> str:
+    return (
+        f"@compute @workgroup_size(THREADS)\nfn main({builtins}) {{\n"
+        f"  let group = p.first_group + id.y * {GRID_WIDTH}u + id.x;\n{statements}}}\n"
+    )
+
+
 def _link(outline: Outline) -> str:
     generated = dict(outline.generated)
     for name, value in outline.constants:
@@ -69,16 +83,15 @@ def _link(outline: Outline) -> str:
         generated |= accessors(name, form, outline.buffers[form.buffer])
     files = [linker.declarations(file) for file in reversed(outline.files)]
     available, hooks = dict(ChainMap(*files, generated)), dict(outline.hooks)
-    entry = (
-        "@compute @workgroup_size(THREADS)\n"
-        "fn main(@builtin(workgroup_id) id: vec3u, "
-        "@builtin(local_invocation_index) thread: u32) {\n"
-        f"  let group = p.first_group + id.y * {GRID_WIDTH}u + id.x;\n"
-        f"  if (group < p.end_group) {{ {outline.entry}(group, thread); }}\n"
-    )
-    body = linker.link(entry + "}\n", available, hooks)
+    call = f"  if (group < p.end_group) {{ {outline.entry}(group, thread); }}\n"
+    builtins = _BUILTINS
+    body = linker.link(_main(builtins, call), available, hooks)
+    if "var<private> subgroup_width" in body:
+        builtins, call = builtins + _SUBGROUP_BUILTINS, _NOTE_SUBGROUP + call
     if "fn raise_if(" in body:
-        body = linker.link(entry + "  report_flags();\n}\n", available, hooks)
+        call += "  report_flags();\n"
+    if not body.endswith(main := _main(builtins, call)):
+        body = linker.link(main, available, hooks)
     return linker.unroll(body, dict(outline.constants)) if outline.unrolls else body
 
 
@@ -97,7 +110,8 @@ def generate(outline: Outline) -> Source:
     fields = "".join(f"  {n}: {'u32' if whole else 'f32'},\n" for n, whole in are_integers.items())
     uniform = struct.Struct("<" + "".join("I" if whole else "f" for whole in are_integers.values()))
 
-    header = f"{outline.preamble}struct Parameters {{\n{fields}}}\n"
+    directives = _SUBGROUP_DIRECTIVES if _NOTE_SUBGROUP in body else ""
+    header = f"{directives}{outline.preamble}struct Parameters {{\n{fields}}}\n"
     header += "@group(0) @binding(0) var<uniform> p: Parameters;\n"
     kinds: list[Binding] = []
     for buffer in outline.buffers:

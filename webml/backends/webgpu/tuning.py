@@ -88,6 +88,8 @@ class Tuning(NamedTuple):
     submit_cost: int
     # If so, few threads share a row or a sum.
     has_slow_barriers: bool = False
+    # Whether the threads of a row add up through subgroups, on an adapter that has them.
+    prefers_subgroups: bool = False
     # The products on which another tile was measured to beat the estimate's.
     products: tuple[tuple[ProductShape, MatmulTile], ...] = ()
     # For float16 on any adapter that has tensor cores. Measured on an H100.

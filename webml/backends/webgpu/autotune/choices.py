@@ -20,7 +20,7 @@ from webml.backends.webgpu.tuning import (
 
 _FORMAT = "webml-tuning"
 _VERSION = 1
-_FIELDS = ("matmul", "attention", "attention_backward", "products")
+_FIELDS = ("matmul", "attention", "attention_backward", "products", "prefers_subgroups")
 # Whatever a text says, no submit gets long enough for a watchdog to end it on a large GPU.
 RANGES = {"cores": (1, 1024), "busy_threads": (1, 1 << 20), "submit_cost": (10**9, 10**12)}
 
@@ -93,6 +93,7 @@ def _tuning(adapter: Adapter, choices: dict[str, Any]) -> Tuning:
         attention=attention,
         attention_backward=backward,
         products=products,
+        prefers_subgroups=choices.get("prefers_subgroups") is True,
         cores=cores,
         busy_threads=busy_threads,
         submit_cost=submit_cost,

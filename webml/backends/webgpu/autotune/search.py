@@ -1,4 +1,4 @@
-"""Finds a GPU's tuning: its matmul tiles, its cores, its attention tiles and its submit size.
+"""Finds a GPU's tuning: its tiles, its cores, its submit size, and whether subgroups pay.
 
 Those serve any shape, through the estimate in kernels/tiles.py. Last, the estimate's choice is put
 to the test on the products that cost the program most.
@@ -25,7 +25,7 @@ from webml.backends.webgpu.tuning import (
 )
 from webml.backends.webgpu.views import operand
 from webml.core.dtype import float32
-from webml.core.instructions import ATTENTION, ATTENTION_BACKWARD, MATMUL, Instruction
+from webml.core.instructions import ATTENTION, ATTENTION_BACKWARD, MATMUL, SOFTMAX, Instruction
 from webml.core.layout import Layout, contiguous
 
 # The probe is a product that grows until it takes this long, so that it fills a large GPU and
@@ -57,6 +57,8 @@ async def search(bench: Bench, adapter: Adapter, products: Sequence[ProductShape
     # Threads with more results each wait less for memory, so fewer of them keep a core busy.
     is_wide = max(tuning.matmul, key=lambda timed: timed.speed).tile.thread_rows > 4
     tuning = tuning._replace(cores=cores, busy_threads=cores * (384 if is_wide else 768))
+    if adapter.has_subgroups:
+        tuning = await _subgroups(bench, tuning, probe)
     tuning = await _attention_tiles(bench, tuning, probe)
     tuning = await _product_tiles(bench, tuning, probe, products)
     least, most = RANGES["submit_cost"]
@@ -137,6 +139,16 @@ async def _cores(bench: Bench, tuning: Tuning, depth: int) -> int:
         else:
             crowded = groups
     return fitting
+
+
+async def _subgroups(bench: Bench, tuning: Tuning, probe: ProductShape) -> Tuning:
+    """Time a softmax and a thin product, which between them run all of shaders/subgroups.wgsl."""
+    rivals = [tuning._replace(prefers_subgroups=choice) for choice in (False, True)]
+    layout = contiguous(float32, (probe.rows, probe.depth))
+    softmax = [Instruction(SOFTMAX, (False,), ((0, layout),), ((1, layout),))]
+    thin = _product(probe._replace(rows=1, along_depth=(True, True)))
+    seconds = zip(*[await bench.race(job, rivals) for job in (softmax, thin)], strict=True)
+    return _winner(rivals, list(map(math.prod, seconds)), _PRODUCT_GAIN)
 
 
 async def _attention_tiles(bench: Bench, tuning: Tuning, probe: ProductShape) -> Tuning:
