@@ -349,14 +349,14 @@ def test_on_hardware_a_read_keeps_asking_the_browser(tab):
 
 def check_high_addresses():
     ballast = [np.empty(256 * MIB, np.uint8) for _ in range(8)]
-    values = np.arange(4 * MIB, dtype=np.float32)
-    assert values.ctypes.data % 2**32 > 2**31
+    while (values := np.arange(4 * MIB, dtype=np.float32)).ctypes.data % 2**32 < 2**31:
+        ballast.append(values)
     np.testing.assert_array_equal(webml.from_numpy(values).to("webgpu").cpu(), values)
-    del ballast
 
 
-def test_data_crosses_the_bridge_from_a_heap_above_2_gib(tab):
-    tab.call(check_high_addresses)
+def test_data_crosses_the_bridge_from_a_heap_above_2_gib(new_tab):
+    with new_tab() as tab:  # A heap never shrinks, so this tab is not shared.
+        tab.call(check_high_addresses)
 
 
 async def check_without_jspi(most_runs):
