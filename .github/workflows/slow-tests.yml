@@ -1,4 +1,5 @@
-# Runs the tests that `make test` leaves out: each week, and when it is started by hand.
+# Runs the tests that `make test` leaves out, and `make test` itself on Windows and macOS: each week,
+# and when it is started by hand.
 name: Slow tests
 
 on:
@@ -40,6 +41,35 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: test-results
+          path: test-results
+          if-no-files-found: ignore
+
+  # The README's way to test, with no make. The runners' images have Chrome and Firefox.
+  other-systems:
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      # These two run in the system's own text encoding, and the tests in UTF-8.
+      - run: python tasks.py site
+      - run: .venv/${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}/webml info --browser
+      - run: python tasks.py test
+        if: ${{ !cancelled() }}
+      - name: Keep the screenshots of pages that failed
+        if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: test-results-${{ matrix.system }}
           path: test-results
           if-no-files-found: ignore
 
