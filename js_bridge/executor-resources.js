@@ -31,6 +31,8 @@ export class Resources {
   #encoder;
   /** @type {GPUComputePassEncoder | undefined} */
   #pass;
+  /** @type {GPUQuerySet | undefined} Runs resolve it in turn. Metal allows only 32 at once. */
+  #querySet;
 
   /** @param {GPUDevice} device */
   constructor(device) {
@@ -144,6 +146,8 @@ export class Resources {
     this.#encoder = this.#pass = undefined;
     this.pipelines.clear();
     this.timings = [];
+    this.#querySet?.destroy();
+    this.#querySet = undefined;
     for (const id of [...this.#programs.keys()]) this.dropProgram(id);
   }
 
@@ -201,7 +205,8 @@ export class Resources {
    */
   #encodeTimed(dispatches, table) {
     const count = 2 * dispatches.length;
-    const querySet = this.device.createQuerySet({ type: "timestamp", count });
+    this.#querySet ??= this.device.createQuerySet({ type: "timestamp", count: MOST_QUERIES });
+    const querySet = this.#querySet;
     dispatches.forEach((dispatch, index) => {
       const timestampWrites = {
         querySet,
@@ -218,7 +223,6 @@ export class Resources {
     this.#outsidePass().copyBufferToBuffer(resolved, 0, staging, 0, 8 * count);
     this.submit();
     resolved.destroy();
-    querySet.destroy();
     this.timings.push(staging);
   }
 

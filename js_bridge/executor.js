@@ -50,8 +50,14 @@ export async function openExecutor(limitNames, defaultLimits) {
   const { vendor, architecture, description, isFallbackAdapter } = adapter.info;
   const name = description || `${vendor} ${architecture}`.trim() || "WebGPU adapter";
   const isSoftware = Boolean(isFallbackAdapter) || /swiftshader|llvmpipe/i.test(name);
-  const limits = pick(device.limits);
-  return new Executor(device, { name, vendor, is_software: isSoftware, features, limits });
+  return new Executor(device, {
+    name,
+    vendor,
+    is_software: isSoftware,
+    features,
+    limits: pick(device.limits),
+    is_on_windows: navigator.userAgent.includes("Windows"),
+  });
 }
 
 /**

@@ -1,11 +1,15 @@
 """`webml.profile`, and the kernels that users write with `webml.wgsl_op`."""
 
+import contextlib
 import json
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import webml
+from webml.backends.webgpu import backend
 
 # Each executor times kernels, and reports a shader that does not compile, in its own way.
 pytestmark = pytest.mark.backends("wgpu", "chromium")
@@ -34,6 +38,46 @@ def check_profile(device, trace):
 
 def test_a_profile_counts_and_times_fused_kernels(run_gpu, tmp_path):
     run_gpu(check_profile, tmp_path / "trace.json")
+
+
+@contextlib.contextmanager
+def counting_query_sets():
+    """Yield a function that tells how many the executor has made in the block."""
+    executor = backend.device.executor
+    if sys.platform != "emscripten":
+        device = executor.device
+        with mock.patch.object(device, "create_query_set", wraps=device.create_query_set) as spy:
+            yield lambda: spy.call_count
+        return
+    from pyodide.code import run_js
+
+    device = executor.bridge.device
+    spy = """(device) => {
+      let count = 0;
+      const create = device.createQuerySet.bind(device);
+      device.createQuerySet = (descriptor) => (count++, create(descriptor));
+      return () => count;
+    }"""
+    try:
+        yield run_js(spy)(device)
+    finally:
+        del device.createQuerySet
+
+
+def check_many_runs(device):
+    x = webml.ones(8, 8, device=device)
+    with counting_query_sets() as count, webml.profile() as profile:
+        for _ in range(40):
+            _kept = (x * 2 + 1).tanh()
+            backend.flush()
+    starts = [event["ts"] for event in profile.trace_events()]
+    assert count() <= 1
+    # Each run has times of its own, though all of them were written to one place.
+    assert len(starts) == 40 and starts == sorted(starts) and starts[0] < starts[-1]
+
+
+def test_a_profile_stays_within_the_32_query_sets_of_metal(run_gpu):
+    run_gpu(check_many_runs)
 
 
 def check_custom_op(device):

@@ -34,6 +34,8 @@ class Adapter:
     is_software: bool
     features: frozenset[str]
     limits: Limits
+    # That system resets a GPU which spends about two seconds on one submit.
+    is_on_windows: bool = False
 
     @property
     def has_tensor_cores(self) -> bool:

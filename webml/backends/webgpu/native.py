@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -130,10 +131,12 @@ class _NativeExecutor(Executor):
             is_software=info["adapter_type"] == "CPU",
             features=frozenset(features),
             limits=limits,
+            is_on_windows=sys.platform == "win32",
         )
         self.failure: Failure | None = None
         self.spare_staging: list[Any] = []
         self._timings: list[Any] = []
+        self._queries: Any = None
         self._pipelines: dict[int, tuple[Any, Any]] = {}
         self._programs: dict[int, list[_Dispatch]] = {}
         self._sizes = {FAULT_BUFFER: FAULT_BYTES}
@@ -213,6 +216,7 @@ class _NativeExecutor(Executor):
             self._pipelines.clear()
             self._programs.clear()
             self._timings.clear()
+            self._queries = None
             self.failure = None
         else:
             self._submit()
@@ -318,7 +322,7 @@ class _NativeExecutor(Executor):
         for start in range(0, len(program), step):
             dispatches = program[start : start + step]
             count = 2 * len(dispatches)
-            queries = is_timed and self.device.create_query_set(type="timestamp", count=count)
+            queries = is_timed and self._query_set()
             for index, dispatch in enumerate(dispatches):
                 if queries:
                     writes = {
@@ -339,6 +343,12 @@ class _NativeExecutor(Executor):
                 self._outside_pass().resolve_query_set(queries, 0, count, resolved, 0)
                 self._timings.append(resolved)
                 self._submit()
+
+    def _query_set(self) -> Any:
+        """One serves all runs, which resolve it in turn. Metal allows only 32 at once."""
+        if self._queries is None:
+            self._queries = self.device.create_query_set(type="timestamp", count=_MOST_QUERIES)
+        return self._queries
 
     def _copy_out(self, serial: int, identifier: int, offset: int, size: int) -> tuple[Any, int]:
         total = FAULT_BYTES + size

@@ -164,4 +164,8 @@ def tuning_for(adapter: Adapter) -> Tuning:
     """Return what an adapter starts with."""
     if adapter.is_software:
         return SOFTWARE
-    return NVIDIA if adapter.vendor == "nvidia" else OTHER_HARDWARE
+    if adapter.vendor != "nvidia":
+        return OTHER_HARDWARE
+    # Until it is measured, it may be a small chip, on which an H100's submit takes a second.
+    cautious = NVIDIA._replace(submit_cost=OTHER_HARDWARE.submit_cost)
+    return cautious if adapter.is_on_windows else NVIDIA
