@@ -1,55 +1,59 @@
-// Search, over the index that MkDocs writes. Both load when the box is first used.
+// The sidebar: its search box, and its list of pages.
 import { byId, element } from "../cell/dom.js";
+import { loadSearch } from "./search.js";
 
 const SHOWN_RESULTS = 20;
 
-/** @type {ReturnType<typeof loadIndex> | undefined} */
-let index;
+/** @type {ReturnType<typeof loadSearch> | undefined} */
+let loading;
 
-async function loadIndex() {
-  const [{ default: MiniSearch }, { docs: sections }] = await Promise.all([
-    import("../vendor/minisearch.js"),
-    fetch(new URL("search/search_index.json", import.meta.url)).then((response) => response.json()),
-  ]);
-  const pages = new Map(sections.map((/** @type {any} */ each) => [each.location, each.title]));
-  const search = new MiniSearch({
-    fields: ["title", "text"],
-    storeFields: ["title", "location", "page"],
-  });
-  search.addAll(
-    sections.map((/** @type {any} */ section, /** @type {number} */ id) => {
-      const page = pages.get(section.location.split("#")[0]);
-      // A page's own entry repeats the text of all its sections.
-      return { ...section, id, page, text: section.location.includes("#") ? section.text : "" };
-    }),
-  );
-  return search;
+/** Loads the search on first use, and again on the use after a failure. */
+function ready() {
+  return (loading ??= loadSearch().catch((error) => {
+    loading = undefined;
+    throw error;
+  }));
 }
 
-/** @param {string} html a title, whose entities the index leaves encoded */
-const asText = (html) => new DOMParser().parseFromString(html, "text/html").body.textContent;
+/** @param {import("./search.js").Section[]} sections */
+function links(sections) {
+  if (sections.length === 0) return [element("p", {}, "Nothing found.")];
+  return sections.slice(0, SHOWN_RESULTS).map(({ location, title, page }) => {
+    const href = new URL(location, new URL(".", import.meta.url)).href;
+    return element("a", { href }, title, element("small", {}, title === page ? "" : page));
+  });
+}
+
+function failure() {
+  const retry = () => {
+    byId("search").focus();
+    showResults();
+  };
+  return [
+    element("p", { className: "notice error" }, "The search index could not be loaded."),
+    element("button", { onclick: retry }, "Try again"),
+  ];
+}
+
+/** @param {HTMLElement[]} results */
+function show(results) {
+  const isSearching = Boolean(byId("search").value.trim());
+  byId("results").replaceChildren(...results);
+  byId("results").hidden = !isSearching;
+  byId("pages").hidden = isSearching;
+}
 
 async function showResults() {
-  const search = await (index ??= loadIndex());
-  const query = byId("search").value.trim();
-  const links = search
-    .search(query, { prefix: true, combineWith: "AND", boost: { title: 5 } })
-    .filter(({ location, title, page }) => location.includes("#") || title !== page)
-    .slice(0, SHOWN_RESULTS)
-    .map(({ location, title, page }) => {
-      const href = new URL(location, new URL(".", import.meta.url)).href;
-      const place = title === page ? "" : asText(page);
-      return element("a", { href }, asText(title), element("small", {}, place));
-    });
-  byId("results").replaceChildren(...(links.length ? links : [element("p", {}, "Nothing found.")]));
-  byId("results").hidden = !query;
-  byId("pages").hidden = Boolean(query);
+  show([element("p", {}, "Loading…")]);
+  show(await ready().then((search) => links(search(byId("search").value.trim())), failure));
 }
 
-byId("search").onfocus = () => (index ??= loadIndex());
+byId("search").onfocus = () => ready().catch(() => {}); // Typing tries again, and reports.
 byId("search").oninput = showResults;
-byId("search").onkeydown = (/** @type {KeyboardEvent} */ event) => {
-  if (event.key === "Enter") byId("results").querySelector("a")?.click();
+byId("search").onkeydown = async (/** @type {KeyboardEvent} */ event) => {
+  if (event.key !== "Enter") return;
+  await showResults();
+  byId("results").querySelector("a")?.click();
 };
 byId("menu").onclick = () => {
   byId("menu").ariaExpanded = String(byId("menu").ariaExpanded !== "true");

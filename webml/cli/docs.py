@@ -4,6 +4,7 @@ The pages are written for a git host. This plugin takes the navigation from docs
 the API reference, and turns each Python example into a cell that can be run.
 """
 
+import json
 import posixpath
 import re
 import sys
@@ -53,6 +54,8 @@ class _Plugin(BasePlugin):  # type: ignore[no-untyped-call, type-arg]
             # In lower case, since two paths may not differ in case alone on most desktops.
             path = sections["API"][title] = f"api/{title.lower()}.md"
             files.append(File.generated(config, path, content=markdown))
+        bases = json.dumps(reference.bases())
+        files.append(File.generated(config, "search/bases.json", content=bases))
         config.nav = [
             {"Introduction": "README.md"},
             *({title: [dict([row]) for row in rows.items()]} for title, rows in sections.items()),

@@ -67,6 +67,17 @@ def pages() -> Iterator[tuple[str, str]]:
             yield "webml.Tensor", _page("webml.Tensor", Tensor, entries)
 
 
+def bases() -> dict[str, list[str]]:
+    """Return each class's ancestors, nearest first, under which its other members are listed."""
+    exports = (export for name in MODULES for export in _exports(name).items())
+    found: dict[str, list[str]] = {}
+    for name, value in exports:
+        if inspect.isclass(value):
+            ancestors = [base.__name__ for base in value.__mro__[1:] if base in _exported_classes()]
+            found.setdefault(name, []).extend(ancestors)
+    return found
+
+
 def _page(title: str, subject: Any, entries: list[str]) -> str:
     return "\n\n".join([f"# {title}", _docstring(subject), *entries])
 
