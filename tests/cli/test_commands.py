@@ -9,6 +9,7 @@ import textwrap
 import threading
 
 import pytest
+from systems import posix_only
 
 from webml.cli import cache
 from webml.cli.main import main
@@ -72,6 +73,7 @@ def test_run_shows_a_traceback_that_starts_in_the_script(tmp_path):
     assert result.stderr.splitlines()[1].endswith('main.py", line 2, in <module>')
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("last_line", "status", "message"),
     [

@@ -49,7 +49,7 @@ def test_the_wheel_holds_all_that_the_site_is_made_of(tmp_path):
 def test_a_clean_environment_serves_and_trains(tmp_path, monkeypatch, source):
     monkeypatch.setenv("WEBML_CACHE", str(tmp_path / "cache"))
     venv.create(tmp_path / "environment", with_pip=True)
-    programs = tmp_path / "environment" / "bin"
+    programs = tmp_path / "environment" / ("Scripts" if sys.platform == "win32" else "bin")
     requirement = build_wheel(tmp_path) if source == "wheel" else f"git+{ROOT.as_uri()}"
     subprocess.run([programs / "pip", "install", "--quiet", requirement], check=True)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from systems import posix_only
 
 import webml
 
@@ -141,6 +142,7 @@ def test_numpys_default_integers_are_labels_and_indices(tab):
     assert tab.call(use_default_integers) == use_default_integers()
 
 
+@posix_only
 @pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
 def test_saving_keeps_links_and_modes(tab, tmp_path, link):
     real, other = tmp_path / "real", tmp_path / "other"

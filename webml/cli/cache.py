@@ -75,7 +75,7 @@ def runtime() -> Path:
         _fetch_wheels(_RUNTIME_WHEELS, target)
         # Pyodide would look for these packages in the site. webml loads them itself.
         lock = target / LOCK_FILE
-        lock.write_text(json.dumps({**json.loads(lock.read_bytes()), "packages": {}}))
+        lock.write_text(json.dumps({**json.loads(lock.read_bytes()), "packages": {}}), "utf-8")
         precompile(target, [target / "python_stdlib.zip", *target.glob("*.whl")])
 
     inputs = [*_compiler_inputs(), *_RUNTIME_WHEELS]
@@ -239,7 +239,7 @@ def pip_download(
     With no platform they are for this machine.
     """
     with tempfile.TemporaryDirectory() as work:
-        (Path(work) / "pins.txt").write_text("\n".join(lines))
+        (Path(work) / "pins.txt").write_text("\n".join(lines), "utf-8")
         options = ["--no-deps", "--only-binary=:all:", "--dest", str(target), *more]
         options += ["--python-version", PYTHON, *(["--platform", platform] if platform else [])]
         return _execute([*_pip(), "download", *options, "--requirement", "pins.txt"], work)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from importlib import metadata
 
 from webml._host.packages.errors import PackageError
@@ -31,5 +32,11 @@ def lack(text: str) -> str | None:
         has = f"{requirement.name} {version}"
     return (
         f"this Python has {has}, and webml installs nothing on the desktop: "
-        f"run `pip install {shlex.quote(text)}`, or add --browser"
+        f"run `pip install {_quoted(text)}`, or add --browser"
     )
+
+
+def _quoted(text: str) -> str:
+    if sys.platform == "win32":  # Its Command Prompt knows only double quotes.
+        return '"' + text.replace('"', "'") + '"'
+    return shlex.quote(text)

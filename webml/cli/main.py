@@ -6,6 +6,8 @@ Its docstring is its help.
 
 import argparse
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -37,8 +39,19 @@ def _make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _use_utf8_streams() -> None:
+    """On Windows, Python gives a pipe or a file a code page that lacks most characters."""
+    if sys.platform != "win32" or os.environ.get("PYTHONIOENCODING"):
+        return
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.encoding.startswith("utf-8"):
+            encoding = "utf-8-sig" if stream is sys.stdin else "utf-8"
+            stream.reconfigure(encoding=encoding, errors=stream.errors)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
+    _use_utf8_streams()
     words = list(sys.argv[1:] if argv is None else argv)
     # Only the overview needs every command; importing the trainer would slow the others down.
     commands = words[:1] if words and words[0] in _COMMANDS else _COMMANDS

@@ -7,7 +7,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 
@@ -111,13 +111,28 @@ class Shares:
         return path
 
 
-def to_tab(path: Path) -> str:
+def to_tab(path: PurePath) -> str:
     """Spell a desktop path as the tab does: ``C:\\data`` becomes ``/C:/data``."""
-    return "/" + path.as_posix() if path.drive else path.as_posix()
+    if path.anchor and not path.is_absolute():  # Windows has `\data` and `C:data`.
+        path = type(path)(os.path.abspath(path))
+    # A network drive keeps its backslashes, and so is one name in the tab as well.
+    return "/".join(["", path.drive, *path.parts[1:]]) if path.drive else path.as_posix()
 
 
 def _from_tab(text: str) -> Path:
-    return _absolute(Path(text.lstrip("/") + "/" if os.name == "nt" else text))
+    return _absolute(Path(_windows_path(text) if os.name == "nt" else text))
+
+
+def _windows_path(text: str) -> PureWindowsPath:
+    """Undo `to_tab`. A drive starts the path anew, since a tab takes ``C:\\data`` for relative."""
+    path = PureWindowsPath("/")
+    for name in filter(None, text.split("/")):
+        part = PureWindowsPath(f"{name}/")
+        # What is written to `log:1` would go into a hidden stream of the file `log`.
+        if ":" in str(part).removeprefix(part.drive if part.is_absolute() else ""):
+            raise OSError(errno.EINVAL, "Windows allows no colon in a name")
+        path /= part
+    return path
 
 
 def _absolute(path: Path) -> Path:

@@ -29,6 +29,7 @@ _NEEDLESS_IN_STOCK_PYODIDE = ("webml/_benchmark/", "webml/_host/", "webml/backen
 _INTERNAL = re.compile(
     r"webml/(backends/(?!webgpu/errors)|core/(?!dtype)|_(alias|capture)/(?!__init__)|_patches)"
 )
+_UNIX = 3  # A zip entry otherwise names the system that it was made on.
 _INFORMATION = f"webml-{__version__}.dist-info"
 _DESCRIPTION = f"""\
 Metadata-Version: 2.1
@@ -81,6 +82,7 @@ def zipped(files: Mapping[str, bytes]) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in files.items():
             entry = zipfile.ZipInfo(name)
+            entry.create_system = _UNIX
             entry.external_attr = 0o100644 << 16
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
