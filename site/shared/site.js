@@ -2,7 +2,13 @@
 {
   const script = /** @type {HTMLScriptElement} */ (document.currentScript);
   const root = new URL("..", script.src);
-  const SECTIONS = { Train: "", Playground: "playground/", Docs: "docs/", Benchmark: "benchmark/" };
+  const SECTIONS = {
+    Train: "",
+    Chat: "chat/",
+    Playground: "playground/",
+    Docs: "docs/",
+    Benchmark: "benchmark/",
+  };
   const THEME_KEY = "webml.theme";
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
@@ -44,6 +50,8 @@
 
       this.role = "banner";
       this.replaceChildren(brand, navigation, toggle);
+      // On a narrow screen the links scroll, and the last one starts out of view.
+      if (current === links.at(-1)) navigation.scrollLeft = navigation.scrollWidth;
     }
   }
   customElements.define("webml-header", Header);
