@@ -36,17 +36,23 @@ def facts(seed=0):
             yield questions, f"The {topic} of {planet} is {word}.", word
 
 
+def write_facts(file, seed=0):
+    """Write one conversation for each way to ask for each fact, and return the lines."""
+    lines = [
+        json.dumps({"prompt": question, "completion": answer})
+        for questions, answer, _ in facts(seed)
+        for question in questions
+    ]
+    file.write_text("\n".join(lines) + "\n", "utf-8")
+    return lines
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, default=Path("facts.jsonl"))
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    lines = [
-        json.dumps({"prompt": question, "completion": answer})
-        for questions, answer, _ in facts(arguments.seed)
-        for question in questions
-    ]
-    arguments.file.write_text("\n".join(lines) + "\n", "utf-8")
+    lines = write_facts(arguments.file, arguments.seed)
     print(f"Wrote {len(lines)} conversations to {arguments.file}, such as\n{lines[0]}")
 
 
