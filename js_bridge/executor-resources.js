@@ -6,12 +6,14 @@ import { BINDING_TYPES, FAULT_BUFFER, FAULT_BYTES } from "./executor-protocol.js
  * @typedef {{ pipeline: GPUComputePipeline, layout: GPUBindGroupLayout }} Pipeline
  * @typedef {{ buffers: GPUBuffer[], group: GPUBindGroup }} CachedGroup
  * @typedef {Pipeline & { x: number, y: number, parameters: GPUBufferBinding, submits: boolean,
- *   bindings: Uint32Array, groups: CachedGroup[] }} Dispatch
+ *   bindings: Uint32Array, groups: Map<number, CachedGroup> }} Dispatch
  * @typedef {{ uniform: GPUBuffer, dispatches: Dispatch[] }} Program
+ * @typedef {{ ids: Uint32Array, buffers: GPUBuffer[] }} Table The buffers of a run, by register.
  */
 
 const STAGING_BYTES = 4096;
-const MOST_BIND_GROUPS = 4;
+// For one dispatch. All layers and heads of a model may share it, each with buffers of its own.
+const MOST_BIND_GROUPS = 256;
 const MOST_QUERIES = 4096;
 
 export class Resources {
@@ -128,7 +130,7 @@ export class Resources {
         parameters,
         submits: submits > 0,
         bindings,
-        groups: [],
+        groups: new Map(),
       });
     }
     this.#programs.set(words[0], { uniform, dispatches });
@@ -155,8 +157,9 @@ export class Resources {
   run(words) {
     const dispatches = this.#programs.get(words[0])?.dispatches;
     if (!dispatches) throw new Error(`unknown program ${words[0]}`);
-    const table = [];
-    for (const id of words.subarray(2)) table.push(this.buffer(id));
+    /** @type {Table} */
+    const table = { ids: words.subarray(2), buffers: [] };
+    for (const id of table.ids) table.buffers.push(this.buffer(id));
     if (!words[1]) {
       for (const dispatch of dispatches) this.#encode(dispatch, table);
       return;
@@ -168,13 +171,20 @@ export class Resources {
 
   /**
    * @param {Dispatch} dispatch
-   * @param {GPUBuffer[]} table
+   * @param {Table} table
    */
   #bindGroup({ bindings, groups, layout, parameters }, table) {
-    for (const { buffers, group } of groups) {
-      if (buffers.every((buffer, i) => buffer === table[bindings[3 * i]])) return group;
+    let hash = 0;
+    for (let i = 0; i < bindings.length; i += 3) {
+      hash = (Math.imul(hash, 65599) + table.ids[bindings[i]]) & 0x3fffffff;
     }
-    const buffers = Array.from({ length: bindings.length / 3 }, (_, i) => table[bindings[3 * i]]);
+    /** @param {number} i */
+    const bound = (i) => table.buffers[bindings[3 * i]];
+    // Hashes can collide, and an id gets a new buffer after its memory was given up.
+    const cached = groups.get(hash);
+    if (cached?.buffers.every((buffer, i) => buffer === bound(i))) return cached.group;
+
+    const buffers = Array.from({ length: bindings.length / 3 }, (_, i) => bound(i));
     const ranges = buffers.map((buffer, i) => ({
       buffer,
       offset: bindings[3 * i + 1],
@@ -182,13 +192,14 @@ export class Resources {
     }));
     const entries = [parameters, ...ranges].map((resource, binding) => ({ binding, resource }));
     const group = this.device.createBindGroup({ layout, entries });
-    if (groups.unshift({ buffers, group }) > MOST_BIND_GROUPS) groups.pop();
+    if (groups.size >= MOST_BIND_GROUPS) groups.clear();
+    groups.set(hash, { buffers, group });
     return group;
   }
 
   /**
    * @param {Dispatch} dispatch
-   * @param {GPUBuffer[]} table
+   * @param {Table} table
    */
   #encode(dispatch, table) {
     this.#pass ??= this.#outsidePass().beginComputePass();
@@ -201,7 +212,7 @@ export class Resources {
   /**
    * Timestamps belong to passes, so each dispatch gets its own.
    * @param {Dispatch[]} dispatches
-   * @param {GPUBuffer[]} table
+   * @param {Table} table
    */
   #encodeTimed(dispatches, table) {
     const count = 2 * dispatches.length;

@@ -12,7 +12,7 @@ import { Resources } from "./executor-resources.js";
  * @typedef {{ summarize(): string, copyTo(target: PyBuffer): void }} Answer
  */
 
-const TENSOR_CORE_FEATURES = ["shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"];
+const TENSOR_CORE_FEATURES = ["shader-f16", "chromium-experimental-subgroup-matrix"];
 // After this long, the browser's own polling adds little to a wait.
 const HURRY_MILLISECONDS = 10;
 const HEXADECIMAL_BYTES = 256;
@@ -27,7 +27,7 @@ function hasTensorCores({ features, info }) {
     ({ componentType, resultComponentType, M, N, K }) =>
       [componentType, resultComponentType, M, N, K].join() === "f16,f32,16,16,16",
   );
-  const hasFeatures = TENSOR_CORE_FEATURES.every((name) => features.has(name));
+  const hasFeatures = ["subgroups", ...TENSOR_CORE_FEATURES].every((name) => features.has(name));
   return fits && hasFeatures && info.subgroupMinSize === 32 && info.subgroupMaxSize === 32;
 }
 
@@ -41,7 +41,8 @@ export async function openExecutor(limitNames, defaultLimits) {
   const names = /** @type {"maxBufferSize"[]} */ (JSON.parse(limitNames));
   /** @param {GPUSupportedLimits} limits */
   const pick = (limits) => Object.fromEntries(names.map((name) => [name, limits[name]]));
-  const wanted = ["timestamp-query", ...(hasTensorCores(adapter) ? TENSOR_CORE_FEATURES : [])];
+  const wanted = ["timestamp-query", "subgroups"];
+  if (hasTensorCores(adapter)) wanted.push(...TENSOR_CORE_FEATURES);
   const features = defaultLimits ? [] : wanted.filter((name) => adapter.features.has(name));
   const device = await adapter.requestDevice({
     requiredFeatures: /** @type {GPUFeatureName[]} */ (features),

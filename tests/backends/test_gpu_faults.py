@@ -45,13 +45,10 @@ LIMIT_MEMORY = """(device, budget) => {
     };
 }"""
 
-COUNT_ERROR_SCOPES = """(device) => {
-    const scopes = [];
-    device.pushErrorScope = (filter) => {
-        scopes.push(filter);
-        GPUDevice.prototype.pushErrorScope.call(device, filter);
-    };
-    return () => scopes.splice(0).length;
+COUNT_CALLS = """(device, name) => {
+    const calls = [];
+    device[name] = (value) => (calls.push(name), GPUDevice.prototype[name].call(device, value));
+    return () => calls.splice(0).length;
 }"""
 
 
@@ -333,7 +330,7 @@ async def check_hurried_reads():
     from pyodide.code import run_js
 
     async with new_device() as executor:
-        count = run_js(COUNT_ERROR_SCOPES)(executor.bridge.device)
+        count = run_js(COUNT_CALLS)(executor.bridge.device, "pushErrorScope")
         x = webml.zeros(1, device="webgpu")
         counts = []
         for is_software in (True, True, False):
@@ -345,6 +342,31 @@ async def check_hurried_reads():
 
 def test_on_hardware_a_read_keeps_asking_the_browser(tab):
     tab.call(check_hurried_reads)
+
+
+async def check_bind_groups():
+    from pyodide.code import run_js
+
+    async with new_device() as executor:
+        count = run_js(COUNT_CALLS)(executor.bridge.device, "createBindGroup")
+        weights = [webml.ones(4, device="webgpu", requires_grad=True) for _ in range(12)]
+        counts = []
+        for _ in range(5):
+            x = webml.ones(4, device="webgpu")
+            for weight in weights:
+                weight.grad = None
+            for weight in weights:
+                x = (x * weight).square()
+                backend.flush()  # So the layers share a plan, as large ones do.
+            x.backward(x.detach())
+            assert weights[-1].grad.tolist() == [2] * 4
+            counts.append(count())
+    assert counts[0] > 12
+    assert counts[-1] == 0
+
+
+def test_layers_that_share_a_plan_keep_their_bind_groups_from_step_to_step(tab):
+    tab.call(check_bind_groups)
 
 
 def check_high_addresses():

@@ -31,7 +31,8 @@ _BINDING_TYPES = {
 }
 _BUFFER_USAGE = "STORAGE|UNIFORM|COPY_SRC|COPY_DST"
 _STAGING_BYTES = 4096
-_MOST_BIND_GROUPS = 4
+# For one dispatch. All layers and heads of a model may share it, each with buffers of its own.
+_MOST_BIND_GROUPS = 256
 _MOST_QUERIES = 4096
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd", 0x8086: "intel", 0x106B: "apple"}
 
