@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 240
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # One test builds the last release.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"

@@ -13,6 +13,8 @@ from webml.cli.errors import CommandError
 
 # Lists what the last build wrote, so that the next one removes that and nothing else.
 _RECORD = ".webml-build.json"
+# Without this, GitHub Pages leaves out each file of a branch whose name starts with an underscore.
+_NO_JEKYLL = ".nojekyll"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     directory: Path = arguments.directory
     earlier = _earlier_files(directory)
-    files = site.deployed_files(arguments.requirements)
+    files = {**site.deployed_files(arguments.requirements), _NO_JEKYLL: b""}
     try:
         size = write(files, directory, earlier)
     except OSError as error:
