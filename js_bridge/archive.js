@@ -16,8 +16,10 @@
  * @param {(name: string) => Promise<Response>} download
  */
 export function fetchArchive({ name, early, late, lateBytes }, base, download) {
-  const earlyPart = download(early).then(({ body }) =>
-    new Response(body?.pipeThrough(new DecompressionStream("gzip"))).arrayBuffer(),
+  const earlyPart = download(early).then(({ body, url }) =>
+    new Response(body?.pipeThrough(new DecompressionStream("gzip"))).arrayBuffer().catch(() => {
+      throw new Error(`${url} did not arrive whole`);
+    }),
   );
 
   /** @param {any} pyodide @param {string} folder */

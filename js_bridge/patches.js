@@ -6,6 +6,65 @@
 const C_STACK_BYTES = 256 << 10;
 
 /**
+ * Calls `loadPyodide`, and rejects if one of its files cannot be had.
+ *
+ * Pyodide only logs such a failure, and then waits for ever or goes on without the file. This can
+ * go when it rejects by itself (`test_a_start_that_cannot_fetch_a_file_says_which`).
+ * @param {(options: any) => Promise<any>} loadPyodide
+ * @param {{ packages: string[] } & Record<string, unknown>} options
+ */
+export async function loadOrReject(loadPyodide, options) {
+  const { fetch } = self;
+  const { instantiateStreaming } = WebAssembly;
+  const { promise: failure, reject } = Promise.withResolvers();
+  /** @param {unknown} file */
+  const blame = (file) => (/** @type {Error} */ error) =>
+    reject(new Error(`${file} could not be loaded (${error.message})`));
+
+  self.fetch = (url, init) => {
+    const request = fetch(url, init);
+    const check = async (/** @type {Response} */ response) => {
+      if (!response.ok) reject(new Error(`${url} answered ${response.status}`));
+      // The browser keeps compiled code only for a response that nothing else has read.
+      else if (!String(url).endsWith(".wasm")) await response.clone().arrayBuffer();
+    };
+    request.then(check).catch(blame(url));
+    return request;
+  };
+  WebAssembly.instantiateStreaming = async (source, imports) => {
+    mendHighStrings(imports?.env ?? {});
+    const response = await source;
+    const result = instantiateStreaming(response, imports);
+    result.catch(blame(response.url));
+    return result;
+  };
+  try {
+    const pyodide = await Promise.race([failure, loadPyodide(options)]);
+    const loaded = Object.values(pyodide.loadedPackages);
+    const missing = options.packages.find((url) => !loaded.includes(url));
+    if (missing)
+      throw new Error(`${missing} is no wheel, or is of a package that is already there`);
+    return pyodide;
+  } finally {
+    self.fetch = fetch;
+    WebAssembly.instantiateStreaming = instantiateStreaming;
+  }
+}
+
+/**
+ * Makes strings reach JavaScript whole from anywhere in Python's heap.
+ *
+ * Pyodide takes the address of a long ASCII string for a signed number, and above 2 GiB silently
+ * reads other bytes. This can go when it does not (`test_text_crosses_from_a_heap_above_2_gib`).
+ * @param {Record<string, any>} imports those of Pyodide's WebAssembly module
+ */
+function mendHighStrings(imports) {
+  const convert = imports._python2js_ascii;
+  /** @type {(address: number, length: number) => string} */
+  imports._python2js_ascii = (address, length) => convert(address >>> 0, length);
+}
+
+/**
  * Calls `onDying` before Pyodide prints its last traceback, and `onDead` after it.
  *
  * After a fatal error no promise of Pyodide's settles, so a page would wait for ever. This can go

@@ -23,7 +23,7 @@ self.onmessage = ({ data: message }) => {
     started = start(message);
     started.catch((error) => die(`Python could not start: ${error.message}`));
   } else if (message.kind === "call") {
-    started.then(() => call(message)).catch(checkAlive);
+    started.then(() => call(message)).catch((error) => failCall(message.id, error));
   } else {
     started.then(interrupt).catch(checkAlive);
   }
@@ -52,7 +52,7 @@ async function start(options) {
   const installArchive = fetchArchive(manifest.archive, RUNTIME, download);
   /** @type {string[]} */
   const packages = [...manifest.packages, ...options.packages];
-  pyodide = await loadPyodide({
+  pyodide = await patches.loadOrReject(loadPyodide, {
     indexURL: RUNTIME.href,
     packages: packages.map((name) => new URL(name, RUNTIME).href),
     env: {
@@ -102,7 +102,10 @@ async function start(options) {
 
 /** @param {string} name */
 async function download(name) {
-  const response = await fetch(new URL(name, RUNTIME));
+  const url = new URL(name, RUNTIME);
+  const response = await fetch(url).catch((error) => {
+    throw new Error(`${url} could not be loaded (${error.message})`);
+  });
   if (!response.ok) throw new Error(`${response.url} answered ${response.status}`);
   return response;
 }
@@ -125,6 +128,17 @@ async function call({ id, target, text, buffers }) {
     if (--runningCalls === 0) signal[0] = 0;
     arrays.destroy();
   }
+}
+
+/**
+ * Ends a call for which Python could not even post an error.
+ * @param {number} id
+ * @param {any} error
+ */
+function failCall(id, error) {
+  checkAlive(error);
+  const value = { type: error?.type ?? "RuntimeError", message: String(error?.message ?? error) };
+  send({ kind: "error", id, value: { ...value, traceback: value.message } });
 }
 
 function interrupt() {

@@ -96,18 +96,17 @@ def replace_mmap(replacement: type) -> None:
     vars(mmap)["mmap"] = replacement
 
 
-def give_quota_errors_a_stack() -> None:
-    """Make a full disk raise in Python.
+def give_errors_a_stack() -> None:
+    """Make a full disk raise in Python, and in Safari a failed download.
 
     Pyodide takes an error that has no ``stack`` for no exception, so awaiting it never returns.
-    This can go when Pyodide accepts such errors, or when browsers give this one a stack
-    (``test_a_full_quota_leaves_the_last_checkpoint_whole``).
+    This can go when Pyodide accepts such errors
+    (``test_an_error_without_a_stack_raises_in_python``).
     """
     import js
 
-    error = getattr(js, "QuotaExceededError", None)
-    if error is not None and not js.Reflect.has(error.prototype, "stack"):
-        error.prototype.stack = ""
+    if not js.Reflect.has(js.Error.prototype, "stack"):  # Firefox computes every stack there.
+        js.Error.prototype.stack = ""
 
 
 def accept_future(future: Any) -> None:

@@ -1,5 +1,6 @@
 """Calls into a headless tab: callbacks, files, and faults of the interpreter."""
 
+import asyncio
 import errno
 import os
 from pathlib import Path
@@ -156,3 +157,50 @@ def test_saving_keeps_links_and_modes(tab, tmp_path, link):
     assert webml.load(real) == [1]
     assert (real.stat().st_mode & 0o777, (tmp_path / "new").stat().st_mode) == (0o640, usual)
     assert sorted(os.listdir(tmp_path)) == ["new", "other", "real"]
+
+
+def fail_from_a_high_address(length):
+    import js
+
+    ballast = []
+    for size in (1 << 28, 1 << 22, 1 << 16, length):
+        while (block := np.empty(size, np.uint8)).ctypes.data % 2**32 < 2**31:
+            ballast.append(block)
+    text = "long " * length
+    assert id(text) > 2**31
+    assert js.String(text) == text
+    # The traceback keeps the ballast until the error has crossed.
+    raise ValueError(text)
+
+
+def test_text_crosses_from_a_heap_above_2_gib(tab):
+    with pytest.raises(ValueError) as error:
+        tab.call(fail_from_a_high_address, 4096)
+    assert str(error.value) == "long " * 4096
+
+
+async def await_an_error_without_a_stack():
+    from pyodide.code import run_js
+    from pyodide.ffi import JsException
+
+    # Safari's failed `fetch` rejects with such an error.
+    reject = run_js("""async () => {
+        const error = new TypeError("Load failed");
+        delete error.stack;
+        throw error;
+    }""")
+    with pytest.raises(JsException, match="TypeError: Load failed"):
+        await asyncio.wait_for(reject(), 30)
+
+
+def test_an_error_without_a_stack_raises_in_python(tab):
+    tab.call(await_an_error_without_a_stack)
+
+
+def test_a_call_ends_even_if_its_error_cannot_be_described(tab):
+    source = "class Mute(Exception): __str__ = None\nraise Mute"
+    run = "(source) => driver.call('builtins:exec', source, {})"
+    tab.evaluate(run, source)
+    while not (events := tab.evaluate("driver.poll()")):
+        pass
+    assert [kind for kind, _ in events] == ["failure"]

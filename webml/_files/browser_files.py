@@ -17,9 +17,9 @@ from pyodide.ffi import JsException, create_once_callable, create_proxy
 
 from webml._files.errors import LockedError, StorageUnavailableError
 from webml._files.folders import NAMED_TEMPLATES, Folder, Readable, Release, Source, Write
-from webml._patches import give_quota_errors_a_stack
+from webml._patches import give_errors_a_stack
 
-give_quota_errors_a_stack()
+give_errors_a_stack()
 
 
 def to_blob(data: bytes | memoryview) -> Any:

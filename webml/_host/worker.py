@@ -38,6 +38,7 @@ def start() -> None:
     _patches.keep_exits_inside_python(asyncio.get_event_loop())
     _patches.limit_stack_before_each_step(javascript.limitStack)
     _patches.replace_mmap(Mapping)
+    _patches.give_errors_a_stack()
     os.environ["MPLBACKEND"] = MATPLOTLIB_BACKEND
 
 
