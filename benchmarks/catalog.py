@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from benchmarks.vision import ResNet
+from webml._benchmark.chat_model import Adapting, LlamaDecoding
 from webml._benchmark.everyday import (
     CORE,
     OTHERS,
@@ -15,7 +16,7 @@ from webml._benchmark.everyday import (
     Item,
     Loading,
 )
-from webml._benchmark.inputs import BABY, GPT, GPT2, TINY, TOY
+from webml._benchmark.inputs import BABY, GPT, GPT2, SMOLLM2, TINY, TOY, TOY_LLAMA
 from webml._benchmark.workloads import Decoding, Matmul, Training, Tuned, Workload
 
 Workloads = dict[str, Workload]
@@ -69,6 +70,7 @@ def groups(*, smoke: bool = False) -> dict[str, Workloads]:
         context: replace(model, context=context * model.context // GPT2.context)
         for context in (256, 512, 2048, 4096)
     }
+    lora = Adapting(TOY_LLAMA, 2, 16) if smoke else Adapting(SMOLLM2, 4, 512)
     table: dict[str, Workloads] = {
         "main": {
             "matmul": matmul,
@@ -91,6 +93,11 @@ def groups(*, smoke: bool = False) -> dict[str, Workloads]:
             "loader": Loading(600 if smoke else 60000),
         },
         "tuning": {"gpt2-tuned": Tuned(model, gpt2.batch)},
+        "chat": {
+            "smollm2-decode": LlamaDecoding(lora.model, 8 if smoke else 128),
+            "smollm2-lora": lora,
+            "smollm2-lora-int8": replace(lora, frugal=True),
+        },
         "vision": {"resnet": ResNet(4, 33) if smoke else ResNet(64, 224)},
         "scaling": {
             **{f"gpt2-batch-{batch}": replace(gpt2, batch=batch) for batch in (1, 2, 8, 16)},

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import catalog, peers
+from webml._benchmark.chat_model import Adapting
 from webml._benchmark.everyday import Everyday
 from webml._benchmark.framework import Figures, Timing
 from webml._benchmark.workloads import (
-    Decoding,
+    Generation,
     Matmul,
     Step,
     Training,
@@ -67,13 +68,15 @@ def adapt(contender: str, name: str, workload: Workload) -> Workload | None:
         return None if contender == "unknown" else workload
     # At other sizes the peers would need hundreds of GiB, and compiling takes a minute for each.
     is_main = name in catalog.groups()["main"]
-    is_replayed = isinstance(workload, Decoding) or getattr(workload, "captured", False)
+    if isinstance(workload, Generation) and contender in (GRAPH, COMPILED):
+        return workload
+    is_replayed = getattr(workload, "captured", False)
     if contender == GRAPH:
         return workload if is_replayed and (is_main or isinstance(workload, Everyday)) else None
     if isinstance(workload, Step):
         workload = replace(workload, captured=False)
     if contender == COMPILED:
-        return workload if name in ("gpt2", "decode") else None
+        return workload if name == "gpt2" else None
     if contender == REFERENCE:
         return replace(workload, half=False)
     if contender == "pytorch-bf16":
@@ -118,16 +121,19 @@ class Session:
                 waiting: list[Workload] = []
                 yield Started(description, waiting.append, lambda: measure(waiting.pop()))
         else:
-            yield self._start_pytorch(any(isinstance(each, Decoding) for each in workloads))
+            yield self._start_pytorch(workloads)
 
-    def _start_pytorch(self, decodes: bool) -> Started:
+    def _start_pytorch(self, workloads: Sequence[Workload]) -> Started:
         from benchmarks.pytorch import PyTorch
         from benchmarks.pytorch_best import Replaying
 
         if self.contender in (GRAPH, COMPILED):
             pytorch: PyTorch = Replaying(compiles=self.contender == COMPILED)
         else:
-            pytorch = PyTorch(decodes=decodes)
+            pytorch = PyTorch(
+                decodes=any(isinstance(each, Generation) for each in workloads),
+                adapts=any(isinstance(each, Adapting) for each in workloads),
+            )
         timings: list[Timing] = []
 
         def start(workload: Workload) -> None:

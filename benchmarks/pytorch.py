@@ -2,7 +2,9 @@
 
 import gc
 import importlib
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +13,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from webml._benchmark.framework import Framework
-from webml._benchmark.inputs import GPT, Noise
+from webml._benchmark.inputs import GPT, Noise, llama_matrices
+from webml.core.packing import pack, unpack
+from webml.models import LlamaConfig
+
+
+def _import_peft() -> Any:
+    """peft lies among the libraries that make installs apart, unless the environment has it."""
+    # transformers would import the torchvision beside it, which needs PyTorch's CUDA build.
+    sys.modules.setdefault("torchvision", None)  # type: ignore[arg-type]
+    if (libraries := str(Path(sys.prefix) / "libraries")) not in sys.path:
+        sys.path.append(libraries)
+    return importlib.import_module("peft")
 
 
 def attend_causally(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -64,7 +77,7 @@ class PyTorch(Framework):
 
     library = torch
 
-    def __init__(self, *, decodes: bool) -> None:
+    def __init__(self, *, decodes: bool, adapts: bool = False) -> None:
         super().__init__(blocks=True)
         self._is_cuda = torch.cuda.is_available()
         self.device = "cuda" if self._is_cuda else "cpu"
@@ -72,6 +85,8 @@ class PyTorch(Framework):
         torch.backends.cudnn.allow_tf32 = False
         # What takes seconds to load does so now, while the other contenders start too.
         torch.optim.AdamW([torch.zeros(1, device=self.device, requires_grad=True)])
+        if adapts:
+            _import_peft()
         if decodes:
             importlib.import_module("transformers.models.gpt2.modeling_gpt2")
 
@@ -108,6 +123,36 @@ class PyTorch(Framework):
             model = transformers.GPT2LMHeadModel(config)
         self.load(model.transformer, matrices, transposed=False)
         return model.eval()
+
+    def llama(self, config: LlamaConfig, quantize: str | None = None) -> Any:
+        """Return transformers' model. With `quantize`, it has the floats that 8 bits stand for."""
+        transformers = importlib.import_module("transformers")
+        fields = config.to_json() | {"bos_token_id": None}
+        with torch.device(self.device):
+            model = transformers.LlamaForCausalLM(transformers.LlamaConfig.from_dict(fields))
+        matrices = llama_matrices(config)
+        self.load(model.model, matrices, transposed=False)
+        for noise in matrices if quantize else ():
+            rounded = unpack(*pack(noise.array(), 8), noise.shape[1])
+            model.model.get_parameter(noise.name).detach().copy_(torch.from_numpy(rounded))
+        return model.eval()
+
+    def add_adapters(
+        self, model: Any, rank: int, *, checkpointing: bool
+    ) -> dict[str, tuple[Any, Any]]:
+        peft = _import_peft()
+        if checkpointing:
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+        options = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+        peft.get_peft_model(model.train(), options)  # It changes the model in place.
+        return {
+            name: (layer.lora_A.default.weight.detach(), layer.lora_B.default.weight.detach())
+            for name, layer in model.model.named_modules()
+            if isinstance(layer, peft.tuners.lora.LoraLayer)
+        }
+
+    def loss(self, model: Any, ids: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(model(ids, use_cache=False).logits.flatten(0, 1), targets.flatten())
 
     async def generate(self, model: Any, prompt: Tensor, count: int) -> Any:
         mask = torch.ones_like(prompt)

@@ -1,15 +1,18 @@
 """PyTorch at its best: without Python in a step, through CUDA graphs and `torch.compile`."""
 
+import abc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmarks.pytorch import PyTorch, Transformer
 from webml._benchmark.inputs import GPT, Noise
+
+Attend = Callable[..., Tensor]
 
 # The first calls create the optimizer's state and the libraries' workspaces.
 _EAGER_CALLS = 3
@@ -36,24 +39,26 @@ class Graph:
         return self._result
 
 
-class Decoder:
+class Decoder(abc.ABC):
     """Greedy decoding in which every shape is fixed, and the position stays on the device."""
 
-    def __init__(self, model: Transformer, length: int) -> None:
-        self.model = model
-        heads, width = model.h[0].heads, model.wte.embedding_dim
+    def __init__(self, table: nn.Embedding, layers: int, heads: int, length: int) -> None:
+        self.table = table
         room = -(-length // _CACHE_ALIGNMENT) * _CACHE_ALIGNMENT
-        with model.wte.weight.device:
+        with table.weight.device:
             self.ids = torch.zeros(1, length, dtype=torch.int64)
             self.position = torch.zeros(1, dtype=torch.int64)
             self.slots = torch.arange(room)
-            shape = (1, heads, room, width // heads)
-            self.caches = [(torch.zeros(shape), torch.zeros(shape)) for _ in model.h]
+            shape = (1, heads, room, table.embedding_dim // heads)
+            self.caches = [(torch.zeros(shape), torch.zeros(shape)) for _ in range(layers)]
+
+    @abc.abstractmethod
+    def features(self, x: Tensor, positions: Tensor, attentions: list[Attend]) -> Tensor:
+        """Return what the head sees of the last token, given the tokens' embeddings."""
 
     @torch.no_grad()
     def advance(self, count: int) -> None:
         """Read the next `count` ids, and write the one that follows them."""
-        model = self.model
         positions = self.position + self.slots[:count]
         mask = (self.slots <= positions[:, None])[None, None]
 
@@ -62,12 +67,57 @@ class Decoder:
             values = cache[1].index_copy_(2, positions, new[1])
             return F.scaled_dot_product_attention(query, keys, values, mask)
 
-        x = model.wte(self.ids.index_select(1, positions)) + model.wpe(positions)
-        for block, cache in zip(model.h, self.caches, strict=True):
-            x = block(x, partial(attend, cache))
-        logits = F.linear(model.ln_f(x[:, -1:]), model.wte.weight)
+        x = self.table(self.ids.index_select(1, positions))
+        features = self.features(x, positions, [partial(attend, cache) for cache in self.caches])
         self.position.add_(count)
-        self.ids.index_copy_(1, self.position, logits.argmax(-1))
+        self.ids.index_copy_(1, self.position, F.linear(features, self.table.weight).argmax(-1))
+
+
+class GPTDecoder(Decoder):
+    def __init__(self, model: Transformer, length: int) -> None:
+        super().__init__(model.wte, len(model.h), model.h[0].heads, length)
+        self.model = model
+
+    def features(self, x: Tensor, positions: Tensor, attentions: list[Attend]) -> Tensor:
+        x = x + self.model.wpe(positions)
+        for block, attend in zip(self.model.h, attentions, strict=True):
+            x = block(x, attend)
+        normalized: Tensor = self.model.ln_f(x[:, -1:])
+        return normalized
+
+
+class LlamaDecoder(Decoder):
+    """For transformers' Llama with a tied head. It calls the layers, but keeps its own cache."""
+
+    def __init__(self, model: Any, length: int) -> None:
+        config, self.body = model.config, model.model
+        self.heads, self.head_width = config.num_attention_heads, config.head_dim
+        super().__init__(self.body.embed_tokens, config.num_hidden_layers, self.heads, length)
+        self.cosines, self.sines = self.body.rotary_emb(self.table.weight, self.slots[None])
+
+    def features(self, x: Tensor, positions: Tensor, attentions: list[Attend]) -> Tensor:
+        cosines, sines = (each.index_select(1, positions) for each in (self.cosines, self.sines))
+
+        def rotated(heads: Tensor) -> Tensor:
+            first, second = heads.chunk(2, -1)
+            return heads * cosines + torch.cat([-second, first], -1) * sines
+
+        for block, attend in zip(self.body.layers, attentions, strict=True):
+            attention, normalized = block.self_attn, block.input_layernorm(x)
+            layers = attention.q_proj, attention.k_proj, attention.v_proj
+            query, key, value = (self._heads(layer(normalized)) for layer in layers)
+            mixed = attend(rotated(query), rotated(key), value)
+            x = x + attention.o_proj(mixed.transpose(1, 2).flatten(2))
+            x = x + block.mlp(block.post_attention_layernorm(x))
+        last: Tensor = self.body.norm(x[:, -1:])
+        return last
+
+    def _heads(self, x: Tensor) -> Tensor:
+        """Repeat grouped heads, which the fused attention kernel for float32 does not take."""
+        heads = x.unflatten(-1, (-1, 1, self.head_width))
+        return (
+            heads.expand(-1, -1, -1, self.heads // heads.shape[2], -1).flatten(2, 3).transpose(1, 2)
+        )
 
 
 class Replaying(PyTorch):
@@ -107,9 +157,10 @@ class Replaying(PyTorch):
             model.recorded = self._record(model, prompt, count)
         return model.recorded()
 
-    def _record(self, model: Transformer, prompt: Tensor, count: int) -> Callable[[], Tensor]:
+    def _record(self, model: Any, prompt: Tensor, count: int) -> Callable[[], Tensor]:
         length = prompt.shape[1]
-        decoder = Decoder(model, length + count)
+        kind = GPTDecoder if isinstance(model, Transformer) else LlamaDecoder
+        decoder = kind(model, length + count)
         decoder.ids[:, :length] = prompt
         read_prompt = self.capture(lambda: decoder.advance(length))
         next_token = self.capture(self._compile(lambda: decoder.advance(1)))
@@ -126,4 +177,4 @@ class Replaying(PyTorch):
         return generate
 
     def logits(self, model: Any, ids: Tensor) -> Any:
-        return model(ids)
+        return model(ids) if isinstance(model, Transformer) else super().logits(model, ids)

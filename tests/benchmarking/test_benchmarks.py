@@ -4,15 +4,19 @@ import asyncio
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from lowering import TARGETS, lowered_for
 from paths import ROOT
 
 from benchmarks import catalog, scorecard, turns
 from benchmarks.command import _FOR_THE_SCORECARD, _plan
+from webml import _device
+from webml._benchmark.chat_model import Adapting
 from webml._benchmark.everyday import CORE, OTHERS
 from webml._benchmark.framework import Framework
 from webml._benchmark.inputs import PERIOD, TOY, Noise
@@ -110,6 +114,37 @@ def test_the_scorecard_has_every_row_and_every_loss_is_compared(tmp_path):
         assert results(tmp_path)[name]["chromium"]["checks"][1].endswith("of PyTorch")
     # PyTorch on the CPU tells no peak memory.
     assert len(process.stdout.partition("| Scorecard")[2].split("\n\n")[0].splitlines()) >= 2 + 12
+
+
+@pytest.mark.slow
+def test_the_chat_model_is_compared_with_transformers_and_peft(tmp_path):
+    process = benchmark(tmp_path, "chat --timeout 900")
+    assert process.returncode == 0, process.stdout + process.stderr
+    rows = results(tmp_path)
+    decode = rows.pop("smollm2-decode")
+    for contender in ("chromium", "wgpu", "pytorch-graph", "pytorch-compiled"):
+        assert decode[contender]["checks"][1] == "same tokens as PyTorch"
+    assert len(set(decode["chromium"]["tokens"])) > 4
+    assert len(rows) == 2
+    for row in rows.values():
+        assert row["chromium"]["checks"][1].startswith("first 5 losses within")
+        # Or the comparison would pass without any update.
+        assert row["pytorch"]["losses"][0] - row["pytorch"]["losses"][4] > 5 * Adapting.tolerance
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "most"), [("smollm2-lora", 3.5), ("smollm2-lora-int8", 0.6)])
+def test_a_lora_step_of_smollm2_keeps_to_its_memory_and_its_work(name, most):
+    with lowered_for(TARGETS["h100"]) as launches:
+        step, batch = catalog.select([name])[name].prepare(Framework())
+        _losses = [step(*batch) for _ in range(2)]
+        pool = _device.backend_of("webgpu").device.pool
+    assert pool.peak_bytes < most * 2**30
+    sizes = [re.search(r"matmul (\d+)x(\d+)x(\d+)", launch.name) for launch in launches]
+    large = {each.groups() for each in sizes if each and min(map(int, each.groups())) > 24}
+    # A frozen matrix's gradient would be a product whose rows are not tokens.
+    assert {rows for rows, _, _ in large} <= {"512", "1024", "2048"}
+    assert {rows for rows, *others in large if "49152" in others} in ({"512"}, {"1024"})
 
 
 def test_the_scorecard_gives_means_only_of_whole_rows():

@@ -14,8 +14,12 @@ from numpy.typing import NDArray
 
 import webml
 from webml import amp, webgpu
-from webml._benchmark.inputs import GPT, PERIOD, Noise, is_linear
-from webml.models.families import build_model
+from webml._benchmark.inputs import GPT, PERIOD, Noise, is_linear, llama_matrices
+from webml.models import Llama, LlamaConfig, add_lora
+from webml.models.families import build_model, outline
+from webml.models.lora import stored_adapters
+from webml.models.quantization import unset_model
+from webml.models.weight_files import stored_views
 
 Figures = dict[str, Any]
 Timing = Callable[[], Awaitable[Figures]]
@@ -106,6 +110,31 @@ class Framework:
     def generator(self, sizes: GPT, matrices: list[Noise]) -> Any:
         """Return a model for `generate` and `logits`."""
         return self.gpt(sizes, matrices).eval()
+
+    def llama(self, config: LlamaConfig, quantize: str | None = None) -> Any:
+        """Return a model for `generate`, `logits` and `add_adapters`."""
+        model = unset_model(Llama, config, quantize, device=self.device)
+        matrices = {noise.name: noise for noise in llama_matrices(config)}
+        views = stored_views(model)
+        for name, _, parameter, rows in outline(config).stored_weights():
+            if name not in views:
+                layer: Any = model.get_submodule(parameter.removesuffix(".weight"))
+                layer.set_rows(rows.start or 0, matrices[name].array())
+            elif name in matrices:
+                views[name].copy_(self.make(matrices[name]))
+        return model.eval()
+
+    def add_adapters(
+        self, model: Any, rank: int, *, checkpointing: bool
+    ) -> dict[str, tuple[Any, Any]]:
+        """Get a Llama ready for LoRA, and return both matrices of each layer's adapter."""
+        add_lora(model.train(), rank)
+        model.activation_checkpointing = checkpointing
+        return stored_adapters(model)
+
+    def loss(self, model: Any, ids: Any, targets: Any) -> Any:
+        """Return the mean cross-entropy of a Llama."""
+        return model.loss(ids, targets)
 
     async def generate(self, model: Any, prompt: Any, count: int) -> Any:
         return await model.stream(prompt, count, temperature=0).collect()

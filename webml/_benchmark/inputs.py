@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from webml.models import GPT2Config
+from webml.models import GPT2Config, LlamaConfig
 from webml.models.families import FAMILIES, outline
 
 # A prime, so that no two rows of a matrix start at the same place.
@@ -56,6 +56,10 @@ class Noise:
         """Return the elements that the rest of the tensor repeats."""
         return np.roll(sequence(), -self.offset) * np.float32(self.deviation)
 
+    def array(self) -> NDArray[np.float32]:
+        """Return the whole tensor on the host."""
+        return np.resize(self.period(), self.shape)
+
 
 @dataclass(frozen=True)
 class GPT:
@@ -89,8 +93,41 @@ def is_linear(name: str) -> bool:
     return FAMILIES[GPT2Config.model_type].weight_layout.is_transposed(name)
 
 
+def llama_matrices(config: LlamaConfig) -> list[Noise]:
+    """Return a Llama's random matrices, named as in transformers but without `model.` in front."""
+    matrices = []
+    for name, shape, _, _ in outline(config).stored_weights():
+        if len(shape) == 2:
+            # Attention averages over tokens. At full strength, the model would repeat one.
+            strength = 0.3 if "o_proj" in name else 1
+            matrices.append(Noise(name, shape, strength * shape[1] ** -0.5))
+    return matrices
+
+
 TINY = GPT(layers=4, heads=4, width=128, context=64, vocabulary=65)
 BABY = GPT(layers=6, heads=6, width=384, context=256, vocabulary=65)
 GPT2 = GPT(layers=12, heads=12, width=768, context=1024, vocabulary=50257)
 # For software adapters, which are ten thousand times slower than a large GPU.
 TOY = GPT(layers=1, heads=2, width=32, context=16, vocabulary=67)
+
+SMOLLM2 = LlamaConfig(
+    vocab_size=49152,
+    hidden_size=576,
+    intermediate_size=1536,
+    num_hidden_layers=30,
+    num_attention_heads=9,
+    num_key_value_heads=3,
+    max_position_embeddings=8192,
+    rms_norm_eps=1e-5,
+    rope_theta=100000.0,
+    tie_word_embeddings=True,
+)
+TOY_LLAMA = SMOLLM2.replace(
+    vocab_size=67,
+    hidden_size=32,
+    intermediate_size=64,
+    num_hidden_layers=2,
+    num_attention_heads=2,
+    num_key_value_heads=1,
+    max_position_embeddings=32,
+)

@@ -265,23 +265,22 @@ class Tuned(Training):
         return timing
 
 
-@dataclass(frozen=True)
-class Decoding(Workload):
+class Generation(Workload):
     """Greedy generation of `count` tokens after a short prompt, for one sequence."""
 
     unit = "tokens/s"
-    model: GPT
     count: int
 
-    def matrices(self) -> list[Noise]:
-        """Return the weights. With faint positions, a random model would repeat one token."""
-        return self.model.matrices(position_deviation=0.5)
+    @abc.abstractmethod
+    def build(self, framework: Framework) -> Any:
+        """Return the model, for the framework's `generate` and `logits`."""
 
+    @abc.abstractmethod
     def prompt(self) -> NDArray[np.int64]:
-        return inputs.integers(8, self.model.vocabulary)
+        """Return the ids that it goes on from."""
 
     async def start(self, framework: Framework) -> Timing:
-        model = framework.generator(self.model, self.matrices())
+        model = self.build(framework)
         prompt = framework.upload(self.prompt()[None])
         ids: Any = None
 
@@ -319,6 +318,24 @@ class Decoding(Workload):
             if token != expected:
                 raise WrongResultError(f"token {index} is {token}, but {expected} in PyTorch")
         return "same tokens as PyTorch"
+
+
+@dataclass(frozen=True)
+class Decoding(Generation):
+    """Generation by a GPT."""
+
+    model: GPT
+    count: int
+
+    def matrices(self) -> list[Noise]:
+        """Return the weights. With faint positions, a random model would repeat one token."""
+        return self.model.matrices(position_deviation=0.5)
+
+    def build(self, framework: Framework) -> Any:
+        return framework.generator(self.model, self.matrices())
+
+    def prompt(self) -> NDArray[np.int64]:
+        return inputs.integers(8, self.model.vocabulary)
 
 
 def _entries(
