@@ -16,6 +16,8 @@ from webml.serialization import FormatError
 from webml.training import Run, Trainer
 
 IDS = [[3, 2, 40, 1, 5, 200, 9, 77], [9, 2, 6, 150, 3, 31, 8, 8]]
+SLIDING = {"use_sliding_window": True, "sliding_window": 4, "layer_types": None}
+SCALED = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
 @pytest.fixture(scope="module")
@@ -125,13 +127,38 @@ def test_a_new_model_is_saved_as_transformers_reads_it(tmp_path):
         np.testing.assert_allclose(each(webml.tensor(IDS)).detach(), expected, atol=1e-5)
 
 
+def copy_with(changes, folder, copy):
+    for path in folder.glob("model*"):
+        (copy / path.name).write_bytes(path.read_bytes())
+    fields = json.loads((folder / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(fields | changes))
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama3", {"rope_parameters": None, "rope_scaling": SCALED, "rope_theta": 70}),
+        ("llama3", {"original_max_position_embeddings": 8}),
+        ("qwen2", SLIDING | {"max_window_layers": 2}),
+        ("qwen3", SLIDING | {"max_window_layers": 0, "sliding_window": None}),
+    ],
+)
+def test_a_config_means_what_it_does_in_transformers(saved, tmp_path, kind, changes):
+    from transformers import AutoModelForCausalLM
+
+    copy_with(changes, saved[kind][0], tmp_path)
+    expected = logits_of(AutoModelForCausalLM.from_pretrained(tmp_path))
+    logits = load_model(tmp_path)(webml.tensor(IDS)).detach()
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
         ({"rope_scaling": {"type": "yarn", "factor": 4.0}}, "'yarn' is not supported"),
         ({"rope_parameters": {"rope_type": "llama3", "factor": 8}}, "low_freq_factor"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
-        ({"use_sliding_window": True}, "use_sliding_window"),
+        (SLIDING | {"max_window_layers": 1}, "use_sliding_window"),
         ({"layer_types": ["sliding_attention"]}, "sliding_attention"),
         ({"hidden_act": "xielu"}, "xielu"),
         ({"num_key_value_heads": 3}, "num_key_value_heads"),
@@ -139,10 +166,7 @@ def test_a_new_model_is_saved_as_transformers_reads_it(tmp_path):
     ],
 )
 def test_what_a_config_asks_for_in_vain_is_named(saved, tmp_path, changes, named):
-    for path in saved["qwen2"][0].glob("model*"):
-        (tmp_path / path.name).write_bytes(path.read_bytes())
-    fields = json.loads((saved["qwen2"][0] / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(fields | changes))
+    copy_with(changes, saved["qwen2"][0], tmp_path)
     with pytest.raises(FormatError, match=named):
         load_model(tmp_path)
 

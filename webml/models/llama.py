@@ -32,8 +32,8 @@ _FIXED = {
     "is_causal": True,
     "partial_rotary_factor": 1,
     "rope_interleaved": False,
-    "use_sliding_window": False,
 }
+_FIRST_CONTEXT = "original_max_position_embeddings"
 _SIZES = (
     "vocab_size",
     "hidden_size",
@@ -174,11 +174,13 @@ class LlamaConfig(ModelConfig):
             if name in rotary
         }
         rotary.setdefault("rope_type", rotary.pop("type", "default"))
+        if rotary["rope_type"] == "llama3":
+            context = fields.get("max_position_embeddings", cls.max_position_embeddings)
+            rotary[_FIRST_CONTEXT] = fields.get(_FIRST_CONTEXT, rotary.get(_FIRST_CONTEXT, context))
         for option, value in _FIXED.items():
             if fields.get(option) not in (None, value):
                 raise ValueError(f"it sets {option} to {fields[option]!r}, which is not supported")
-        if others := set(fields.get("layer_types") or ()) - {"full_attention"}:
-            raise ValueError(f"its layer_types have {others.pop()!r}, which is not supported")
+        cls._refuse_sliding_windows(fields)
         end = fields.get("eos_token_id")
         return cls(
             **{key: fields[key] for key in _STORED if key in fields and key not in cls._absent},
@@ -186,6 +188,17 @@ class LlamaConfig(ModelConfig):
             dropout=fields.get("attention_dropout") or 0.0,
             eos_token_id=end if is_count(end) else None,
         )
+
+    @classmethod
+    def _refuse_sliding_windows(cls, fields: dict[str, Any]) -> None:
+        if kinds := fields.get("layer_types"):
+            if others := set(kinds) - {"full_attention"}:
+                raise ValueError(f"its layer_types have {others.pop()!r}, which is not supported")
+        elif fields.get("use_sliding_window") and fields.get("sliding_window", True):
+            # Only the layers from this one on would slide. The default is transformers'.
+            first = fields.get("max_window_layers", 28)
+            if first < fields.get("num_hidden_layers", cls.num_hidden_layers):
+                raise ValueError("it sets use_sliding_window to True, which is not supported")
 
 
 @dataclass(frozen=True, kw_only=True)
