@@ -79,6 +79,14 @@ def test_a_gguf_file_has_the_merged_weights_and_the_tokenizer(run, tmp_path, for
     assert recipe.endswith('PARAMETER stop "<|im_end|>"\n')
 
 
+def test_a_gguf_file_has_the_end_of_a_reply_among_several_end_tokens(tmp_path):
+    base = write_base(tmp_path / "base", "smollm2")
+    (base / "generation_config.json").write_text('{"eos_token_id": [2, 0]}')
+    export(load_model(base), load_tokenizer(base), tmp_path / "a.gguf", "gguf")
+    fields, _ = read_gguf(tmp_path / "a.gguf")
+    assert [fields[f"tokenizer.ggml.{end}_token_id"] for end in ("eos", "eot")] == [2, 2]
+
+
 def test_what_a_format_cannot_hold_is_refused_by_name(tmp_path):
     base, out = write_base(tmp_path / "base", "gpt2", activation_function="relu"), tmp_path / "out"
     model, tokenizer = load_model(base), load_tokenizer(base)

@@ -190,7 +190,7 @@ class Conversation:
 
 
 def end_tokens(model: ModelBase, tokenizer: Tokenizer) -> list[int]:
-    """Return the tokens that end a reply: those that the files name, and the template's own."""
+    """Return the tokens that end a reply: those that the files name, and last the template's."""
     named = generation_setting(model.config, "eos_token_id")
     ends = [tokenizer.eos_token_id, *(named if isinstance(named, list) else [named])]
     exchange = [{"role": role, "content": "Hello"} for role in ("user", "assistant")]
@@ -199,4 +199,4 @@ def end_tokens(model: ModelBase, tokenizer: Tokenizer) -> list[int]:
         ids, mask = tokenizer.encode_conversation(exchange)
         reply = [token for token, is_in_reply in zip(ids, mask, strict=True) if is_in_reply]
         ends += [token for token in reply[-1:] if token in tokenizer._special]
-    return list(dict.fromkeys(token for token in ends if is_count(token)))
+    return list(dict.fromkeys(token for token in reversed(ends) if is_count(token)))[::-1]

@@ -63,7 +63,8 @@ def describe_tokenizer(writer: Any, model: ModelBase, tokenizer: Tokenizer) -> N
     writer.add_add_bos_token(bool(tokenizer._prefix))
     writer.add_add_eos_token(bool(tokenizer._suffix))
     if ends := stop_tokens(model, tokenizer):
-        writer.add_eos_token_id(ends[0])
+        named = tokenizer.eos_token_id  # llama.cpp gives this one to the template.
+        writer.add_eos_token_id(ends[-1] if named is None else named)
         writer.add_eot_token_id(ends[-1])
     if tokenizer.chat_template is not None:
         writer.add_chat_template(tokenizer.chat_template)
