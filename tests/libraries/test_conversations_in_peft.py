@@ -91,4 +91,7 @@ def test_ten_lora_steps_on_conversations_of_unequal_length(tmp_path):
         losses, failure = pytorch.receive()
     assert failure is None, failure
     assert losses[-1] < losses[0] - 0.5
+    print(
+        f"The largest difference is {abs(np.subtract(trainer.history['train'], losses)).max():.1e}."
+    )
     np.testing.assert_allclose(trainer.history["train"], losses, atol=1e-3, rtol=0)

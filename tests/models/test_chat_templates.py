@@ -53,6 +53,9 @@ THINKING = TEMPLATE.replace(
     "('(hm)' if loop.last and message.role == 'assistant' else '') + message.content",
 )
 
+# As in models that always think, a prompt opens the thoughts, which a finished reply lacks.
+OPENING = TEMPLATE.replace("assistant\\n", "assistant\\n(hm")
+
 
 @pytest.mark.parametrize("rules", RULES)
 def test_ids_and_text_are_those_of_the_tokenizer_json(tmp_path, monkeypatch, rules):
@@ -101,6 +104,8 @@ def test_a_typed_control_token_stays_text(tmp_path, rules):
         (TEMPLATE, "Yes. ", "24<|im_end|>Yes. <|im_end|>"),
         (TEMPLATE, "<|im_end|>!", "24<|im_end|><|im_end|>!<|im_end|>"),
         (THINKING, "Yes.", "24<|im_end|>(hm)Yes.<|im_end|>"),
+        (OPENING, "Yes.", "24<|im_end|>Yes.<|im_end|>"),
+        (THINKING.replace("assistant\\n", "assistant\\n(hm"), "Y", "24<|im_end|>)Y<|im_end|>"),
         (TEMPLATE.replace(" + eos_token", ""), "Yes.", "24\nYes.\n"),
     ],
 )

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import csv
 import io
 import json
 import runpy
 import shutil
 import sys
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -39,6 +42,12 @@ def lines(*records):
 def chat(*contents):
     roles = ("user", "assistant")
     return [{"role": roles[at % 2], "content": each} for at, each in enumerate(contents)]
+
+
+def table(**cells):
+    """Write one row as pandas does, which gives a list in Python's notation."""
+    csv.writer(file := io.StringIO()).writerows([cells, cells.values()])
+    return file.getvalue()
 
 
 def read(content, name="chats.jsonl"):
@@ -85,6 +94,8 @@ QUOTED = '"Add, ""é""\n\n2;2"'
         ("a.CSV", f"\ufeffMy chats;;\r\n\r\nId; Prompt ;Completion;\r\n1; {QUOTED};4 ;\r\n;;\r\n"),
         ("a.txt", f"output\tinstruction\n4\t{QUOTED}\n"),
         ("a.csv", 'messages\n"{}"\n'.format(json.dumps(chat(ASKED, "4")).replace('"', '""'))),
+        ("a.csv", table(messages=chat(ASKED, "4"))),
+        ("a.csv", table(prompt=json.dumps(chat(ASKED)), completion=chat("", "4")[1:])),
     ],
 )
 def test_every_form_gives_the_same_conversation(name, content):
@@ -109,6 +120,8 @@ GOOD = '{"prompt": "a", "completion": "b"}'
         ("a.csv", 'prompt,completion\n"a\nb",c\nd,\n', "line 4: the completion is empty"),
         ("a.csv", "prompt,completion\na,b, and c\n", "line 2: it has 3 cells"),
         ("a.csv", 'prompt,completion\na,"b\nc,d\n', "line 2: its quotes do not match"),
+        ("a.csv", "instruction,output,text\na,b,ab\nc,,c\n", "line 3: the output is empty"),
+        ("a.csv", table(messages="[{'role': 'user'} {}]"), "line 2: .*not a list in JSON"),
         ("a.csv", "prompt,completion,Prompt\na,b,c\n", "line 1: two columns"),
     ],
 )
@@ -128,6 +141,24 @@ def test_a_bad_record_is_named_by_its_line(name, content, error):
 )
 def test_what_only_resembles_records_is_plain_text(name, content):
     assert read_training_files([(name, content.encode())]).content == content
+
+
+def test_a_text_is_read_beside_empty_columns_and_a_reply_in_json_stays_text():
+    mixed = read("prompt,completion,text\n,,a\n", "a.csv"), read('{"prompt": "b", "text": "a"}')
+    assert [each.examples[0].content for each in mixed] == ["a", "a"]
+    reply = json.dumps(chat("b"))
+    assert read(lines({"prompt": "a", "completion": reply})).examples[0].content == chat("a", reply)
+
+
+def test_a_template_that_writes_the_date_gives_the_same_tokens_each_day(tokenizer, monkeypatch):
+    tokenizer.chat_template = "{{ strftime_now('%d %b') }}" + small_llama.TEMPLATE
+    tokens = []
+    for day in (5, 6):
+        clock = SimpleNamespace(now=lambda day=day: datetime(2030, 7, day))
+        monkeypatch.setattr("webml.models.chat_template.datetime", clock)
+        assert tokenizer.apply_chat_template(chat("a"), tokenize=False).startswith(f"0{day} Jul")
+        tokens.append(encode_conversations(read(CHATS), tokenizer, 128).tokens)
+    np.testing.assert_array_equal(*tokens)
 
 
 def test_only_replies_and_their_end_tokens_count(tokenizer):

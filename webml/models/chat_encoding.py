@@ -17,8 +17,8 @@ Render = Callable[[Messages, bool], str]
 Encode = Callable[[str], list[int]]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """Return how many tokens two sequences have in common from their start."""
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Return how many items two sequences have in common from their start."""
     differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))
 
@@ -91,6 +91,11 @@ class ChatEncoder:
         if index == 0:
             raise ValueError("the conversation starts with the assistant, who needs a prompt")
         prompt = self._render(self._messages[:index], True)
+        if not text.startswith(prompt):
+            # Some templates open the model's thoughts in a prompt, and leave those out later.
+            asked = self._render(self._messages[:index], False)
+            if (shared := shared_length(prompt, text)) > len(asked):
+                prompt = prompt[:shared]
         if text.startswith(prompt):
             answered = self._render(self._messages[: index + 1], False)
             if text.startswith(answered):

@@ -6,6 +6,7 @@ import asyncio
 import time
 import warnings
 import zlib
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ _PLAIN_TEMPLATE = (
 PLAIN_END = "\n\n"
 """What ends a reply under that template, for a tokenizer that has no end token."""
 _ONE_HELD_OUT_IN = 20
+# Some templates write today's date. A file must give the same tokens on any day, as on resuming.
+_TODAY = datetime(2025, 1, 1)
 
 _Sequence = tuple[NDArray[Any], NDArray[Any]]
 
@@ -123,7 +126,9 @@ class _Encoder:
                 ids.append(tokenizer.eos_token_id)
             counted = [True] * len(ids)
         else:
-            ids, counted = tokenizer.encode_conversation(example.content)
+            ids, counted = tokenizer.encode_conversation(
+                example.content, strftime_now=_TODAY.strftime
+            )
         return compact(np.array(ids), tokenizer), np.array(counted, bool)
 
     def finish(self, seed: int, hold_out: bool) -> ConversationData:

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
+import re
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from webml.training.errors import RecordError, TextError
-from webml.training.records import FORMS, find_records, is_named_as_records, with_plain_names
+from webml.training.records import (
+    FORMS,
+    Row,
+    find_records,
+    is_named_as_records,
+    with_plain_names,
+)
 from webml.training.text import Kind, Text, TextFile, join_texts, read_each
 
 Message = dict[str, str]
 
 _ROLES = ("system", "user", "assistant")
+# The start of a list of messages that a table's cell holds as text.
+_LISTED = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""", re.IGNORECASE)
 _WANTED = ", ".join(" and ".join(form) for form in FORMS[:-1]) + ", or text"
 
 
@@ -129,6 +141,9 @@ def _content(fields: Any) -> list[Message] | str:
     filled = {name for name, value in fields.items() if value not in (None, "")}
     whole = [form for form in FORMS if filled.issuperset(form)]
     begun = [form for form in FORMS if filled.intersection(form)]
+    if whole == [("text",)]:
+        # Many files repeat each conversation as a text, which cannot stand in for an empty reply.
+        whole = [form for form in begun if fields.keys() >= set(form)]
     named = [form for form in FORMS if fields.keys() & form]
     if not named:
         raise ValueError(f"it needs {_WANTED}")
@@ -154,6 +169,8 @@ def _turn(fields: dict[str, Any], name: str, role: str) -> list[Message]:
     if isinstance(fields.get(name), list) and fields[name]:
         return _messages(fields[name])
     content = _text(fields, name)
+    if isinstance(fields, Row) and _LISTED.match(content):
+        return _messages(content)
     if name == "instruction" and (more := _optional(fields, "input")):
         content += f"\n\n{more}"
     return [{"role": role, "content": content}]
@@ -161,10 +178,7 @@ def _turn(fields: dict[str, Any], name: str, role: str) -> list[Message]:
 
 def _messages(items: Any) -> list[Message]:
     if isinstance(items, str):  # As in a table's cell.
-        try:
-            items = json.loads(items)
-        except (ValueError, RecursionError):
-            raise ValueError("its messages are not a list in JSON") from None
+        items = _parse_cell(items)
     if not isinstance(items, list):
         raise ValueError("its messages are not a list")
     messages = []
@@ -174,6 +188,17 @@ def _messages(items: Any) -> list[Message]:
         except ValueError as error:
             raise ValueError(f"in message {number}, {error}") from None
     return messages
+
+
+def _parse_cell(cell: str) -> Any:
+    """Read JSON, or Python's notation, in which pandas writes a list."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(cell)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise ValueError("its messages are not a list in JSON") from None
 
 
 def _message(fields: Any) -> Message:

@@ -36,6 +36,10 @@ class Record(NamedTuple):
     fields: Any
 
 
+class Row(dict[str, str]):
+    """The fields of a table's record, in which even a list can only be text."""
+
+
 def is_named_as_records(name: str) -> bool:
     return bool(_suffixes(name) & (_TABLE_SUFFIXES | _JSON_SUFFIXES))
 
@@ -107,7 +111,7 @@ def with_plain_names(value: Any) -> Any:
     """Return a dict with its keys in lower case, or any other value as it is."""
     if not isinstance(value, dict):
         return value
-    return {_plain_name(key): item for key, item in value.items()}
+    return {_plain_name(str(key)): item for key, item in value.items()}
 
 
 def _find_header(name: str, content: str) -> tuple[int, str] | None:
@@ -139,7 +143,7 @@ def _table_records(name: str, content: str, skipped: int, delimiter: str) -> Ite
             raise RecordError(name, line, problem)
         if list(map(_plain_name, cells)) != columns:  # Joined files repeat the header.
             cells += [""] * (len(columns) - len(cells))
-            yield Record(line, dict(zip(columns, cells, strict=True)))
+            yield Record(line, Row(zip(columns, cells, strict=True)))
 
 
 def _rows(
