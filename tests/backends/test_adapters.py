@@ -7,7 +7,7 @@ import pytest
 from lowering import TARGETS
 
 from webml.backends.webgpu import native, tuning
-from webml.backends.webgpu.adapter import TENSOR_CORES, Adapter, Limits
+from webml.backends.webgpu.adapter import Adapter, Limits
 
 OPEN = """async ({ widths, side, userAgent }) => {
   const { openExecutor } = await import("./js_bridge/executor.js");
@@ -45,10 +45,10 @@ def opened(tab, widths=(32, 32), side=16, system="X11; Linux x86_64"):
 
 
 def test_tensor_cores_are_used_only_with_the_subgroups_that_the_kernels_assume(tab):
-    assert TENSOR_CORES in opened(tab).features
+    assert opened(tab).has_tensor_cores
     for widths in ((8, 32), (32, 64), (64, 64), (64, 128)):  # Intel, AMD twice, and Qualcomm.
-        assert opened(tab, widths).features == ["timestamp-query"]
-    assert opened(tab, side=8).features == ["timestamp-query"]  # Apple.
+        assert not opened(tab, widths).has_tensor_cores
+    assert not opened(tab, side=8).has_tensor_cores  # Apple.
 
 
 def test_a_tab_knows_that_it_is_on_windows(tab):
