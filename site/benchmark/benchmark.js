@@ -1,5 +1,5 @@
 // Runs the workloads of webml/_benchmark/page.py one at a time, and shows them as a table.
-import { Python, TerminatedError } from "../js_bridge/host.js";
+import { Python, PythonError, TerminatedError } from "../js_bridge/host.js";
 
 /**
  * @typedef {object} Row
@@ -177,6 +177,26 @@ async function copy() {
   }
 }
 
+/** @param {unknown} error */
+function explain(error) {
+  // Python's own message gives a programmer's advice, which a visitor cannot follow.
+  const hasNoGpu = error instanceof PythonError && error.type === "UnavailableError";
+  const reason = hasNoGpu
+    ? "this browser offers no WebGPU. It needs HTTPS or localhost, and hardware acceleration."
+    : messageOf(error);
+  find("problem").textContent = `The benchmark cannot run here: ${reason}`;
+  find("problem").hidden = false;
+  find("retry").hidden = hasNoGpu;
+  say("");
+}
+
+function retry() {
+  find("problem").hidden = find("retry").hidden = true;
+  say("Loading Python…");
+  restart();
+  start();
+}
+
 async function start() {
   try {
     const description = await python.call(`${MODULE}:describe`);
@@ -185,11 +205,7 @@ async function start() {
     find("setup").textContent = description.setup;
     find("software").hidden = description.suggested !== "toy";
   } catch (error) {
-    Object.assign(find("problem"), {
-      textContent: `The benchmark cannot run here: ${messageOf(error)}`,
-      hidden: false,
-    });
-    say("");
+    explain(error);
     return;
   }
   runButton.disabled = find("results").hidden = false;
@@ -200,4 +216,5 @@ runButton.onclick = run;
 copyButton.onclick = copy;
 sizeMenu.onchange = clear;
 find("stop").onclick = stop;
+find("retry").onclick = retry;
 start();

@@ -51,8 +51,8 @@ def test_a_visitor_runs_stops_and_copies_without_jspi(new_page, site_url):
     expect(page.get_by_label("The table as Markdown")).to_be_visible()
     expect(page.get_by_label("The table as Markdown")).to_have_value(copied)
 
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.set_viewport_size({"width": 320, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
     assert page.locator(".card").evaluate("card => card.scrollWidth <= card.clientWidth")
 
 
@@ -85,8 +85,12 @@ def test_a_run_after_a_stop_measures_every_workload_without_jspi(new_page, site_
         assert re.sub("\n(.*)", r" (\1)", f"| {cell}") + " |" in copied
 
 
-def test_without_webgpu_the_page_says_so(page, site_url):
+def test_a_failed_start_can_be_tried_again_and_a_lack_of_webgpu_is_named(page, site_url):
     before_the_worker(page, NO_WEBGPU)
+    page.context.route("**/manifest.json", lambda route: route.abort(), times=1)
     page.goto(site_url + "benchmark/")
+    page.get_by_role("button", name="Try again").click()
     expect(page.get_by_role("alert")).to_contain_text("WebGPU")
+    assert not re.search("NumPy|device=", page.locator("main").text_content())
+    expect(page.get_by_role("button", name="Try again")).to_be_hidden()
     expect(page.get_by_role("button", name="Run")).to_be_disabled()
