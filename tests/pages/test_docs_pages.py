@@ -75,8 +75,13 @@ def test_a_search_whose_parts_failed_to_load_can_be_tried_again(page, static_url
     expect(page).to_have_url(re.compile("api/webml.nn/#Conv2d$"))
 
 
-def test_long_names_fit_a_narrow_screen(new_page, static_url):
+@pytest.mark.parametrize(
+    "pattern", ["api/*parametrize/index.html", pytest.param("**/*.html", marks=pytest.mark.slow)]
+)
+def test_pages_fit_a_narrow_screen(new_page, static_url, built_site, pattern):
     page = new_page(viewport={"width": 320, "height": 700})
-    for name in ("commands", "api/webml.nn.utils.parametrize"):
-        page.goto(f"{static_url}docs/{name}/")
-        assert page.evaluate("document.documentElement.scrollWidth") == 320
+    widths = {}
+    for path in (built_site / "docs").glob(pattern):
+        page.goto(static_url + path.relative_to(built_site).as_posix())
+        widths[page.evaluate("document.documentElement.scrollWidth")] = page.url
+    assert list(widths) == [320], widths
