@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import small_gpt
 
+from webml._files.desktop_hub import _forwarding_bar
 from webml._files.waiting import in_browser
 from webml.models import (
     GPT2,
@@ -39,6 +40,7 @@ class Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
     def do_GET(self):
+        self.server.referrers.add(self.headers.get("Referer"))
         route = re.search(r"/(resolve|tree)/([^/]+)/([^?]+)", self.path)
         kind, revision, name = map(unquote, route.groups())
         path = self.server.revisions.get(revision, self.server.folder) / name
@@ -92,7 +94,7 @@ def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder = small_gpt.write_model(tmp_path / "model")
         server.faults, server.requests, server.closing = [], [], threading.Event()
-        server.revisions, server.misses = {}, []
+        server.revisions, server.misses, server.referrers = {}, [], set()
         server.model = f"tests/{uuid.uuid4().hex}"
         server.environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
@@ -158,6 +160,23 @@ def test_a_second_load_downloads_nothing(hub, load):
     hub.requests.clear()
     assert load() == {"Loading weights"}
     assert hub.requests == []
+    assert hub.referrers == {None}  # The hub refuses those of some hosts.
+
+
+def test_the_two_bars_of_a_xet_download_only_go_forward():
+    from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
+
+    reports = []
+    bar = _forwarding_bar(lambda _, *amounts: reports.append(amounts), "Downloading")
+    with XetDownloadProgressReporter(
+        reconstruction_desc="", total=100, log_level=0, tqdm_class=bar
+    ) as bars:
+        for arrived, written in [(60, 10), (70, 20), (120, 100)]:
+            bars.transfer_bar.n, bars.reconstruction_bar.n = arrived, written
+            bars.transfer_bar.refresh()
+            bars.reconstruction_bar.refresh()
+    assert reports == sorted(reports)
+    assert set(reports) == {(0, 100), (60, 100), (70, 100), (100, 100)}
 
 
 @pytest.mark.parametrize(
@@ -287,13 +306,43 @@ def test_a_wrong_architecture_downloads_no_weights(hub, load):
     assert hub.requests == [("config.json", 0)]
 
 
+def holdings(tab):
+    return {model["name"]: model["holds"] for model in tab.call(cached_models)}
+
+
+async def download_file(environment, model, name):
+    from webml._files.browser_hub import BrowserRepository
+
+    with mock.patch.dict(os.environ, environment):
+        await BrowserRepository(model, lambda *_: None, check_download).open_optional(name)
+
+
+def test_a_model_in_shards_is_whole_in_chromium_only_with_the_last(hub, tab):
+    shards = {"a": "1.safetensors", "b": "2.safetensors"}
+    (hub.folder / f"{WEIGHTS}.index.json").write_text(json.dumps({"weight_map": shards}))
+    for name in shards.values():
+        (hub.folder / name).write_bytes((hub.folder / WEIGHTS).read_bytes())
+    for name, holds in {
+        "config.json": "config",
+        "absent.json": "config",
+        "tokenizer.json": "files",
+        f"{WEIGHTS}.index.json": "part",
+        "1.safetensors": "part",
+        "2.safetensors": "model",
+    }.items():
+        tab.call(download_file, hub.environment, hub.model, name)
+        assert holdings(tab)[hub.model] == holds, name
+
+
 def test_a_later_visit_in_chromium_resumes_a_download(hub, tab):
     load = loader(hub, tab.call)
     hub.faults += ["cut", "silence", 500]
     with pytest.raises(HubError, match="500"):
         load(_SILENCE_SECONDS=1)
+    assert holdings(tab)[hub.model] == "part"
     hub.requests.clear()
     load()
+    assert holdings(tab)[hub.model] == "model"
     size = (hub.folder / WEIGHTS).stat().st_size
     assert hub.requests[0] == (WEIGHTS, size // 2)
 
@@ -305,7 +354,8 @@ def test_a_later_visit_in_chromium_resumes_a_download(hub, tab):
 
 def test_a_slow_download_through_the_local_server_is_no_silence(hub, tab, monkeypatch):
     hub.faults.append("slow")
-    through_the_local_server(hub, tab, monkeypatch)(_SILENCE_SECONDS=2, _RETRY_SECONDS=())
+    labels = through_the_local_server(hub, tab, monkeypatch)(_SILENCE_SECONDS=2, _RETRY_SECONDS=())
+    assert labels >= {f"Downloading {WEIGHTS}", f"Storing {WEIGHTS}"}  # Each counts up once.
     assert hub.requests.count((WEIGHTS, 0)) == 1
 
 

@@ -7,7 +7,6 @@ and the browser commits a written file at once when it is closed.
 from __future__ import annotations
 
 import asyncio
-import errno
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import js
 from pyodide.ffi import JsException, create_once_callable, create_proxy
 
-from webml._files.errors import LockedError, StorageUnavailableError
+from webml._files.errors import LockedError, StorageFullError, StorageUnavailableError
 from webml._files.folders import NAMED_TEMPLATES, Folder, Readable, Release, Source, Write
 from webml._patches import give_errors_a_stack
 
@@ -48,10 +47,9 @@ def _os_errors(name: str) -> Iterator[None]:
         yield
     except JsException as error:
         if error.name == "QuotaExceededError":
-            raise OSError(
-                errno.ENOSPC,
+            raise StorageFullError(
                 f"the browser's storage for this site is full, so {name} was not written; "
-                "delete a run or a downloaded model",
+                "delete a run or a downloaded model"
             ) from None
         raise OSError(f"{name}: {error.message} ({error.name})") from None
 

@@ -12,10 +12,9 @@ import asyncio
 import json
 import os
 import warnings
-from collections import Counter
 from collections.abc import Awaitable
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import js
 from pyodide.ffi import JsException
@@ -33,8 +32,8 @@ from webml._files.downloads import (
 from webml._files.errors import FormatError, StorageUnavailableError
 from webml._files.folders import NAMED_TEMPLATES, PIECE_BYTES, Source
 
-_CACHE = PrivateFolder("webml", "models")
-_RECORD = "download.json"
+CACHE = PrivateFolder("webml", "models")
+RECORD = "download.json"
 _VERSION = 2
 _READABLE_VERSIONS = (1, _VERSION)
 _PART_BYTES = PIECE_BYTES
@@ -111,9 +110,10 @@ class _Download:
         self._headers = origin.headers
         self._label = f"{origin.name}/{name}"
         self._name = name
+        self._stage = f"Downloading {name}"
         self._progress = origin.progress
         self._check = origin.check
-        self._folder = _CACHE.child(quote(origin.name, safe="")).child(quote(name, safe=""))
+        self._folder = CACHE.child(quote(origin.name, safe="")).child(quote(name, safe=""))
         self.is_absent = False
         self._storing = True
         self._parts: list[Any] = []
@@ -129,7 +129,7 @@ class _Download:
         """Take up the stored parts, and return the file if they are all of it."""
         self._parts = []
         try:
-            stored = await self._folder.open(_RECORD)
+            stored = await self._folder.open(RECORD)
             record = {} if stored is None else await stored.read_json()
         except StorageUnavailableError:
             self._storing = False
@@ -192,6 +192,7 @@ class _Download:
         options = js.Object.new()
         options.signal = abandon.signal
         options.cache = "no-store"  # The HTTP cache would hold a second copy, or a bad one.
+        options.referrerPolicy = "no-referrer"  # The hub refuses some, such as *.workers.dev.
         options.headers = js.Headers.new()
         for header, value in self._headers.items():
             options.headers.set(header, value)
@@ -239,6 +240,7 @@ class _Download:
             if response.status != _UNDERWAY:
                 raise _RELAYED_ERRORS[response.status](text)
             self._progress(f"Downloading {self._name}", *json.loads(text))
+            self._stage = f"Storing {self._name}"  # The count will start again, for the tab's copy.
 
     async def _receive(self, response: Any, abandon: Any) -> None:
         done = self._size()
@@ -252,7 +254,7 @@ class _Download:
                 chunks.append(chunk.value)
                 done += chunk.value.length
                 # A compressed response is longer than its Content-Length.
-                self._progress(f"Downloading {self._name}", done, total and max(total, done))
+                self._progress(self._stage, done, total and max(total, done))
                 if done - kept >= _PART_BYTES:
                     await self._keep(chunks)
                     chunks, kept = [], done
@@ -295,7 +297,7 @@ class _Download:
         if self._storing:
             record = {"version": _VERSION, "etag": self._etag, "size": size, "absent": absent}
             try:
-                await self._folder.write(_RECORD, json.dumps(record).encode())
+                await self._folder.write(RECORD, json.dumps(record).encode())
             except OSError as error:
                 self._stop_storing(error)
 
@@ -311,22 +313,3 @@ class _Download:
                 await self._folder.remove(name)
         except StorageUnavailableError:
             pass
-
-
-def _model_of(folder: str) -> str:
-    return unquote(folder).partition("@")[0]
-
-
-async def cached_models() -> list[dict[str, Any]]:
-    sizes: Counter[str] = Counter()
-    for name in await _CACHE.children():
-        repository = _CACHE.child(name)
-        for file in await repository.children():
-            sizes[_model_of(name)] += sum((await repository.child(file).file_sizes()).values())
-    return [{"name": name, "size": size} for name, size in sizes.items() if size]
-
-
-async def remove_cached_model(name: str) -> None:
-    for folder in await _CACHE.children():
-        if _model_of(folder) == name:
-            await _CACHE.remove(folder)

@@ -124,11 +124,18 @@ def _forwarding_bar(progress: Progress, label: str) -> Any:
     """Return a tqdm class that draws nothing and reports to `progress`."""
     from tqdm import tqdm
 
+    # A Xet download has two bars, for the bytes that have arrived and those that are written.
+    # Either can be ahead, and the first changes its total as it goes.
+    furthest = 0
+
     class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *arguments: Any, **options: Any) -> None:
+            self._size = int(options.get("total") or 0)
             super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
 
         def display(self, *_arguments: Any, **_options: Any) -> None:
-            progress(label, int(self.n), int(self.total or 0))
+            nonlocal furthest
+            furthest = max(furthest, int(self.n))
+            progress(label, min(furthest, self._size or furthest), self._size)
 
     return Bar

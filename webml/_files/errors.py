@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 from typing import Any, TypeGuard
 
@@ -20,6 +21,14 @@ class RefusedCodeError(FormatError):
 
 class StorageUnavailableError(OSError):
     """The browser gives this page no private file system, as in some private windows."""
+
+
+class StorageFullError(OSError):
+    """The browser's storage for this site has no room for a file."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.errno = errno.ENOSPC
 
 
 class LockedError(OSError):

@@ -58,19 +58,23 @@ async def open_files(
 
 
 async def cached_models() -> list[dict[str, Any]]:
-    """In a tab, return the `name` and the `size` in bytes of each model that the browser keeps."""
-    _require_browser("cached_models")
-    from webml._files import browser_hub
+    """In a tab, return the `name` and the `size` in bytes of each model that the browser keeps.
 
-    return await browser_hub.cached_models()
+    `holds` says how much of it is there: the whole "model", a "part" of its weights, other "files"
+    such as its tokenizer, or only its "config".
+    """
+    _require_browser("cached_models")
+    from webml._files import browser_cache
+
+    return await browser_cache.cached_models()
 
 
 async def remove_cached_model(name: str) -> None:
     """In a tab, delete a model's downloaded files, of every revision."""
     _require_browser("remove_cached_model")
-    from webml._files import browser_hub
+    from webml._files import browser_cache
 
-    await browser_hub.remove_cached_model(_SHORT_NAMES.get(name, name))
+    await browser_cache.remove_cached_model(_SHORT_NAMES.get(name, name))
 
 
 def _require_browser(function: str) -> None:
