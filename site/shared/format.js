@@ -3,6 +3,7 @@
 const LOCALE = "en";
 const short = new Intl.NumberFormat(LOCALE, { notation: "compact", maximumSignificantDigits: 3 });
 const threeDigits = new Intl.NumberFormat(LOCALE, { maximumSignificantDigits: 3 });
+const conjunction = new Intl.ListFormat(LOCALE);
 const relative = new Intl.RelativeTimeFormat(LOCALE, { numeric: "auto" });
 
 /** @param {number} value */
@@ -12,7 +13,8 @@ export const count = (value) => Math.round(value).toLocaleString(LOCALE);
 export const compact = (value) => short.format(value);
 
 /** @param {number} value */
-export const loss = (value) => value.toFixed(3);
+export const loss = (value) =>
+  value < 1e4 ? value.toFixed(3) : value.toExponential(2).replace("+", "");
 
 /** @param {number} value @param {number} base @param {string[]} units */
 function scaled(value, base, units) {
@@ -57,6 +59,9 @@ export function progress(label, done, total) {
 /** Makes a token's white space visible. @param {string} text */
 export const token = (text) =>
   text.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "⇥") || "…";
+
+/** Gives "a, b, and c". @param {string[]} names */
+export const series = (names) => conjunction.format(names);
 
 /** Joins the parts that there are. @param {...unknown} parts */
 export const list = (...parts) => parts.filter(Boolean).join(" · ");

@@ -43,7 +43,7 @@ export class AttentionView {
     const { source, ids } = this.#subject;
     byId("attention-map").ariaBusy = "true";
     try {
-      const layer = await call("attention", source, ids, byId("layer").selectedIndex);
+      const layer = await call("prompt:attention", source, ids, byId("layer").selectedIndex);
       if (request !== this.#latest) return;
       this.#layer = layer;
       this.#draw();

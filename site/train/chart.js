@@ -4,6 +4,9 @@ import uPlot from "../vendor/uplot.js";
 import * as format from "../shared/format.js";
 
 const SMOOTHED_SHARE = 0.01;
+// Beside a higher loss the ordinary ones would lie flat, so the chart then shows powers of ten.
+const HIGHEST_LINEAR_LOSS = 100;
+const CHARACTER_PIXELS = 8;
 
 /** @param {string} name @param {string} [alpha] in two hexadecimal digits */
 const colour =
@@ -17,6 +20,7 @@ export class LossChart {
   /** @type {(number | undefined)[][]} By step: its number, its loss, their mean, the validation. */
   #columns = start();
   #steps = 1;
+  #isLogarithmic = false;
   #isScheduled = false;
   #frame = byId("chart");
   #chart = new uPlot(this.#options(), [[], [], [], []], this.#frame);
@@ -69,7 +73,26 @@ export class LossChart {
     this.#isScheduled = true;
     requestAnimationFrame(() => {
       this.#isScheduled = false;
-      this.#chart.setData(/** @type {uPlot.AlignedData} */ (this.#columns));
+      this.#draw();
+    });
+  }
+
+  // uPlot cannot change a scale's kind, and finds no ticks for numbers of very many digits.
+  #draw() {
+    const [steps, ...losses] = this.#columns;
+    this.#isLogarithmic = losses.some((line) => line.some((y) => y && y > HIGHEST_LINEAR_LOSS));
+    const lines = this.#isLogarithmic
+      ? losses.map((line) => line.map((y) => (y ? Math.log10(y) : undefined)))
+      : losses;
+    this.#chart.setData(/** @type {uPlot.AlignedData} */ ([steps, ...lines]));
+  }
+
+  /** @param {number[]} ticks */
+  #label(ticks) {
+    return ticks.map((tick) => {
+      if (!this.#isLogarithmic) return String(Number(tick.toPrecision(7)));
+      const value = Number((10 ** tick).toPrecision(3));
+      return value < 1e4 ? String(value) : value.toExponential().replace("+", "");
     });
   }
 
@@ -101,7 +124,7 @@ export class LossChart {
     const line = { points: { show: false } };
     return {
       ...this.#size,
-      padding: [8, 16, 0, 0],
+      padding: [8, 16, 0, 4],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       hooks: { setCursor: [({ cursor }) => this.#showReadout(cursor.idx)] },
@@ -113,7 +136,13 @@ export class LossChart {
       },
       axes: [
         { ...axis, size: 26, space: 70, incrs: wholeSteps, grid: { show: false } },
-        { ...axis, size: 40, space: 36 },
+        {
+          ...axis,
+          space: 36,
+          values: (_, ticks) => this.#label(ticks),
+          size: (_, labels) =>
+            16 + CHARACTER_PIXELS * Math.max(3, ...(labels ?? []).map(({ length }) => length)),
+        },
       ],
       series: [
         {},

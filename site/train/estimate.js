@@ -3,16 +3,18 @@ import { byId, element } from "../cell/dom.js";
 import { call } from "./backend.js";
 import * as format from "../shared/format.js";
 import { explain } from "./notices.js";
+import { phoneWarning } from "./platform.js";
 
 const PARTS = ["weights", "gradients", "optimizer", "activations"];
 let latest = 0;
 
 /** @param {import("./setup.js").Plan} plan */
-export async function showEstimate({ settings, device, files, keep }) {
+export async function showEstimate(plan) {
+  const { settings, keep } = plan;
   const request = ++latest;
   byId("estimate").ariaBusy = "true";
   try {
-    const estimate = await call("estimate", settings, device, files);
+    const estimate = await call("form:estimate", plan);
     if (request === latest) draw(estimate, keep, !settings.init && settings.tokenizer === "char");
   } catch (error) {
     if (request === latest) clearEstimate(explain(error));
@@ -27,6 +29,7 @@ export function clearEstimate(problem = "") {
   for (const part of ["bar", "parts", "detail"]) byId(`estimate-${part}`).replaceChildren();
   byId("estimate-error").textContent = problem;
   byId("estimate-error").hidden = !problem;
+  byId("estimate-warning").hidden = true;
 }
 
 /**
@@ -37,6 +40,9 @@ export function clearEstimate(problem = "") {
 function draw(estimate, keep, isRough) {
   clearEstimate();
   byId("estimate-total").textContent = format.memory(estimate.total);
+  const warning = phoneWarning(estimate.footprint);
+  byId("estimate-warning").textContent = warning;
+  byId("estimate-warning").hidden = !warning;
   for (const [index, part] of PARTS.entries()) {
     const title = `${part}: ${format.memory(estimate[part])}`;
     const share = byId("estimate-bar").appendChild(element("span", { title }));

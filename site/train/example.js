@@ -1,6 +1,6 @@
 // A conversation as the model will see it, shown before the run starts.
 import { byId, element } from "../cell/dom.js";
-import { call } from "./backend.js";
+import { call, noteStorageChange } from "./backend.js";
 import { explain } from "./notices.js";
 
 let latest = 0;
@@ -11,10 +11,11 @@ export async function showExample({ settings, files }) {
   byId("example").hidden = false;
   byId("example").ariaBusy = "true";
   /** @type {{ pieces: [string, boolean][], lines: string[] }} */
-  const { pieces, lines } = await call("preview", settings, files).catch((error) => ({
+  const { pieces, lines } = await call("form:preview", settings, files).catch((error) => ({
     pieces: [],
     lines: [explain(error) ?? ""],
   }));
+  noteStorageChange(); // It may have downloaded a tokenizer.
   if (request !== latest) return;
   byId("example").ariaBusy = "false";
   byId("example-text").replaceChildren(

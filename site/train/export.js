@@ -98,7 +98,7 @@ async function exportFile(name, what, stem) {
   notices.clear();
   byId("export-choices").ariaBusy = "true";
   try {
-    download(await call("export", name, what, kind, show), fileName);
+    download(await call("run:export", name, what, kind, show), fileName);
     status.textContent = `${fileName} is in your downloads.`;
   } catch (error) {
     status.textContent = "Nothing was exported.";

@@ -5,11 +5,15 @@ import { FIELDS } from "./form.js";
 /**
  * @typedef {import("./backend.js").Settings} Settings
  * @typedef {import("./form.js").Field} Field
+ * @typedef {{ field: Field, value: unknown }} Edit
  */
 
 const BASIC = "Basic";
 
 export class Fields {
+  /** Whether there has been an edit since a run was last started from the form. */
+  hasUnusedEdits = false;
+
   /** @type {Map<string, { field: Field, row: HTMLElement, control: any }>} */
   #rows = new Map();
   /** @type {Set<string>} */
@@ -41,6 +45,7 @@ export class Fields {
         : element("input", { name, ...field.input });
       control.addEventListener("input", () => {
         this.#edited.add(name);
+        this.hasUnusedEdits = true;
         this.#mark();
       });
       const properties = { className: "field", title: field.meaning };
@@ -57,17 +62,34 @@ export class Fields {
     for (const [name, { field, row, control }] of this.#rows) {
       // A disabled control takes no part in the form's validation.
       row.hidden = control.disabled = field.only ? !applies[field.only] : false;
-      if (this.#edited.has(name)) continue;
-      if (control.type === "checkbox") control.checked = defaults[name];
-      else control.value = defaults[name] ?? "";
+      if (!this.#edited.has(name)) show(control, defaults[name]);
     }
     this.#mark();
   }
 
-  /** Forgets the edits that suit only the recipe they were made to. */
-  reset() {
-    for (const { name, outlivesPreset } of FIELDS) {
-      if (!outlivesPreset) this.#edited.delete(name);
+  /**
+   * Forgets the advanced edits, which suit only the recipe they were made to, or else all edits.
+   * @returns {Edit[]} what they were, for `restore`
+   */
+  reset({ all = false } = {}) {
+    const rows = [...this.#rows.values()].filter(
+      ({ field }) => this.#edited.has(field.name) && (all || field.group !== BASIC),
+    );
+    for (const { field } of rows) this.#edited.delete(field.name);
+    return rows.map(({ field, control }) => ({ field, value: valueOf(control) }));
+  }
+
+  /** Those of `edits` whose values are gone from the form. @param {Edit[]} edits */
+  lost(edits) {
+    const values = this.read();
+    return edits.filter(({ field, value }) => values[field.name] !== value);
+  }
+
+  /** @param {Edit[]} edits */
+  restore(edits) {
+    for (const { field, value } of edits) {
+      this.#edited.add(field.name);
+      show(this.#rows.get(field.name)?.control, value);
     }
   }
 
@@ -92,6 +114,12 @@ export class Fields {
     }
     byId("edit-count").textContent = changed ? `(${changed} changed)` : "";
   }
+}
+
+/** @param {HTMLInputElement} control @param {any} value */
+function show(control, value) {
+  if (control.type === "checkbox") control.checked = value;
+  else control.value = value ?? "";
 }
 
 /** @param {HTMLInputElement} control */

@@ -7,8 +7,6 @@ export interface Field {
   group: string;
   /** The kind of run in which the setting can be chosen, if it is not every kind. */
   only: "scratch" | "lora" | null;
-  /** Whether an edit is kept when another size or method is chosen. */
-  outlivesPreset: boolean;
   /** Labels by value. A field that has none is an input with the properties `input`. */
   choices: Record<string, string> | null;
   input: Partial<HTMLInputElement>;

@@ -5,7 +5,8 @@ import { showExports } from "./export.js";
 import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 import { PromptBox } from "./prompt.js";
-import { showScript } from "./script.js";
+import { integratedGpuAdvice } from "./platform.js";
+import { offerScripts } from "./script.js";
 import { Session } from "./session.js";
 import { Setup } from "./setup.js";
 import { Storage } from "./storage.js";
@@ -13,8 +14,9 @@ import { Storage } from "./storage.js";
 const notices = new Notices(byId("notices"));
 const setup = new Setup();
 const session = new Session(setup);
-const storage = new Storage(session);
+const storage = new Storage(session, setup);
 new PromptBox(session, setup);
+offerScripts(session, setup, notices);
 
 byId("setup").onsubmit = (/** @type {Event} */ event) => {
   event.preventDefault();
@@ -29,16 +31,6 @@ byId("export").onclick = async () => {
   showExports(run.name, saved, run.isLoaded ? run : undefined);
 };
 
-byId("show-python").onclick = async () => {
-  const isOpen = session.run?.isLoaded;
-  if (!isOpen && !setup.check()) return;
-  try {
-    await showScript(await call("script", isOpen ? null : setup.plan));
-  } catch (error) {
-    notices.fail(error);
-  }
-};
-
 python.on("progress", ({ stage, fraction }) => {
   if (fraction < 1) showDevice("starting", `${stage}…`, fraction);
 });
@@ -48,16 +40,17 @@ python.on("stderr", (text) => console.warn(text));
 python.on("fatal", (error) => {
   // A start that failed is not tried again unasked, or it could loop for ever.
   if (!session.isReady) return showFailedStart(error);
-  session.setReady(false);
   session.lose(
     `${error.message.replace(/\.$/, "")}. It was restarted, with your text and settings.`,
   );
   restart();
 });
 
+session.addEventListener("stuck", restart);
+
 faults.addEventListener("devicelost", () => {
   const cause = "The GPU device was lost, as can happen after sleep or a driver reset.";
-  call("forget_device").catch((error) => notices.fail(error));
+  call("run:forget_device").catch((error) => notices.fail(error));
   if (session.run?.device === "webgpu") session.lose(cause);
   else notices.show(`${cause} Try again, and a new one is opened.`, { kind: "error" });
 });
@@ -69,7 +62,7 @@ async function connect() {
     await python.ready;
     showDevice("starting", "Opening the GPU…", 0.9);
     /** @type {import("./backend.js").Capabilities} */
-    const capabilities = await call("prepare");
+    const capabilities = await call("page:prepare");
     await setup.connect(capabilities);
     session.setReady(true);
     showAdapter(capabilities.adapter);
@@ -80,6 +73,7 @@ async function connect() {
 }
 
 function restart() {
+  session.setReady(false);
   showDevice("starting", "Restarting Python…");
   python.restart();
   connect();
@@ -102,11 +96,13 @@ function showAdapter(adapter) {
       features.some((feature) => feature.endsWith("subgroup-matrix")) && "tensor cores",
     );
     showDevice(isSoftware ? "slow" : "fast", text);
+    const advice = integratedGpuAdvice(adapter);
+    if (advice) notices.show(advice, { action: { label: "Close", perform() {} } });
     return;
   }
-  showDevice("slow", "NumPy · no GPU");
+  showDevice("slow", "CPU · no GPU");
   const message =
-    "This browser offers no WebGPU, so the page runs on the CPU, with NumPy. Everything works, " +
+    "This browser offers no WebGPU, so the page runs on the CPU. Everything works, " +
     "but only small models are quick. WebGPU needs a recent browser, HTTPS or localhost, and " +
     "hardware acceleration turned on.";
   notices.show(message, { kind: "warning" });

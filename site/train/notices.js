@@ -10,6 +10,13 @@ const SMALLER =
 const EXPLANATIONS = {
   OutOfMemoryError: (message) => `Out of GPU memory: ${message}. ${SMALLER}`,
   MemoryError: () => `Python is out of memory, of which a tab gives it at most 4 GiB. ${SMALLER}`,
+  NoRunError: () => "This holds no run. Import takes the zip that Export writes as Whole run.",
+  ModelNotRunError: () =>
+    "This is a model, not a run. To prompt it or train it further, choose Local files under " +
+    "Start from.",
+  RunNotModelError: () =>
+    "This is a whole run, not a model. To go on with it, press Import a run, under Saved in " +
+    "this browser.",
 };
 
 /**

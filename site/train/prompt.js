@@ -1,10 +1,11 @@
 // The prompt box: streams from the open run, or from a pretrained model.
 import { byId } from "../cell/dom.js";
 import { AttentionView } from "./attention.js";
-import { call } from "./backend.js";
+import { call, noteStorageChange } from "./backend.js";
 import { valueOf } from "./fields.js";
 import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
+import { confirmFit } from "./platform.js";
 import { TokenView } from "./tokens.js";
 
 const PRETRAINED = { distilgpt2: "DistilGPT-2 (353 MB)", gpt2: "GPT-2 (548 MB)" };
@@ -17,6 +18,7 @@ export class PromptBox {
   #thisRun = new Option("This run", "run");
   #starting = new Option("", "origin");
   #isGenerating = false;
+  #agreedSource = "";
   /** @type {import("./session.js").Run | undefined} */
   #run;
   #session;
@@ -87,6 +89,7 @@ export class PromptBox {
 
   async #generate() {
     const source = this.#source;
+    if (!(await this.#mayLoad(source)) || this.#isGenerating) return;
     const run = this.#run;
     const prompt = byId("prompt").value;
     const options = {
@@ -112,11 +115,18 @@ export class PromptBox {
     this.#tokens.begin(prompt);
     showProgress("Starting", 0, 0);
     try {
-      const generation = await call("generate", source, prompt, options, showProgress, append);
+      const generation = await call(
+        "prompt:generate",
+        source,
+        prompt,
+        options,
+        showProgress,
+        append,
+      );
       for (const notice of generation.notices) this.#notices.show(notice);
       if (run === this.#run) {
         showProgress("Working out the probabilities", 0, 0);
-        const tokens = await call("probabilities", source, generation.ids);
+        const tokens = await call("prompt:probabilities", source, generation.ids);
         this.#tokens.colour(tokens.slice(generation.prompt_length));
       }
       if (run === this.#run) this.#attention.show(source, generation);
@@ -125,9 +135,19 @@ export class PromptBox {
     }
     this.#isGenerating = false;
     this.#render();
+    if (source) noteStorageChange();
+  }
+
+  /** Asks only once for each pretrained model. @param {unknown} source */
+  async #mayLoad(source) {
+    const key = JSON.stringify(source);
+    if (!source || key === this.#agreedSource) return true;
+    const agrees = await confirmFit(() => call("prompt:footprint_of", source));
+    if (agrees) this.#agreedSource = key;
+    return agrees;
   }
 
   #stop() {
-    call("stop_generating").catch((error) => this.#notices.fail(error));
+    call("prompt:stop").catch((error) => this.#notices.fail(error));
   }
 }

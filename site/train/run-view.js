@@ -29,6 +29,13 @@ function write(id, text) {
   if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
+/**
+ * Returns where to chat with a saved run, if it has learned from conversations.
+ * @param {{ name: string, kind: string | null, step: number }} run
+ */
+export const chatAddress = ({ name, kind, step }) =>
+  kind === "conversations" && step > 0 ? `chat/#run=${encodeURIComponent(name)}` : "";
+
 export class RunView {
   #chart = new LossChart();
   #samples = new Samples();
@@ -94,6 +101,8 @@ export class RunView {
     write("go-on", isBusy ? "Stop" : state === "finished" ? "Train more" : "Resume");
     byId("export").hidden = !run || !(run.isStored || run.isLoaded);
     byId("export").disabled = isBusy || !isReady;
+    const chat = run?.isStored && !isBusy && chatAddress({ ...run, step: run.savedStep });
+    Object.assign(byId("chat"), { hidden: !chat, href: chat || "chat/" });
     byId("show-python").disabled = byId("train").disabled = !isReady;
     byId("train").disabled ||= isBusy;
   }
@@ -118,7 +127,7 @@ function describe({ settings, parameters, device, isStored, savedStep }) {
     `${format.compact(parameters)} parameters`,
     settings.lora_rank && `LoRA rank ${settings.lora_rank}`,
     settings.precision,
-    device === "cpu" && "on NumPy",
+    device === "cpu" && "on the CPU",
     isStored ? `saved at step ${format.count(savedStep)}` : "not saved",
   );
 }

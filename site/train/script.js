@@ -1,5 +1,6 @@
 // The dialog that shows a run as a Python program.
 import { byId, download, element } from "../cell/dom.js";
+import { call } from "./backend.js";
 
 /** @type {Record<string, string>} */
 const CLASSES = {
@@ -11,8 +12,37 @@ const CLASSES = {
   None: "number",
 };
 
+/**
+ * Shows the open run's program if there is one, with a way to that of the form, and back.
+ * @param {import("./session.js").Session} session
+ * @param {import("./setup.js").Setup} setup
+ * @param {import("./notices.js").Notices} notices
+ */
+export function offerScripts(session, setup, notices) {
+  /** @param {boolean} prefersRun */
+  async function show(prefersRun) {
+    const run = session.run?.isLoaded ? session.run : undefined;
+    const shownRun = prefersRun ? run : undefined;
+    byId("script-dialog").close(); // The form may have to point at a field.
+    if (!shownRun && !setup.check()) return;
+    byId("script-title").textContent = shownRun
+      ? `The Python of the run ${shownRun.name}`
+      : "The Python of the form";
+    const other = byId("other-script");
+    other.hidden = !run;
+    other.textContent = shownRun ? "Show the form's" : "Show the run's";
+    other.onclick = () => show(!shownRun);
+    try {
+      await showScript(await (shownRun ? call("run:script") : call("form:script", setup.plan)));
+    } catch (error) {
+      notices.fail(error);
+    }
+  }
+  byId("show-python").onclick = () => show(true);
+}
+
 /** @param {string} source */
-export async function showScript(source) {
+async function showScript(source) {
   const copy = byId("copy-script");
   copy.textContent = "Copy";
   copy.onclick = async () => {

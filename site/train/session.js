@@ -1,10 +1,11 @@
 // The life of the open run: starting, stopping, resuming, and coming back from faults.
-import { byId, element } from "../cell/dom.js";
+import { byId } from "../cell/dom.js";
 import { keepingAwake } from "./awake.js";
-import { call } from "./backend.js";
-import { ask } from "./controls.js";
+import { call, noteStorageChange } from "./backend.js";
 import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
+import { confirmFit } from "./platform.js";
+import { askForLearningRate, askForMoreSteps, askToDiscard } from "./questions.js";
 import { RunView } from "./run-view.js";
 
 /**
@@ -18,9 +19,14 @@ import { RunView } from "./run-view.js";
  * @property {number} savedStep
  * @property {boolean} isStored whether it has checkpoints
  * @property {boolean} isLoaded whether Python has its model, which a fault takes away
+ * @property {"abandoned" | "diverged"} [ending] how it lost its model, if by Stop or by its loss
  */
 
-/** Fires "change" when its run or its state does, and "saved" when the storage has changed. */
+/** @typedef {{ steps?: number, learning_rate?: number, salvage?: boolean }} Changes */
+
+const STOP_PATIENCE_MILLISECONDS = 3000;
+
+/** Fires "change" when its run or its state does, and "stuck" when Python must be restarted. */
 export class Session extends EventTarget {
   /** @type {Run | undefined} */
   run;
@@ -29,6 +35,9 @@ export class Session extends EventTarget {
   /** @type {"opening" | "training" | "stopping" | undefined} */
   #activity;
   #nextName = "";
+  #isSavingBest = false;
+  /** @type {number | undefined} */
+  #stopTimer;
   #view = new RunView();
   #notices = new Notices(byId("run-notices"));
   #setup;
@@ -50,7 +59,7 @@ export class Session extends EventTarget {
   get state() {
     if (this.#activity) return this.#activity;
     if (!this.run) return "none";
-    if (!this.run.isLoaded) return "failed";
+    if (!this.run.isLoaded && this.run.ending !== "abandoned") return "failed";
     return this.run.step < this.run.settings.steps ? "stopped" : "finished";
   }
 
@@ -69,35 +78,51 @@ export class Session extends EventTarget {
     await this.#setup.text.settled;
     if (!this.#setup.check() || !(await this.#mayReplace())) return;
     const plan = { ...this.#setup.plan, keep };
+    if (!(await confirmFit(async () => (await call("form:estimate", plan)).footprint))) return;
     // Otherwise a browser that is short of space may delete the runs without asking.
     if (keep) navigator.storage.persist?.().catch(() => {});
-    await this.#open(plan.name, (progress) => call("start", plan, progress), {
-      remedy: ({ message }) =>
-        /storage .* is full/.test(message)
-          ? { label: "Train without saving", perform: () => this.start(false) }
-          : undefined,
+    this.#setup.markUsed();
+    await this.#open(plan.name, (progress) => call("run:start", plan, progress), {
+      remedies: {
+        StorageFullError: { label: "Train without saving", perform: () => this.start(false) },
+      },
     });
   }
 
   /**
    * Opens a saved run at its last checkpoint.
    * @param {string} name
-   * @param {{ trains?: boolean, steps?: number | null, salvage?: boolean }} [options]
+   * @param {Changes & { trains?: boolean }} [options]
    */
-  async resume(name, { trains = true, steps = null, salvage = false } = {}) {
-    if (this.holds(name) && steps === null) {
+  async resume(name, { trains = true, ...changes } = {}) {
+    if (this.holds(name) && changes.steps === undefined) {
       this.#reveal();
       if (trains && !this.isBusy) await this.#train();
-    } else if (await this.#mayReplace()) {
-      if (this.holds(name)) await this.close();
-      const { device } = this.#setup;
-      const perform = () => this.resume(name, { trains, steps, salvage: true });
-      await this.#open(name, (progress) => call("resume", name, device, steps, salvage, progress), {
-        trains,
-        remedy: ({ type }) =>
-          type === "SalvageableError" ? { label: "Go on from the best model", perform } : undefined,
-      });
+      return;
     }
+    if (trains && this.run?.name === name && this.run.ending === "diverged") {
+      changes.learning_rate ??= await this.#askForRate(this.run);
+      if (changes.learning_rate === undefined) return;
+    }
+    const { device } = this.#setup;
+    const measure = () => call("run:footprint_of", name, device);
+    if (!(await this.#mayReplace()) || !(await confirmFit(measure))) return;
+    if (this.holds(name)) await this.close();
+    const perform = () => this.resume(name, { trains, ...changes, salvage: true });
+    await this.#open(name, (progress) => call("run:resume", name, device, changes, progress), {
+      trains,
+      remedies: { SalvageableError: { label: "Go on from the best model", perform } },
+    });
+  }
+
+  /** Suggests the form's rate, if the user has lowered it there. @param {Run} run */
+  async #askForRate({ settings: { learning_rate: failed } }) {
+    const { fields } = this.#setup;
+    const typed = fields.hasUnusedEdits && fields.read().learning_rate;
+    const tenth = Number((failed / 10).toPrecision(3));
+    const rate = await askForLearningRate(failed, typed && typed < failed ? typed : tenth);
+    if (rate === typed) this.#setup.markUsed();
+    return rate;
   }
 
   /** Whether Python has this saved run open. @param {string} name */
@@ -110,7 +135,8 @@ export class Session extends EventTarget {
     this.#view.clear();
     this.#notices.clear();
     this.#changed();
-    await call("close");
+    await call("run:close");
+    noteStorageChange(); // Other tabs may now have it.
   }
 
   /** Reports that the model is gone, and offers the way back. @param {string} cause */
@@ -131,13 +157,7 @@ export class Session extends EventTarget {
   }
 
   async #mayReplace() {
-    if (this.isBusy) return false;
-    if (!this.#hasUnsavedSteps) return true;
-    return ask({
-      question: "Discard the open run's unsaved steps?",
-      detail: "To keep its model, cancel and export it first.",
-      accept: "Discard",
-    });
+    return !this.isBusy && (!this.#hasUnsavedSteps || askToDiscard());
   }
 
   /**
@@ -145,9 +165,9 @@ export class Session extends EventTarget {
    * @param {(progress: import("./backend.js").Progress) => Promise<any>} load
    * @param {object} options
    * @param {boolean} [options.trains]
-   * @param {(error: any) => import("./notices.js").Action | undefined} options.remedy
+   * @param {Record<string, import("./notices.js").Action>} options.remedies by the type of error
    */
-  async #open(name, load, { trains = true, remedy }) {
+  async #open(name, load, { trains = true, remedies }) {
     if (this.isBusy) return;
     this.#activity = "opening";
     this.#nextName = name;
@@ -157,19 +177,19 @@ export class Session extends EventTarget {
     this.#reveal();
     try {
       // The offer to resume is there while Python is still restarting.
-      while (!this.isReady) {
+      while (!this.isReady && this.#activity === "opening") {
         await new Promise((resolve) => this.addEventListener("change", resolve, { once: true }));
       }
       // Two models may not fit at once, but unsaved work stays until the new one is there.
-      if (!this.#hasUnsavedSteps) await this.close();
-      this.#adopt(await load(this.#view.showProgress), name);
+      if (this.#activity === "opening" && !this.#hasUnsavedSteps) await this.close();
+      if (this.#activity === "opening") this.#adopt(await load(this.#view.showProgress), name);
       trains &&= this.#activity === "opening";
     } catch (/** @type {any} */ error) {
       trains = false;
-      this.#notices.fail(error, remedy(error));
+      this.#notices.fail(error, remedies[error.type]);
     }
     this.#nextName = "";
-    this.dispatchEvent(new Event("saved"));
+    noteStorageChange();
     await (trains ? this.#train() : this.#rest());
   }
 
@@ -189,56 +209,95 @@ export class Session extends EventTarget {
     const run = /** @type {Run} */ (this.run);
     this.#activity = "training";
     this.#changed();
+    if (this.#setup.fields.hasUnusedEdits) {
+      this.#notices.show(
+        "A run keeps its settings. Your changes in the form are for the next one.",
+      );
+    }
+    const hear = (/** @type {any} */ event) => this.#hear(run, event);
     try {
-      await keepingAwake(() => call("train", (/** @type {any} */ event) => this.#hear(run, event)));
-    } catch (error) {
+      await keepingAwake(() => call("run:train", hear));
+    } catch (/** @type {any} */ error) {
       run.isLoaded = false;
-      this.#notices.fail(error);
+      if (error.type === "NonFiniteLossError") run.ending = "diverged";
+      const action = { label: "Resume at a lower rate", perform: () => this.resume(run.name) };
+      this.#notices.fail(error, run.ending === "diverged" && run.isStored ? action : undefined);
     }
     this.#rest();
-    this.dispatchEvent(new Event("saved"));
+    noteStorageChange();
   }
 
   /** @param {Run} run @param {any} event */
   #hear(run, event) {
     if (event.kind === "progress") run.step = event.step;
     if (event.kind === "notice") {
-      const message = event.message.replace(/\[Errno \d+\] /, "");
-      this.#notices.show(message, { kind: "warning", topic: "saving" });
+      this.#notices.show(event.message, { kind: "warning", topic: "saving" });
     }
     if (event.kind === "checkpoint") {
       run.savedStep = event.step;
       this.#notices.remove("saving");
-      this.dispatchEvent(new Event("saved"));
     }
+    // A best model is saved after its event, and so before the next one.
+    if (event.kind === "checkpoint" || this.#isSavingBest) noteStorageChange();
+    this.#isSavingBest = event.kind === "validation" && event.best;
     this.#view.update(event);
     this.#view.render(this);
   }
 
+  // On the CPU, Python hears nothing until its step ends, which can take minutes.
   #stop() {
+    if (this.#activity === "stopping") return;
     this.#activity = "stopping";
     this.#changed();
-    call("stop").catch((error) => this.#notices.fail(error));
+    if (!this.isReady) return;
+    let isHeard = false;
+    call("run:stop").then(
+      () => (isHeard = true),
+      (error) => this.#notices.fail(error),
+    );
+    this.#stopTimer = setTimeout(
+      () => (isHeard || this.#hasUnsavedSteps ? this.#offerToAbandon() : this.#abandon()),
+      STOP_PATIENCE_MILLISECONDS,
+    );
+  }
+
+  #offerToAbandon() {
+    const { run } = this;
+    const loss = run?.isStored
+      ? ` Stopping now goes back to the checkpoint at step ${format.count(run.savedStep)}.`
+      : " Stopping now loses the run, which is not saved.";
+    this.#notices.show(`The work under way has to end first.${run ? loss : ""}`, {
+      topic: "stopping",
+      action: { label: "Stop now", perform: () => this.#abandon() },
+    });
+  }
+
+  #abandon() {
+    const { run } = this;
+    if (run?.isStored) {
+      Object.assign(run, { isLoaded: false, ending: "abandoned", step: run.savedStep });
+    } else {
+      this.run = undefined;
+      this.#view.clear();
+    }
+    this.#notices.show(
+      "Python was restarted to cut its work short. A smaller model or batch takes quicker steps.",
+    );
+    this.dispatchEvent(new Event("stuck"));
   }
 
   async #goOn() {
-    const { name, settings, step } = /** @type {Run} */ (this.run);
-    if (this.state === "stopped") return this.#train();
-    if (this.state === "failed") return this.resume(name);
-    const more = element("input", { type: "number", min: "1", required: true });
-    more.value = settings.steps;
-    const agrees = await ask({
-      question: "Train more",
-      detail: "The schedule stretches to the new end, so the learning rate rises again at first.",
-      field: element("label", { className: "field" }, element("span", {}, "More steps"), more),
-      accept: "Go on",
-    });
-    if (agrees) await this.resume(name, { steps: step + more.valueAsNumber });
+    const { name, settings, step, isLoaded } = /** @type {Run} */ (this.run);
+    if (this.state !== "finished") return isLoaded ? this.#train() : this.resume(name);
+    const more = await askForMoreSteps(settings.steps);
+    if (more !== undefined) await this.resume(name, { steps: step + more });
   }
 
   #rest() {
     const hadFocus = document.activeElement === byId("go-on");
     this.#activity = undefined;
+    clearTimeout(this.#stopTimer);
+    this.#notices.remove("stopping");
     this.#changed();
     if (hadFocus && byId("go-on").hidden) byId("train").focus({ preventScroll: true });
   }

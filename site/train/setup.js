@@ -1,15 +1,19 @@
 // The form that plans a new run.
 import { byId, element } from "../cell/dom.js";
+import * as format from "../shared/format.js";
 import { link } from "./backend.js";
 import { onFiles } from "./controls.js";
 import { clearEstimate, showEstimate } from "./estimate.js";
 import { hideExample, showExample } from "./example.js";
 import { Fields } from "./fields.js";
 import { SIZES } from "./form.js";
+import { readHubField } from "./hub-field.js";
+import { Notices } from "./notices.js";
 import { TextPicker } from "./text.js";
 
 /**
  * @typedef {import("./backend.js").FileLink} FileLink
+ * @typedef {import("./fields.js").Edit} Edit
  * @typedef {{ name: string, files: FileLink[] | null }} Origin a pretrained model
  * @typedef {object} Plan
  * @property {string} name
@@ -33,13 +37,17 @@ const CHAT_HINT = "To get an assistant, start from a model that can already chat
 /** Fires "change" when its plan does. */
 export class Setup extends EventTarget {
   text = new TextPicker();
+  fields = new Fields();
 
   #form = byId("setup");
-  #fields = new Fields();
+  #notices = new Notices(byId("recipe-notices"));
   /** @type {import("./backend.js").Capabilities | undefined} */
   #capabilities;
   /** @type {Origin | undefined} */
   #localModel;
+  #hubName = "";
+  /** @type {Edit[]} What Undo would bring back. */
+  #lost = [];
   #shownRecipe = "";
   /** @type {number | undefined} */
   #timer;
@@ -58,17 +66,14 @@ export class Setup extends EventTarget {
       hideExample();
       this.#update();
     });
-    byId("hub-name").onchange = () => this.#update();
-    // The browser cannot point at an invalid input that is folded away.
-    byId("advanced").addEventListener("invalid", () => (byId("advanced").open = true), true);
-    byId("reset-settings").onclick = () => {
-      this.#fields.reset();
+    byId("hub-name").onchange = () => {
+      this.#hubName = readHubField(byId("hub-name"));
       this.#update();
     };
-    onFiles("choose-model-files", "model-files", (files) => {
-      const isArchive = files.length === 1 && /\.zip$/i.test(files[0].name);
-      this.#chooseModel(isArchive ? files[0].name : "local-model", files);
-    });
+    // The browser cannot point at an invalid input that is folded away.
+    byId("advanced").addEventListener("invalid", () => (byId("advanced").open = true), true);
+    byId("reset-settings").onclick = () => this.#update(this.fields.reset({ all: true }));
+    onFiles("choose-model-files", "model-files", (files) => this.startFrom(files));
     onFiles("choose-model-folder", "model-folder", (files) => {
       const path = (/** @type {File} */ file) => file.webkitRelativePath.split("/");
       const atTheTop = files.filter((file) => path(file).length === 2);
@@ -101,8 +106,15 @@ export class Setup extends EventTarget {
   get origin() {
     const choice = byId("origin").value;
     if (choice === "files") return this.#localModel;
-    const name = choice === "hub" ? byId("hub-name").value.trim() : choice;
+    const name = choice === "hub" ? this.#hubName : choice;
     return name && choice !== "scratch" ? { name, files: null } : undefined;
+  }
+
+  /** Chooses a model's files, or its zip. @param {File[]} files */
+  startFrom(files) {
+    const isArchive = files.length === 1 && /\.zip$/i.test(files[0].name);
+    byId("origin").value = "files";
+    this.#chooseModel(isArchive ? files[0].name : "local-model", files);
   }
 
   /** Whether there is a plan. If not, the form shows what it lacks. */
@@ -122,7 +134,7 @@ export class Setup extends EventTarget {
     const model = origin?.name.replace(/^.*\/|\.zip$/gi, "") ?? this.#recipe;
     return {
       name: `${text}-${model}${this.#recipe === "lora" ? "-lora" : ""}`,
-      settings: { ...this.#fields.read(), init: origin?.name ?? null },
+      settings: { ...this.fields.read(), init: origin?.name ?? null },
       text_names: names,
       text_encoding: this.text.encoding,
       kind: this.text.kind,
@@ -149,7 +161,8 @@ export class Setup extends EventTarget {
     this.#update();
   }
 
-  #update() {
+  /** @param {Edit[]} [dropped] the edits that have just been reset */
+  #update(dropped = []) {
     const choice = byId("origin").value;
     byId("hub-field").hidden = byId("hub-name").disabled = choice !== "hub";
     byId("files-field").hidden = choice !== "files";
@@ -158,19 +171,46 @@ export class Setup extends EventTarget {
     const isChat = this.text.kind === "conversations";
     const hint = SIZES[this.#recipe]?.hint ?? METHOD_HINTS[this.#recipe] ?? "";
     byId("recipe-hint").textContent = isChat && this.#isFromScratch ? CHAT_HINT : hint;
-    if (this.#shownRecipe && this.#recipe !== this.#shownRecipe) this.#fields.reset();
+    if (this.#shownRecipe && this.#recipe !== this.#shownRecipe) dropped = this.fields.reset();
     this.#shownRecipe = this.#recipe;
     if (!this.#capabilities) return;
 
     const recipes = this.#capabilities[isChat ? "chat_recipes" : "recipes"];
-    this.#fields.fill(recipes[this.device][this.#recipe]);
+    this.fields.fill(recipes[this.device][this.#recipe]);
+    this.#announce(this.fields.lost(dropped));
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#estimate(), ESTIMATE_DELAY_MILLISECONDS);
     this.dispatchEvent(new Event("change"));
   }
 
+  /** @param {Edit[]} lost */
+  #announce(lost) {
+    if (lost.length === 0) return;
+    // Looking through the sizes must not bury what was typed before the first of them.
+    const earlier = this.#lost.filter(({ field }) => !lost.some((edit) => edit.field === field));
+    const edits = (this.#lost = [...earlier, ...lost]);
+    const perform = () => {
+      this.#lost = [];
+      this.fields.restore(edits);
+      this.#update();
+    };
+    const labels = format.series(edits.map(({ field }) => field.label));
+    this.#notices.show(`Your ${labels} ${edits.length > 1 ? "were" : "was"} reset.`, {
+      topic: "reset",
+      action: { label: "Undo", perform },
+    });
+  }
+
+  /** Notes that a run is made from the form as it is. */
+  markUsed() {
+    this.fields.hasUnusedEdits = false;
+    this.#lost = [];
+    this.#notices.clear();
+  }
+
   #estimate() {
-    const { problem } = this.#fields;
+    const hub = byId("hub-name");
+    const problem = (hub.value && hub.validationMessage) || this.fields.problem;
     const hasPlan = !problem && (this.#isFromScratch || this.origin);
     if (hasPlan) showEstimate(this.plan);
     else clearEstimate(problem);

@@ -1,10 +1,12 @@
 // The runs and the downloaded models that this browser keeps.
-import { byId, element } from "../cell/dom.js";
-import { call, link } from "./backend.js";
+import { byId } from "../cell/dom.js";
+import { call, link, noteStorageChange, storage } from "./backend.js";
 import { ask, onFiles } from "./controls.js";
 import { showExports } from "./export.js";
 import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
+import { fill } from "./rows.js";
+import { chatAddress } from "./run-view.js";
 
 /**
  * @typedef {object} Summary one item of `RunStore.list`
@@ -16,15 +18,27 @@ import { Notices } from "./notices.js";
  * @property {number | null} best_step
  * @property {number | null} best_loss
  * @property {number} updated
- * @property {boolean} in_use
+ * @property {string | null} kind what it trains on
+ * @property {boolean} is_elsewhere whether another tab has it open
  * @property {string | null} error
  * @property {string | null} damage
  */
 
+/**
+ * @typedef {{ name: string, size: number, holds: keyof typeof HOLDINGS }} Download
+ * @typedef {import("./rows.js").Row} Row
+ */
+
+const HOLDINGS = {
+  model: "Downloaded model",
+  part: "Partly downloaded; it goes on when the model is next used",
+  files: "No weights, only files such as its tokenizer",
+};
+
 export class Storage {
   /** @type {Summary[]} */
   #runs = [];
-  /** @type {{ name: string, size: number }[]} */
+  /** @type {Download[]} */
   #models = [];
   #isAvailable = false;
   #isStale = false;
@@ -32,13 +46,21 @@ export class Storage {
   #listing;
   #notices = new Notices(byId("storage-notices"));
   #session;
+  #setup;
 
-  /** @param {import("./session.js").Session} session */
-  constructor(session) {
+  /** @param {import("./session.js").Session} session @param {import("./setup.js").Setup} setup */
+  constructor(session, setup) {
     this.#session = session;
+    this.#setup = setup;
+    const otherTabs = new BroadcastChannel("webml/storage");
+    otherTabs.onmessage = () => this.refresh();
     session.addEventListener("change", () => this.#draw());
-    session.addEventListener("saved", () => this.refresh());
-    // Another tab may have changed the runs meanwhile.
+    storage.addEventListener("change", () => {
+      otherTabs.postMessage(null);
+      this.#draw();
+      this.refresh();
+    });
+    // Other pages download models too, and a tab that closes says nothing.
     addEventListener("focus", () => this.refresh());
     onFiles("import", "import-files", (files) => this.#import(files));
   }
@@ -70,7 +92,7 @@ export class Storage {
     while (this.#isStale && this.#isAvailable && this.#session.isReady) {
       this.#isStale = false;
       try {
-        ({ runs: this.#runs, models: this.#models } = await call("stored"));
+        ({ runs: this.#runs, models: this.#models } = await call("page:stored"));
         const used = [...this.#runs, ...this.#models].reduce((sum, { size }) => sum + size, 0);
         byId("storage-status").textContent = used
           ? `${format.size(used)} in all. Clearing this site's data deletes it.`
@@ -87,14 +109,14 @@ export class Storage {
     byId("import").disabled = !this.#isAvailable || !session.isReady;
     fill(
       byId("runs"),
-      this.#runs.map((run) => this.#describeRun(run)),
+      this.#latestRuns.map((run) => this.#describeRun(run)),
     );
     fill(
       byId("models"),
       this.#models.map((model) => this.#describeModel(model)),
     );
 
-    const last = this.#runs.find((run) => !run.error && !run.in_use && run.step < run.steps);
+    const last = this.#runs.find((run) => !run.error && !run.is_elsewhere && run.step < run.steps);
     const button = byId("last-run");
     button.hidden = !last || !session.isReady;
     if (!last) return;
@@ -102,12 +124,27 @@ export class Storage {
     button.onclick = () => session.resume(last.name);
   }
 
+  /**
+   * Python's listing takes turns with the steps, so it lags, and may meet a file in mid-save. For
+   * the run that trains, the page knows better.
+   * @returns {Summary[]}
+   */
+  get #latestRuns() {
+    const { run, isBusy } = this.#session;
+    if (!run || !isBusy || !this.#session.holds(run.name)) return this.#runs;
+    const { name, kind, settings, savedStep: step } = run;
+    const unlisted = { size: 0, best_step: null, best_loss: null, updated: Date.now() / 1000 };
+    const known = { name, kind, settings, step, steps: settings.steps };
+    const sound = { error: null, damage: null, is_elsewhere: false };
+    const others = this.#runs.filter((other) => other.name !== name);
+    return [{ ...unlisted, ...this.find(name), ...known, ...sound }, ...others];
+  }
+
   /** @param {Summary} run @returns {Row} */
   #describeRun(run) {
     const session = this.#session;
     const { name, error } = run;
     const isOpen = session.holds(name);
-    const isElsewhere = run.in_use && !isOpen && !(session.isBusy && session.title === name);
     const isWritten = session.isBusy && session.title === name;
     const canOpen = session.isReady && !session.isBusy && !error;
     const detail = format.list(
@@ -115,16 +152,17 @@ export class Storage {
         ? `Unreadable: ${error}`
         : `Step ${format.count(run.step)} of ${format.count(run.steps)}`,
       run.best_loss !== null && `best loss ${format.loss(run.best_loss)}`,
-      format.size(run.size),
+      run.size && format.size(run.size),
       !error && format.ago(run.updated),
       run.damage,
-      isElsewhere && "open in another tab",
+      run.is_elsewhere && "open in another tab",
     );
     const exportRun = () => showExports(name, run, isOpen ? session.run : undefined);
     return {
       name,
       detail,
       isOpen,
+      chat: chatAddress(run),
       actions: {
         Resume: canOpen && run.step < run.steps && (() => session.resume(name)),
         Open: canOpen && !isOpen && (() => session.resume(name, { trains: false })),
@@ -134,12 +172,17 @@ export class Storage {
     };
   }
 
-  /** @param {{ name: string, size: number }} model @returns {Row} */
-  #describeModel({ name, size }) {
+  /** @param {Download} model @returns {Row} */
+  #describeModel({ name, size, holds }) {
     const { isReady, state } = this.#session;
-    const remove = () => this.#change(() => call("delete_model", name));
+    const remove = () => this.#change(() => call("run:delete_model", name));
     const actions = { Delete: isReady && state !== "opening" && remove };
-    return { name, detail: `Downloaded model · ${format.size(size)}`, isOpen: false, actions };
+    return {
+      name,
+      detail: format.list(HOLDINGS[holds], format.size(size)),
+      isOpen: false,
+      actions,
+    };
   }
 
   /** @param {string} name */
@@ -149,7 +192,7 @@ export class Storage {
     await this.#change(async () => {
       const { run } = this.#session;
       if (run?.isStored && run.name === name) await this.#session.close();
-      await call("delete_run", name);
+      await call("run:delete_run", name);
     });
     byId("import").focus();
   }
@@ -159,59 +202,24 @@ export class Storage {
     const links = link(files);
     /** @type {import("./backend.js").Progress} */
     const show = (...report) => (byId("storage-status").textContent = format.progress(...report));
-    await this.#change(async () => {
-      this.#notices.show(`Imported as ${await call("import_run", links, show)}.`);
-    });
+    const perform = () => {
+      this.#setup.startFrom(files);
+      byId("origin").focus();
+    };
+    await this.#change(
+      async () => this.#notices.show(`Imported as ${await call("run:import_run", links, show)}.`),
+      { ModelNotRunError: { label: "Start from it", perform } },
+    );
     for (const { url } of links) URL.revokeObjectURL(url);
   }
 
-  /** @param {() => Promise<unknown>} work */
-  async #change(work) {
+  /**
+   * @param {() => Promise<unknown>} work
+   * @param {Record<string, import("./notices.js").Action>} [remedies] by the type of error
+   */
+  async #change(work, remedies = {}) {
     this.#notices.clear();
-    await work().catch((error) => this.#notices.fail(error));
-    await this.refresh();
+    await work().catch((error) => this.#notices.fail(error, remedies[error.type]));
+    noteStorageChange();
   }
-}
-
-/**
- * @typedef {object} Row
- * @property {string} name
- * @property {string} detail
- * @property {boolean} isOpen
- * @property {Record<string, false | (() => unknown)>} actions by label; false is disabled
- */
-
-/**
- * Updates a list in place, so that a save does not take a button from under the focus or a click.
- * @param {HTMLElement} list
- * @param {Row[]} rows
- */
-function fill(list, rows) {
-  const items = new Map([...list.querySelectorAll("li")].map((item) => [item.ariaLabel, item]));
-  for (const [name, item] of items) {
-    if (!rows.some((row) => row.name === name)) item.remove();
-  }
-  for (const [index, row] of rows.entries()) {
-    const item = items.get(row.name) ?? createItem(row);
-    if (list.children[index] !== item) list.insertBefore(item, list.children[index] ?? null);
-    item.ariaCurrent = String(row.isOpen);
-    item.getElementsByTagName("p")[0].textContent = row.detail;
-    for (const button of item.querySelectorAll("button")) {
-      button.onclick = row.actions[button.textContent] || null;
-      button.disabled = !button.onclick;
-    }
-  }
-}
-
-/** @param {Row} row */
-function createItem({ name, actions }) {
-  const buttons = Object.keys(actions).map((label) =>
-    element("button", { className: "quiet" }, label),
-  );
-  return element(
-    "li",
-    { ariaLabel: name },
-    element("div", {}, element("strong", {}, name), element("p", { className: "hint" })),
-    element("div", { className: "actions" }, ...buttons),
-  );
 }

@@ -5,11 +5,13 @@ import { onFiles } from "./controls.js";
 import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 
+/** @typedef {[name: string, bytes: Uint8Array<ArrayBuffer>]} LoadedFile */
+
 const EXAMPLE = "Python reference";
 
 /** Fires "change" when Python has taken other files, or has read them in another way. */
 export class TextPicker extends EventTarget {
-  /** @type {[string, Uint8Array][]} Kept here too, since Python may have to be restarted. */
+  /** @type {LoadedFile[]} Kept here too, since Python may have to be restarted. */
   #files = [];
   /** @type {string | null} The encoding that the user chose for them, if any. */
   encoding = null;
@@ -67,10 +69,24 @@ export class TextPicker extends EventTarget {
 
   /** @param {File[]} files */
   #choose(files, isRaw = false) {
-    const send = async () => this.#send(await read(files, await this.#limit), null, isRaw);
+    const send = async () => {
+      const before = this.#files;
+      await this.#send(await read(files, await this.#limit), null, isRaw);
+      if (files.length) this.#offerToKeep(before);
+    };
     this.#change(send, {
       label: "Read it as plain text",
       perform: () => this.#choose(files, true),
+    });
+  }
+
+  /** Says which files the new ones have replaced. @param {LoadedFile[]} before */
+  #offerToKeep(before) {
+    const replaced = before.filter(([name]) => !this.names.includes(name));
+    if (replaced.length === 0) return;
+    const all = [...replaced, ...this.#files].map(([name, bytes]) => new File([bytes], name));
+    this.#notices.show(`This replaces ${format.series(replaced.map(([name]) => name))}.`, {
+      action: { label: "Use them together", perform: () => this.#choose(all, this.#isRaw) },
     });
   }
 
@@ -95,9 +111,14 @@ export class TextPicker extends EventTarget {
 
   #size = "";
 
-  /** @param {[string, Uint8Array][]} files @param {string | null} encoding @param {boolean} isRaw */
+  /** @param {LoadedFile[]} files @param {string | null} encoding @param {boolean} isRaw */
   async #send(files, encoding, isRaw) {
-    const { kind, count, preview, notices } = await call("choose_text", files, encoding, isRaw);
+    const { kind, count, preview, notices } = await call(
+      "form:choose_text",
+      files,
+      encoding,
+      isRaw,
+    );
     this.#files = files;
     this.encoding = encoding;
     this.#isRaw = isRaw;
@@ -118,7 +139,7 @@ export class TextPicker extends EventTarget {
 /**
  * @param {File[]} files
  * @param {number} limit checked here as well, since far more would not even fit Python's heap
- * @returns {Promise<[string, Uint8Array][]>}
+ * @returns {Promise<LoadedFile[]>}
  */
 async function read(files, limit) {
   const total = files.reduce((sum, file) => sum + file.size, 0);

@@ -15,12 +15,11 @@ from webml.cli.server import Server
 def main(destination, text=None):
     with Server(site.page_files()) as server, sync_playwright() as playwright:
         chromium = browser.launch(playwright, browser.launch_options())
-        page = chromium.new_page(viewport={"width": 1280, "height": 920})
+        page = chromium.new_page(viewport={"width": 1280, "height": 980})
         page.set_default_timeout(600_000)
         app = TrainingPage(page, server.url)
         if text:
             app.choose("Choose text files", text)
-        app["[name=sample_prompt]"].fill("The ")
         steps = int(app["[name=steps]"].input_value())
         app.press("Train")
         app.wait_for_step(steps * 0.8)

@@ -38,8 +38,12 @@ def test_conversations_are_shown_learned_and_kept(page, site_url, tmp_path):
     app.wait_for_status("Finished")
     reply = app["#sample-after"].text_content()
     assert reply.startswith("What is <b>0</b>?\n")
+    address = "chat/#run=chats-llama-lora"
+    expect(app["#chat"]).to_be_visible()
+    expect(app["#chat"]).to_have_attribute("href", address)
 
     app.reload()
+    expect(app.saved("chats-llama-lora").get_by_role("link")).to_have_attribute("href", address)
     app.press("Open", app.saved("chats-llama-lora"))
     app.wait_for_status("Finished")
     assert app["#sample-after"].text_content() == reply

@@ -33,10 +33,9 @@ def lose_the_device_at(method):
     }}"""
 
 
-def let_any_size_start(page):
+def let_any_size_start(app):
     """A run that fills a real GPU cannot be foreseen, and this is the only quick way to one."""
-    page.evaluate(
-        """async (source) => (await import("./train/backend.js")).python.run(source)""",
+    app.run_python(
         "import asyncio, webml.training.preparation as preparation\n"
         "preparation.require_fit = lambda *_, **__: asyncio.sleep(0)",
     )
@@ -57,7 +56,7 @@ def test_without_jspi_a_full_gpu_and_a_lost_one_are_explained(page, site_url):
         expect(app["#run-notices"]).to_contain_text(message)
         app.press("Reset to the defaults")
 
-    let_any_size_start(page)
+    let_any_size_start(app)
     app.configure(n_embd=65536)
     app.press("Train")
     expect(app["#run-notices"]).to_contain_text(re.compile(r"Out of GPU memory: .*\d.* Try a"))
@@ -73,7 +72,7 @@ def test_without_jspi_a_full_gpu_and_a_lost_one_are_explained(page, site_url):
 def test_without_jspi_the_page_works_and_outlives_its_device(page, site_url, hub, tmp_path):
     app = TrainingPage(page, site_url, NO_JSPI)
     app.choose_text(TEXT)
-    let_any_size_start(page)
+    let_any_size_start(app)
     app.configure(n_embd=65536)
     app.press("Train")
     expect(app["#run-notices"]).to_contain_text("Out of GPU memory")
@@ -109,11 +108,46 @@ def test_python_is_restarted_when_it_dies(page, site_url):
     app.wait_for_step(died_at + 1)
     app.stop()
 
-    app.configure(learning_rate=1e30, clip_norm=0)
-    app.press("Train")
-    expect(app["#run-notices"]).to_contain_text(re.compile("The loss became (nan|inf)"))
-    expect(app["#run-name"]).to_have_text("cafe-micro 2")
-    expect(app["#train"]).to_be_enabled()
+
+def hang_at(app, step):
+    """Makes a step keep Python busy for good, as a large one does for minutes on the CPU."""
+    app.run_python(f"""
+from webml.training import Trainer
+def queue(self, step, original=Trainer._queue):
+    if step == {step} and step > self._reported_step:
+        self._pace.measure(1, 1)
+        self._report()
+    while step == {step}:
+        pass
+    original(self, step)
+Trainer._queue = queue
+""")
+
+
+@pytest.mark.slow
+def test_stop_ends_a_step_that_python_does_not_come_back_from(page, site_url):
+    app = TrainingPage(page, site_url, NO_WEBGPU)
+    app.choose_text(TEXT)
+    app.configure(steps=5, sample_every=0, checkpoint_seconds=3600)
+    hang_at(app, 0)
+    app.train("cafe-micro")
+    expect(app["#validation-loss"]).not_to_have_text("–")
+    app.stop()
+    expect(app["#run-notices"]).to_contain_text("Python was restarted")
+    app.wait_until_ready()
+
+    # Steps that are not saved are the user's to give up.
+    hang_at(app, 3)
+    app.press("Resume", app["#run"])
+    app.wait_for_step(3)
+    app.press("Stop")
+    expect(app["#run-notices"]).to_contain_text("goes back to the checkpoint at step 0")
+    assert app.step == 3
+    app.press("Stop now")
+    app.wait_for_status("Stopped")
+    assert app.step == 0
+    app.press("Resume", app["#run"])
+    app.wait_for_status("Finished")
 
 
 def test_a_failed_start_can_be_tried_again_and_storage_is_optional(page, site_url, tmp_path):

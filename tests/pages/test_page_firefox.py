@@ -130,7 +130,7 @@ def test_firefox_trains_in_a_hidden_tab_and_samples(firefox, site_url):
 
     firefox.switch_to_window(training_tab)
     assert "saved at step 20" in app.find("#run-detail").text
-    assert float(app.find("#validation-loss").text) < 4  # It starts at 4.6.
+    assert float(app.find("#validation-loss").text) < 4  # It starts at 4.5.
     assert app.find("#sample-after").get_property("textContent")
     app.fill("#prompt-tokens", "8")
     app.find("#generate").click()

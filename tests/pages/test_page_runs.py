@@ -5,6 +5,7 @@ import pytest
 import small_gpt
 from page_driver import HUB_NAME, QUICK, TrainingPage, expect, exported_weights
 from page_driver import hub as hub
+from paths import FIXTURES
 from preludes import NO_JSPI, NO_WEBGPU
 
 import webml
@@ -64,8 +65,7 @@ def test_a_run_survives_reloads_and_ends_as_an_unbroken_one(page, site_url, hub,
 
     ids = small_gpt.random_ids(2, 16)
     logits = np.array(
-        page.evaluate(
-            """async (source) => (await import("./train/backend.js")).python.run(source)""",
+        app.run_python(
             "import training_page, webml\n"
             f"training_page._trainer().model.eval()(webml.tensor({ids.tolist()})).tolist()",
         )
@@ -96,7 +96,13 @@ def test_runs_are_guarded_exported_imported_and_deleted(page, site_url, hub, tmp
     other.page.close()
 
     app.choose("Import a run", tmp_path / "best.zip")
-    expect(app["#storage-notices"]).to_contain_text("holds no run")
+    expect(app["#storage-notices"]).to_contain_text("choose Local files")
+    app.press("Start from it")
+    expect(app["#model-files-name"]).to_have_text("best.zip")
+    app.choose("Files or a zip", archive)
+    expect(app["#estimate-error"]).to_contain_text("press Import a run")
+    app.choose("Import a run", tmp_path / "small-gpt/tokenizer.json")
+    expect(app["#storage-notices"]).to_contain_text("Export writes as Whole run")
     app.choose("Import a run", archive)
     expect(app.saved("copy")).to_contain_text("Step 6 of 6")
     app.press("Delete", app.saved(RUN))
@@ -124,6 +130,13 @@ def test_runs_are_guarded_exported_imported_and_deleted(page, site_url, hub, tmp
     app.press("Go on from the best model")
     expect(app["#run-notices"]).to_contain_text("goes on from its best checkpoint")
     expect(app.saved("copy")).to_contain_text("Step 11 of 11")
+    app.wait_for_status("Finished")
+
+    app.choose("Import a run", list((FIXTURES / "run-v1/checkpoints").iterdir()))
+    app.press("Resume", app.saved("imported"))
+    expect(app.saved("imported")).to_contain_text("Step 6 of 6")
+    app.press("Show the Python")
+    expect(app["#script"]).to_contain_text("another text than today's default_text()")
 
 
 def test_a_full_quota_leaves_the_last_checkpoint_whole(page, site_url, hub, tmp_path):

@@ -13,7 +13,7 @@ from preludes import NO_WEBGPU
 MARKUP = "<script>window.wasRun=1</script><img src=x onerror=window.wasRun=1>"
 
 
-# Writing text compiles kernels of its own. The other journeys check it on NumPy.
+# Writing text compiles kernels of its own. The other journeys check it on the CPU.
 @pytest.mark.parametrize("writes", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_train_lowers_the_loss_on_webgpu(page, site_url, writes):
     requested = []
@@ -57,7 +57,7 @@ def test_what_the_model_learns_is_shown_as_transformers_has_it(page, site_url, h
     from transformers import AutoTokenizer
 
     app = TrainingPage(page, site_url, NO_WEBGPU)
-    expect(app["#device"]).to_contain_text("NumPy")
+    expect(app["#device"]).to_contain_text("CPU")
     expect(app["#notices"]).to_contain_text("no WebGPU")
     (tmp_path / "café menu.txt").write_text(small_gpt.TEXT, "mac-roman")
     app.choose("Choose text files", tmp_path / "café menu.txt")
@@ -133,7 +133,7 @@ def styles(elements, name):
 
 
 def test_bad_input_is_explained_and_markup_stays_text(new_page, site_url, hub, tmp_path):
-    page = new_page(viewport={"width": 360, "height": 740})
+    page = new_page(viewport={"width": 320, "height": 740})
     app = TrainingPage(page, site_url, NO_WEBGPU)
 
     app.choose_text({"notepad.txt": small_gpt.TEXT.encode("cp1252")})
@@ -173,19 +173,14 @@ def test_bad_input_is_explained_and_markup_stays_text(new_page, site_url, hub, t
     expect(app["#encoding"]).to_be_hidden()
     app["#origin"].select_option("scratch")
     app.configure(n_head=5)
-    expect(app["#estimate-error"]).to_contain_text("must be a multiple of n_head")
+    expect(app["#estimate-error"]).to_contain_text("Width (32) must be a multiple of Heads (5)")
     app.press("Reset to the defaults")
     expect(app["#estimate-error"]).to_be_hidden()
     in_float32 = app["#estimate-total"].inner_text()
     page.get_by_label("Precision").select_option("float16")
     expect(app["#estimate-total"]).not_to_have_text(in_float32)
 
-    drop = """([name, text]) => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([text], name));
-        document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-    }"""
-    page.evaluate(drop, [f"{MARKUP}.txt", MARKUP * 30])
+    app.drop(f"{MARKUP}.txt", MARKUP * 30)
     expect(app["#text-name"]).to_have_text(f"{MARKUP}.txt")
     expect(app["#text-preview"]).to_contain_text(MARKUP)
     app.configure(
@@ -202,7 +197,7 @@ def test_bad_input_is_explained_and_markup_stays_text(new_page, site_url, hub, t
     expect(app["#prompt-notices"]).to_contain_text("sees only the last 32")
     app["#attention summary"].click()
     expect(app["#attention-map td"].first).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
     app.press("Show the Python")
     expect(app["#script"]).to_contain_text(MARKUP)
     expect(app["#script"]).to_contain_text("autocast")

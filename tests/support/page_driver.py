@@ -61,6 +61,10 @@ class TrainingPage:
     def in_worker(self, source):
         return self.page.workers[-1].evaluate(source)
 
+    def run_python(self, source):
+        run = """async (source) => (await import("./train/backend.js")).python.run(source)"""
+        return self.page.evaluate(run, source)
+
     def when_saving(self, step, fault):
         """Calls ``fault(stream, done)`` as a run that saves each step begins to save ``step``."""
         self.in_worker(f"""() => {{
@@ -91,6 +95,16 @@ class TrainingPage:
             {"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()
         ]
         self.choose("Choose text files", uploads)
+
+    def drop(self, name, text):
+        self.page.evaluate(
+            """([name, text]) => {
+                const dataTransfer = new DataTransfer();
+                dataTransfer.items.add(new File([text], name));
+                document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+            }""",
+            [name, text],
+        )
 
     def choose_encoding(self, label):
         self.page.get_by_label("Encoding").select_option(label=label)

@@ -175,6 +175,25 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(run, tmp_path)
     assert math.isfinite(loss)
 
 
+def test_a_run_that_diverged_goes_on_at_a_lower_rate_and_keeps_it(tmp_path):
+    async def recover():
+        settings = SETTINGS.replace(learning_rate=1e30, clip_norm=0)
+        first = await Trainer.create(TEXT, settings, device="cpu", run=Run(tmp_path))
+        with contextlib.closing(first), pytest.raises(NonFiniteLossError):
+            await first.train()
+        (await Trainer.resume(Run(tmp_path), device="cpu", learning_rate=0.01)).close()
+        with contextlib.closing(await Trainer.resume(Run(tmp_path), device="cpu")) as second:
+            await second.train()
+        return second.history["train"]
+
+    assert asyncio.run(recover()) == asyncio.run(losses("cpu", clip_norm=0))
+
+
+def test_samples_start_from_the_first_word():
+    trainer = asyncio.run(Trainer.create(f"+---+\n| 1 |\n{TEXT}", SETTINGS, device="cpu"))
+    assert trainer.settings.sample_prompt == "The"
+
+
 def test_the_best_checkpoint_outlives_worse_ones(tmp_path):
     async def overfit():
         text = "abcabd" * 30 + "abdcba" * 3 + "dd"

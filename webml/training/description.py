@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from types import NoneType
 from typing import Any, Literal
 
+from webml.training.errors import SettingError
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -26,8 +28,8 @@ COUNT = Limits(0, 2**63, "a whole number from 0 up")
 FRACTION = Limits(0, 1, "at least 0 and below 1")
 AMOUNT = Limits(0, math.inf, "a finite number from 0 up")
 
-# The page shows "Basic" at once, and folds the other groups away. It has controls of its own for
-# "Origin", which decides what the others start as.
+# The page shows "Basic" at once, and keeps its edits when another size or method is chosen. It
+# folds the other groups away, and has its own controls for "Origin", which decides the defaults.
 Group = Literal["Origin", "Basic", "Shape", "Memory", "Optimizer", "Monitoring"]
 
 
@@ -52,14 +54,12 @@ class Description:
     """What the page's field shows while it is empty."""
     only: Literal["scratch", "lora"] | None = None
     """The kind of run in which the setting can be chosen, if it is not every kind."""
-    outlives_preset: bool = False
-    """Whether the page keeps an edit of it when another size or method is chosen."""
 
     def check(self, value: Any) -> None:
         """Raise a ValueError that names the setting, unless `value` suits it."""
         if not (value is None and self.is_optional) and not self._allows(value):
             optional = " or None" if self.is_optional else ""
-            raise ValueError(f"{self.name} must be {self._wanted()}{optional}, got {value!r}")
+            raise SettingError(self.name, f"must be {self._wanted()}{optional}, got {value!r}")
 
     def _allows(self, value: Any) -> bool:
         kinds = (int, float) if self.kind is float else (self.kind,)

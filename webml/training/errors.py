@@ -19,6 +19,21 @@ class RecordError(TextError):
         return "{}, line {}: {}".format(*self.args)
 
 
+class SettingError(ValueError):
+    """A `setting` has a `problem`, in which each `{}` stands for one of the `others`."""
+
+    def __init__(self, setting: str, problem: str, *others: str) -> None:
+        super().__init__(setting, problem, *others)
+
+    def __str__(self) -> str:
+        return self.worded(str)
+
+    def worded(self, name: Callable[[str], str]) -> str:
+        """Return the message, with what `name` calls each setting, such as its label."""
+        setting, problem, *others = self.args
+        return f"{name(setting)} {problem.format(*map(name, others)) if others else problem}"
+
+
 class SizeError(ValueError):
     """A run cannot fit, for `reason`. `setting` is most to blame; each of `cures` would also do."""
 

@@ -61,6 +61,12 @@ async def fitting_estimate(
     return estimate(settings, config)
 
 
+def footprint(settings: Settings, config: ModelConfig, device: Any) -> int:
+    """Return the bytes that a run needs in Python and on its GPU together, as a phone counts."""
+    needs = _needs(settings, config, webml.device(device).type == "webgpu")
+    return needs["host"] + needs.get("device", 0)
+
+
 async def require_fit(
     settings: Settings, config: ModelConfig, device: Any, *, is_pretrained: bool
 ) -> None:

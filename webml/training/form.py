@@ -36,7 +36,6 @@ def _field(setting: Description) -> dict[str, Any]:
         "meaning": setting.meaning,
         "group": setting.group,
         "only": setting.only,
-        "outlivesPreset": setting.outlives_preset,
         "choices": setting.choices and {**blank, **setting.choices},
         "input": _input(setting),
     }

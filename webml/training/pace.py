@@ -8,6 +8,8 @@ import math
 # loss travels back, and little enough for Stop to be quick.
 _AHEAD_SECONDS = 0.2
 _MOST_STEPS_AHEAD = 32
+_LONG_STEP_SECONDS = 0.5
+_PAUSE_SECONDS = 0.02
 
 
 class Pace:
@@ -27,3 +29,11 @@ class Pace:
     def steps_ahead(self) -> int:
         """How many steps may be queued whose loss has not been read."""
         return min(round(_AHEAD_SECONDS / self.step_seconds), _MOST_STEPS_AHEAD)
+
+    @property
+    def pause_seconds(self) -> float:
+        """How long to wait after a step that has kept every other task waiting.
+
+        A page's call takes several turns of the event loop, and each would last a whole step.
+        """
+        return _PAUSE_SECONDS if _LONG_STEP_SECONDS < self.step_seconds < math.inf else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from webml._files.archive import Location
@@ -30,6 +31,8 @@ from webml.training.settings import Settings
 from webml.training.text import Text
 
 _LONGEST_QUESTION = 2000
+# Some languages have no spaces to end a word.
+_WORD = re.compile(r"[^\W\d_]{1,16}")
 
 
 async def prepare(
@@ -95,11 +98,18 @@ async def prepare(
     if settings.lora_rank:
         seed_portably(settings.seed)
         add_lora(model, settings.lora_rank)
-    if isinstance(text, Conversations) and not settings.sample_prompt:
-        settings = settings.replace(sample_prompt=text.first_question[:_LONGEST_QUESTION])
+    if not settings.sample_prompt:
+        settings = settings.replace(sample_prompt=_default_prompt(text))
     if settings.sample_prompt:
         notices += stream_text(model, tokenizer, settings.sample_prompt, seed=0).notices
     return model, tokenizer, data, settings, notices
+
+
+def _default_prompt(text: Text | Conversations) -> str:
+    if isinstance(text, Conversations) and text.kind == "conversations":
+        return text.first_question[:_LONGEST_QUESTION]
+    word = _WORD.search(text.content)
+    return word[0] if word else ""
 
 
 async def encode(

@@ -42,7 +42,7 @@ class Run:
         checkpoint of a run whose other one reads. Only the beginnings of the files are looked at.
         """
         files = files_of(self)
-        unknown = ("step", "steps", "best_step", "best_loss", "settings", "text_names")
+        unknown = ("step", "steps", "best_step", "best_loss", "settings", "text_names", "kind")
         summary: dict[str, Any] = {
             "name": self.name,
             "size": await files.size(),
@@ -74,6 +74,7 @@ class Run:
             "updated": last.saved,
             "settings": manifest.settings.to_dict(),
             "text_names": list(manifest.text_names),
+            "kind": manifest.kind,
         }
 
     async def load_model(

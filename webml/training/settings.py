@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import webml
 from webml.training.description import AMOUNT, COUNT, FRACTION, POSITIVE, describe, setting
+from webml.training.errors import SettingError
 
 if TYPE_CHECKING:
     from webml.models.base import ModelConfig
@@ -128,7 +129,7 @@ class Settings:
         "float32", "Precision", "Basic",
         "Mixed float16 takes less memory, and is faster on tensor cores. Weights that train stay "
         "float32, and those that LoRA freezes are halved.",
-        choices={"float32": "float32", "float16": "float16, mixed"}, outlives_preset=True,
+        choices={"float32": "float32", "float16": "float16, mixed"},
     )
     seed: int = setting(
         0, "Seed", "Optimizer",
@@ -159,9 +160,9 @@ class Settings:
     )
     sample_prompt: str = setting(
         "", "Prompt", "Basic",
-        "The text that every sample goes on from. With conversations it is the message that they "
-        "reply to, and the first in the file if it is empty.",
-        placeholder="For the samples", outlives_preset=True,
+        "The text that every sample goes on from, or with conversations the message that they "
+        "reply to. If it is empty, it is the text's first word or the file's first question.",
+        placeholder="For the samples",
     )
     checkpoint_seconds: float = setting(
         30.0, "Seconds between saves", "Monitoring",
@@ -174,9 +175,10 @@ class Settings:
         for description in describe(type(self)):  # type: ignore[arg-type]
             description.check(getattr(self, description.name))
         if self.quantize is not None and not self.lora_rank:
-            raise ValueError("quantize needs LoRA, since quantized weights cannot be trained")
+            raise SettingError("quantize", "needs LoRA, since quantized weights cannot be trained")
         if self.n_embd % self.n_head:
-            raise ValueError(f"n_embd ({self.n_embd}) must be a multiple of n_head ({self.n_head})")
+            problem = f"({self.n_embd}) must be a multiple of {{}} ({self.n_head})"
+            raise SettingError("n_embd", problem, "n_head")
 
     def replace(self, **changes: Any) -> Settings:
         """Return a copy with some settings changed."""

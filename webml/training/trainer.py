@@ -130,11 +130,13 @@ class Trainer:
         *,
         device: Any = None,
         steps: int | None = None,
+        learning_rate: float | None = None,
         salvage: bool = False,
         progress: Progress | None = None,
     ) -> Trainer:
-        """Take up a run at its last checkpoint, on any device. `steps` changes where it ends.
+        """Take up a run at its last checkpoint, on any device.
 
+        `steps` changes where it ends, and `learning_rate` the highest rate of its schedule.
         Every file is checked first. If the last checkpoint is cut short or missing, the run goes on
         from the best one, and `notices` says so. With `salvage`, it does after any damage to it.
         """
@@ -143,8 +145,9 @@ class Trainer:
         with await files.lock() as lock:
             stored = await files.read()
             manifest = stored.manifest
-            settings = (
-                manifest.settings if steps is None else manifest.settings.replace(steps=steps)
+            changes = {"steps": steps, "learning_rate": learning_rate}
+            settings = manifest.settings.replace(
+                **{name: value for name, value in changes.items() if value is not None}
             )
             device = device or default_device()
             try:
@@ -263,7 +266,7 @@ class Trainer:
                 self._pace.measure(now - reported, self.step - self._reported_step)
                 self._report()
                 reported = now
-            await asyncio.sleep(0)
+            await asyncio.sleep(self._pace.pause_seconds if self.device.type == "cpu" else 0)
             if now >= deadline:
                 break
         while self._pending:

@@ -1,0 +1,173 @@
+"""What the training page says is so: its lists, its advice, and what it warns of."""
+
+import re
+
+import pytest
+import small_gpt
+from page_driver import HUB_NAME, QUICK, TrainingPage, expect
+from page_driver import hub as hub
+from preludes import NO_WEBGPU
+
+IPHONE = "Mozilla/5.0 (iPhone; CPU iPhone OS 26_0 like Mac OS X) Version/26.0 Mobile/15E148"
+WINDOWS = "Mozilla/5.0 (Windows NT 10.0; Win64; x64) Chrome/156.0.0.0 Safari/537.36"
+WATCH_THE_LIST = """() => {
+    window.lies = [];
+    const $ = (selector) => document.querySelector(selector);
+    const check = () => {
+        if ($("#runs").textContent.includes("another tab")) lies.push($("#runs").textContent);
+        const step = /saved at step (\\d+)/.exec($("#run-detail").textContent)?.[1];
+        const row = $("#runs [aria-current=true]")?.textContent ?? "";
+        const isTraining = $("#run").dataset.state === "training";
+        if (isTraining && !row.includes(`Step ${step} of`)) lies.push([step, row]);
+    };
+    const everything = { subtree: true, childList: true, attributes: true };
+    new MutationObserver(check).observe($(".results"), everything);
+}"""
+# The left edge of each label of the vertical axis, in the latest drawing.
+WATCH_THE_LABELS = """() => {
+    const { prototype } = CanvasRenderingContext2D;
+    const { clearRect, fillText } = prototype;
+    prototype.clearRect = function (...values) {
+        window.labels = {};
+        clearRect.apply(this, values);
+    };
+    prototype.fillText = function (text, x, y) {
+        if (this.textAlign === "right") labels[text] = x - this.measureText(text).width;
+        fillText.call(this, text, x, y);
+    };
+}"""
+STALL_THE_WEIGHTS_ONCE = """() => {
+    const original = fetch;
+    self.fetch = async (url, options) => {
+        const response = await original(url, options);
+        if (!url.endsWith("model.safetensors") || response.status !== 200) return response;
+        self.fetch = original;
+        const start = (await response.bytes()).slice(0, 1000);
+        return new Response(new ReadableStream({ start: (body) => body.enqueue(start) }), response);
+    };
+}"""
+
+
+def test_a_newcomer_loses_nothing_and_can_follow_the_advice(page, site_url):
+    app = TrainingPage(page, site_url, NO_WEBGPU)
+    ways = app[".ways a"].evaluate_all("(all) => all.map((link) => link.getAttribute('href'))")
+    assert ways == ["chat/", "playground/", "docs/compatibility/"]
+    first_word = app["#text-preview"].inner_text().split()[0]
+
+    app.configure(steps=3, n_layer=2)
+    for size in ("Tiny", "Micro"):
+        page.get_by_role("radio", name=size).check()
+    expect(app["[name=steps]"]).to_have_value("3")
+    expect(app["[name=n_layer]"]).to_have_value("1")
+    expect(app["#recipe-notices"]).to_contain_text("Your Layers was reset")
+    app.press("Undo")
+    expect(app["[name=n_layer]"]).to_have_value("2")
+
+    page.evaluate(WATCH_THE_LIST)
+    app.configure(**QUICK, checkpoint_seconds=0)
+    for name in ("reference-micro", "reference-micro 2"):
+        app.train(name)
+        app.wait_for_status("Finished")
+        expect(app.saved(name)).to_contain_text("Step 3 of 3 · best loss")
+    assert page.evaluate("lies") == []
+    expect(app["#sample-after b"]).to_have_text(first_word)
+    expect(app["#chat"]).to_be_hidden()
+
+    app.drop("a.txt", small_gpt.TEXT)
+    app.drop("b.txt", small_gpt.TEXT)
+    expect(app["#text-notices"]).to_contain_text("This replaces a.txt")
+    app.press("Use them together")
+    expect(app["#text-name"]).to_have_text("a.txt, b.txt")
+    app.press("Show the Python")
+    expect(app["#script-title"]).to_contain_text("of the run reference-micro 2")
+    expect(app["#script"]).to_contain_text(re.compile(r"^import[\s\S]*= default_text"))
+    app.press("Show the form's")
+    expect(app["#script"]).to_contain_text("['a.txt', 'b.txt']")
+    app.press("Close")
+
+    app.configure(learning_rate=1e30, clip_norm=0, checkpoint_seconds=3600)
+    app.press("Train")
+    expect(app["#run-notices"]).to_contain_text(re.compile("The loss became (nan|inf)"))
+    app.configure(learning_rate=0.002)
+    app.press("Resume", app["#run"])
+    expect(page.get_by_label("New rate")).to_have_value("0.002")
+    app.press("Go on")
+    expect(app["#run-status"]).to_have_text("Finished")
+    expect(app["#run-notices"]).to_be_empty()
+
+    page.evaluate(WATCH_THE_LABELS)
+    app.configure(learning_rate=1e8, weight_decay=0)
+    app.train("a-micro 2")
+    app.wait_for_status("Finished")
+    expect(app["#validation-loss"]).to_have_text(re.compile(r"^\d\.\d\de\d\d$"))
+    page.wait_for_function("Object.keys(window.labels ?? {}).some((label) => +label >= 1e10)")
+    assert min(page.evaluate("labels").values()) >= 0
+
+    app.configure(seed=1)
+    app.press("Train more")
+    app.press("Go on")
+    expect(app["#run-notices"]).to_contain_text("Your changes in the form are for the next one")
+
+
+@pytest.mark.slow
+def test_the_list_of_models_follows_their_downloads(page, site_url, hub):
+    app = TrainingPage(page, site_url, NO_WEBGPU)
+    for text, problem in [
+        (f"https://example.com/{HUB_NAME}", "as owner/name"),
+        (f"https://huggingface.co/{HUB_NAME}/tree/v2", "this address is of v2"),
+    ]:
+        app.start_from_hub("Full", text)
+        expect(app["#estimate-error"]).to_contain_text(problem)
+    app.start_from_hub("Full", f"https://huggingface.co/{HUB_NAME}/tree/main")
+    expect(app["#hub-name"]).to_have_value(HUB_NAME)
+    expect(app["#estimate-detail"]).to_contain_text("parameters")
+    assert hub == ["config.json"]
+
+    other = TrainingPage(page.context.new_page(), site_url)
+    expect(other["#storage-status"]).to_contain_text("Runs are saved here")
+    expect(other["#models"]).to_be_empty()
+    app.in_worker(STALL_THE_WEIGHTS_ONCE)
+    app.press("Train")
+    expect(app["#run-detail"]).to_contain_text("model.safetensors: 1 kB")
+    app.press("Stop")
+    for tab in (app, other):
+        expect(tab.saved(HUB_NAME)).to_contain_text("Partly downloaded")
+
+    app["#prompt-model"].select_option(label=HUB_NAME)
+    app.generate("The", 1)
+    for tab in (app, other):
+        expect(tab.saved(HUB_NAME)).to_contain_text("Downloaded model")
+    app.press("Delete", app.saved(HUB_NAME))
+    expect(other["#models"]).to_be_empty()
+
+
+@pytest.mark.slow
+def test_a_phone_is_warned_before_a_large_job(new_page, site_url):
+    page = new_page(user_agent=IPHONE, viewport={"width": 320, "height": 640}, has_touch=True)
+    app = TrainingPage(page, site_url, NO_WEBGPU)
+    expect(app["#estimate-total"]).to_contain_text("iB")
+    expect(app["#estimate-warning"]).to_be_hidden()
+    app.configure(batch_size=20_000)
+    expect(app["#estimate-warning"]).to_contain_text("a phone may close such a tab")
+    app.press("Train")
+    expect(app["#question"]).to_have_text("This may not fit on a phone")
+    app.press("Cancel")
+    expect(app["#run-name"]).to_have_text("No run yet")
+
+    app.configure(**QUICK, steps=100_000)
+    app.train("reference-micro")
+    app.wait_for_step(1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+@pytest.mark.slow
+def test_an_integrated_gpu_is_explained_on_windows(new_page, site_url):
+    intel = """Object.defineProperty(GPUAdapter.prototype, "info", {
+        value: { vendor: "intel", architecture: "gen-12lp", description: "" },
+    });"""
+    app = TrainingPage(new_page(user_agent=WINDOWS), site_url, intel)
+    expect(app["#notices"]).to_contain_text(re.compile("integrated.*High performance"))
+    advise = """async (adapter) =>
+        (await import("./train/platform.js")).integratedGpuAdvice(adapter)"""
+    for name in ("intel xe-2hpg", "nvidia ampere"):
+        assert app.page.evaluate(advise, {"name": name, "vendor": name.split()[0]}) == ""
