@@ -145,7 +145,7 @@ def _train(
     page.configure(**settings)
     if smoke:
         page["#compute"].select_option("cpu")
-        device = "NumPy"
+        device = "the CPU"
     used = page.page.evaluate("Object.fromEntries(new FormData(document.forms.setup))")
     print(f"Training on {device}, for {used['steps']} steps", flush=True)
     began = time.monotonic()

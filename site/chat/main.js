@@ -67,7 +67,7 @@ function restart() {
 /** @param {import("../train/backend.js").Capabilities["adapter"]} adapter */
 function showAdapter(adapter) {
   if (!adapter) {
-    showDevice("slow", "NumPy · no GPU");
+    showDevice("slow", "CPU · no GPU");
     return notices.show(NO_WEBGPU, { kind: "warning" });
   }
   const { name, is_software: isSoftware } = adapter;

@@ -75,6 +75,7 @@ export class Picker extends EventTarget {
   async connect({ adapter, storage_error: storageError }) {
     byId("compute").options[0].disabled = !adapter;
     if (!adapter) byId("compute").value = "cpu";
+    this.#update();
     this.#hasStorage = !storageError;
     await this.refresh();
   }
@@ -212,7 +213,7 @@ export class Picker extends EventTarget {
     byId("precision-field").hidden = Boolean(run);
     byId("precision-hint").textContent = run
       ? "A run answers with its weights as they were trained."
-      : PRECISION_HINTS[byId("precision").value];
+      : describePrecision(byId("precision").value, byId("compute").value);
     this.#offerCheckpoints(run);
     this.dispatchEvent(new Event("change"));
   }
@@ -235,6 +236,12 @@ export class Picker extends EventTarget {
     select.options[0].text = `Latest, step ${format.count(run?.step ?? 0)}`;
     select.options[1].text = `Best, step ${format.count(run?.best_step ?? 0)}`;
   }
+}
+
+/** @param {string} precision @param {string} device */
+function describePrecision(precision, device) {
+  const isUnpacked = device === "cpu" && precision.startsWith("int");
+  return PRECISION_HINTS[precision] + (isUnpacked ? " On the CPU it is also slower." : "");
 }
 
 /** @param {string} name */

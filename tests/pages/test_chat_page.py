@@ -135,6 +135,10 @@ def test_each_option_and_precision_reaches_the_model(page, site_url, llama):
         sizes = app.in_python(f"[weight.nbytes for weight in {weights}]")
         assert sizes == [weight.nbytes for weight in wanted.values()]
 
+    expect(app["#precision-hint"]).to_contain_text(
+        re.compile("clearly worse.*CPU it is also slower")
+    )
+
     app.configure(top_p=2)
     app["#advanced summary"].click()
     app.send("Kept")
