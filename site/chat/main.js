@@ -2,6 +2,7 @@
 import { byId } from "../cell/dom.js";
 import * as format from "../shared/format.js";
 import { Notices } from "../train/notices.js";
+import { integratedGpuAdvice } from "../train/platform.js";
 import { python } from "./backend.js";
 import { Chat } from "./chat.js";
 import { Picker } from "./picker.js";
@@ -73,6 +74,8 @@ function showAdapter(adapter) {
   const { name, is_software: isSoftware } = adapter;
   const text = format.list("WebGPU", isSoftware ? `${name} (software)` : name);
   showDevice(isSoftware ? "slow" : "fast", text);
+  const advice = integratedGpuAdvice(adapter);
+  if (advice) notices.show(advice, { action: { label: "Close", perform() {} } });
 }
 
 /**

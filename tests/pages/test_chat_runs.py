@@ -16,16 +16,11 @@ ANSWER = "<i>Yes"
 PROMPTS = ("1?", "2?", "3?", "Hello")
 CHATS = "".join(json.dumps({"prompt": each, "completion": ANSWER}) + "\n" for each in PROMPTS)
 SETTINGS = {"steps": 30, "warmup_steps": 0, "learning_rate": 0.02, "sample_every": 0}
-DROP = """([name, text]) => {
-    const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([text], name));
-    document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-}"""
 
 
 def open_with_chats(page, site_url, chats=CHATS):
     trainer = TrainingPage(page, site_url, NO_WEBGPU + NO_JSPI)
-    page.evaluate(DROP, ["my #1 + 2.jsonl", chats])
+    trainer.drop("my #1 + 2.jsonl", chats)
     expect(trainer["#text-size"]).to_have_text("4 conversations")
     return trainer
 
@@ -47,7 +42,11 @@ def train(trainer, quantize=None, **changes):
 
 
 def chat_with(trainer, site_url, run):
-    app = ChatPage(trainer.page.context.new_page(), site_url, fragment=f"#run={quote(run)}")
+    """Follows the link in the run's row, in another tab."""
+    address = trainer.saved(run).get_by_role("link", name="Chat").get_attribute("href")
+    app = ChatPage(
+        trainer.page.context.new_page(), site_url, fragment=address.removeprefix("chat/")
+    )
     app.configure(temperature=0, max_new_tokens=12)
     return app
 
