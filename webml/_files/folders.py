@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from webml._files.errors import FormatError, LockedError, TruncatedError, parse_json
-from webml._files.replacing import Replacements
+from webml._files.replacing import OPEN_FILES_ARE_HELD, Replacements, replace
 from webml._files.waiting import in_browser
 
 PIECE_BYTES = 16 * 2**20
@@ -160,7 +160,9 @@ class FileSource(Source):
         self.size = file.seek(0, os.SEEK_END) - self._start
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], name: str | None = None) -> FileSource:
+    def open(cls, path: str | os.PathLike[str], name: str | None = None) -> Source:
+        if OPEN_FILES_ARE_HELD:
+            return _ReopenedSource(Path(path).absolute(), name or os.fspath(path))
         # The file stays open, so that a reader is not disturbed when a writer replaces it.
         file = Path(path).open("rb")  # noqa: SIM115
         source = cls(file, name or os.fspath(path))
@@ -170,6 +172,29 @@ class FileSource(Source):
     async def _read(self, offset: int, size: int) -> bytes:
         self._file.seek(self._start + offset)
         return self._file.read(size)
+
+
+class _ReopenedSource(Source):
+    """A file that is open only during a read, so that no reader makes a trainer's save fail."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.name = name
+        self._path = path
+        with path.open("rb") as file:
+            self._version = self._version_of(file)
+        self.size = self._version[0]
+
+    @staticmethod
+    def _version_of(file: IO[bytes]) -> tuple[int, int, int]:
+        status = os.fstat(file.fileno())
+        return status.st_size, status.st_ino, status.st_mtime_ns
+
+    async def _read(self, offset: int, size: int) -> bytes:
+        with self._path.open("rb") as file:
+            if self._version_of(file) != self._version:
+                raise OSError(f"{self.name} was replaced while it was being read; try again")
+            file.seek(offset)
+            return file.read(size)
 
 
 def writer(file: IO[bytes]) -> Write:
@@ -245,7 +270,7 @@ class LocalFolder(Folder):
 
     async def move(self, name: str, destination: Folder) -> None:
         assert isinstance(destination, LocalFolder)
-        os.replace(self.path / name, destination.path / name)
+        replace(self.path / name, destination.path / name)
 
     async def lock(self) -> Release:
         self.path.mkdir(parents=True, exist_ok=True)

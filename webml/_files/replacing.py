@@ -6,6 +6,7 @@ import errno
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,20 @@ from typing import IO, Self
 
 # A file's name may be as long as the system allows, and its partial file's must be no longer.
 _NAME_CHARACTERS = 48
+
+OPEN_FILES_ARE_HELD = os.name == "nt"
+"""Whether a file that any program has open can be neither replaced nor deleted."""
+
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1, 2)
+
+
+def replace(source: Path, target: Path) -> None:
+    """As `os.replace`, but on Windows it gives a reader or a virus scanner time to let go."""
+    for seconds in _PAUSES if OPEN_FILES_ARE_HELD else ():
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(seconds)
+    return os.replace(source, target)
 
 
 class Replacements:
@@ -68,7 +83,7 @@ class Replacements:
         if self._keep_hard_links and target.exists() and target.stat().st_nlink > 1:
             _copy_into(partial, target)
         else:
-            os.replace(partial, target)
+            replace(partial, target)
 
 
 def _take_on(path: Path, old: os.stat_result) -> None:

@@ -17,6 +17,7 @@ import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from webml._files.replacing import replace
 from webml._host.packages.catalog import PLATFORM, PYTHON
 from webml._resources import cache_root, folder
 from webml.cli.errors import CommandError
@@ -206,7 +207,7 @@ def _entry(kind: str, inputs: Sequence[str], title: str, fill: Callable[[Path], 
         # One rename publishes the entry, so no process sees half of it. If another process
         # got there first, its copy is as good as this one.
         try:
-            partial.rename(entry)
+            replace(partial, entry)
         except OSError:
             if not entry.is_dir():
                 raise
