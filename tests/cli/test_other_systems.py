@@ -1,5 +1,6 @@
 """What the commands do on Windows and macOS, as far as any system can show it."""
 
+import ast
 import errno
 import io
 import os
@@ -140,3 +141,20 @@ def test_a_clone_is_the_same_on_each_system():
     fixture = next(name for name in names if re.fullmatch(r"tests/fixtures/.*\.json", name))
     for name in (".ci/run", "shaders/matmul.wgsl", fixture):
         assert git("cat-file", "--filters", f"HEAD:{name}") == git("show", f"HEAD:{name}")
+
+
+def test_no_text_file_is_left_to_the_locales_encoding():
+    """ruff's rule sees this only where it can tell that the object is a path."""
+    place_of_encoding = {"read_text": 0, "write_text": 1}
+    found = []
+    for path in (ROOT / "webml").rglob("*.py"):
+        source = path.read_text("utf-8")
+        # The substitutes run only in a tab, whose locale is UTF-8.
+        if "substitutes" in path.parts or not re.search(r"\.(read|write)_text\(", source):
+            continue
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+                is_short = len(node.args) <= place_of_encoding.get(node.func.attr, -1)
+                if is_short and "encoding" not in [keyword.arg for keyword in node.keywords]:
+                    found.append(f"{path.name}:{node.lineno}")
+    assert not found

@@ -142,9 +142,10 @@ def test_a_tab_may_only_read_the_rest_of_its_repository(tmp_path, monkeypatch):
         for step in ("create project/b", "read data", "create .git/hook", "read link"):
             operation, name = step.split()
             with contextlib.suppress(OSError):
-                shared.perform(operation, {"path": root / name, "position": 0, "length": 1}, b"")
+                query = {"path": shares.to_tab(root / name), "position": 0, "length": 1}
+                shared.perform(operation, query, b"")
                 yield step
 
     assert list(outcomes()) == ["create project/b", "read data"]
-    monkeypatch.setenv("HOME", str(root))
+    monkeypatch.setattr("pathlib.Path.home", lambda: root)
     assert list(outcomes()) == ["create project/b"]

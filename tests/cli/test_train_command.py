@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import small_gpt
+from systems import posix_only
 
 from webml.cli.main import main
 from webml.training import PRESETS, Run, Settings, Trainer
@@ -86,6 +86,7 @@ def test_fine_tuning_gives_a_folder_for_transformers(tmp_path):
     assert small_gpt.reference_logits("out", [expected[:9]]).shape == (1, 9, 301)
 
 
+@posix_only
 def test_ctrl_c_saves_and_an_imported_run_ends_with_the_same_weights(capsys):
     words = ["train", "a text.txt", *QUICK, "--steps", "150", "--batch-size", "2"]
     command = [sys.executable, "-m", "webml", *words, "--out", "stopped"]
@@ -195,6 +196,8 @@ def test_fine_tuning_tells_of_weights_that_a_killed_resume_left_newer(capsys):
 
 @contextmanager
 def files_no_larger_than(size):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -203,6 +206,7 @@ def files_no_larger_than(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@posix_only
 def test_overwriting_on_a_full_disk_keeps_the_old_run_and_its_model(capsys):
     def files():
         return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}

@@ -9,6 +9,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 from paths import FIXTURES
+from systems import posix_only
 
 import webml
 from webml import safetensors
@@ -114,6 +115,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@posix_only
 @pytest.mark.parametrize("size", [1, 1000], ids=["shrinking", "growing"])
 @pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
 @pytest.mark.parametrize("writer", ["torch", "webml", "safetensors"])

@@ -30,7 +30,7 @@ class Process:
     """`send` starts a call, so that two processes can work at once, and `receive` ends it."""
 
     def __init__(self, side, packages):
-        assert LIBRARIES.is_dir(), "make installs tests/libraries/requirements.txt there"
+        assert LIBRARIES.is_dir(), "tasks.py installs tests/libraries/requirements.txt there"
         path = os.pathsep.join(map(str, [ROOT, ROOT / "tests" / "support", LIBRARIES, packages]))
         self._child = subprocess.Popen(
             [sys.executable, "-S", __file__, side],

@@ -8,7 +8,12 @@ import subprocess
 import pytest
 from conftest import CONFIG
 
-PROGRAMS = ("firefox-esr", "firefox", "/Applications/Firefox.app/Contents/MacOS/firefox")
+PROGRAMS = (
+    "firefox-esr",
+    "firefox",
+    "/Applications/Firefox.app/Contents/MacOS/firefox",
+    r"C:\Program Files\Mozilla Firefox\firefox.exe",
+)
 PREFERENCES = {
     "dom.webgpu.enabled": True,
     "gfx.webgpu.ignore-blocklist": True,
@@ -44,7 +49,7 @@ def firefox(tmp_path):
     from marionette_driver.marionette import Marionette
 
     program = next(filter(None, map(shutil.which, PROGRAMS)), None)
-    assert program, "Firefox is missing: `make system` installs it, or says how to"
+    assert program, "Firefox is missing: install it as docs/contributing.md says"
     lines = [f'user_pref("{name}", {json.dumps(value)});' for name, value in PREFERENCES.items()]
     (tmp_path / "user.js").write_text("\n".join(lines))
     command = [program, "--headless", "--marionette", "--no-remote", "--profile", tmp_path]

@@ -47,7 +47,7 @@ def write(files: site.Files, directory: Path, earlier: frozenset[str] = frozense
     for name in earlier - files.keys():
         if (directory / name).resolve().is_relative_to(directory.resolve()):
             (directory / name).unlink(missing_ok=True)
-    (directory / _RECORD).write_text(json.dumps({"version": 1, "files": sorted(files)}))
+    (directory / _RECORD).write_text(json.dumps({"version": 1, "files": sorted(files)}), "utf-8")
     size = 0
     for name, content in files.items():
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
