@@ -107,9 +107,10 @@ export class Storage {
   #draw() {
     const session = this.#session;
     byId("import").disabled = !this.#isAvailable || !session.isReady;
+    this.#runs = this.#latestRuns;
     fill(
       byId("runs"),
-      this.#latestRuns.map((run) => this.#describeRun(run)),
+      this.#runs.map((run) => this.#describeRun(run)),
     );
     fill(
       byId("models"),
@@ -126,18 +127,20 @@ export class Storage {
 
   /**
    * Python's listing takes turns with the steps, so it lags, and may meet a file in mid-save. For
-   * the run that trains, the page knows better.
+   * the open run, the page knows better.
    * @returns {Summary[]}
    */
   get #latestRuns() {
     const { run, isBusy } = this.#session;
-    if (!run || !isBusy || !this.#session.holds(run.name)) return this.#runs;
+    if (!run || !this.#session.holds(run.name)) return this.#runs;
     const { name, kind, settings, savedStep: step } = run;
+    const known = { name, kind, settings, step, steps: settings.steps, is_elsewhere: false };
+    const sound = { error: null, damage: null };
     const unlisted = { size: 0, best_step: null, best_loss: null, updated: Date.now() / 1000 };
-    const known = { name, kind, settings, step, steps: settings.steps };
-    const sound = { error: null, damage: null, is_elsewhere: false };
-    const others = this.#runs.filter((other) => other.name !== name);
-    return [{ ...unlisted, ...this.find(name), ...known, ...sound }, ...others];
+    if (!this.find(name)) return [{ ...unlisted, ...known, ...sound }, ...this.#runs];
+    return this.#runs.map((listed) =>
+      listed.name === name ? { ...listed, ...known, ...(isBusy && sound) } : listed,
+    );
   }
 
   /** @param {Summary} run @returns {Row} */

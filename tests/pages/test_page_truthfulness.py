@@ -17,8 +17,8 @@ WATCH_THE_LIST = """() => {
         if ($("#runs").textContent.includes("another tab")) lies.push($("#runs").textContent);
         const step = /saved at step (\\d+)/.exec($("#run-detail").textContent)?.[1];
         const row = $("#runs [aria-current=true]")?.textContent ?? "";
-        const isTraining = $("#run").dataset.state === "training";
-        if (isTraining && !row.includes(`Step ${step} of`)) lies.push([step, row]);
+        const isOpen = ["training", "finished"].includes($("#run").dataset.state);
+        if (isOpen && !row.includes(`Step ${step} of`)) lies.push([step, row]);
     };
     const everything = { subtree: true, childList: true, attributes: true };
     new MutationObserver(check).observe($(".results"), everything);
@@ -142,7 +142,7 @@ def test_the_list_of_models_follows_their_downloads(page, site_url, hub):
 
 
 @pytest.mark.slow
-def test_a_phone_is_warned_before_a_large_job(new_page, site_url):
+def test_a_phone_is_warned_before_a_large_job(new_page, site_url, hub, tmp_path):
     page = new_page(user_agent=IPHONE, viewport={"width": 320, "height": 640}, has_touch=True)
     app = TrainingPage(page, site_url, NO_WEBGPU)
     expect(app["#estimate-total"]).to_contain_text("iB")
@@ -158,6 +158,18 @@ def test_a_phone_is_warned_before_a_large_job(new_page, site_url):
     app.train("reference-micro")
     app.wait_for_step(1)
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+    expect(page.get_by_role("link", name="Benchmark")).to_be_in_viewport(ratio=1)
+    app.stop()
+    measure = """async () =>
+        (await import("./train/backend.js")).call("run:footprint_of", "reference-micro", "cpu")"""
+    assert 10**5 < page.evaluate(measure) < 10**7
+
+    small_gpt.write_model(tmp_path / "small-gpt", n_embd=4096)
+    app.start_from_hub("LoRA")
+    app["#prompt-model"].select_option(label=HUB_NAME)
+    app.press("Generate")
+    expect(app["#question-detail"]).to_contain_text("This needs about 1.5")
+    assert set(hub) == {"config.json"}
 
 
 @pytest.mark.slow
