@@ -107,7 +107,8 @@ export class Python {
   }
 
   /**
-   * Runs Python source, and returns the value of a last expression. Runs share their variables.
+   * Runs Python source, and returns the value of a last expression, or its `repr` if that value
+   * cannot travel. Runs share their variables.
    * @param {string} source
    */
   run(source) {

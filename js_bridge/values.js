@@ -16,8 +16,15 @@ export function encode(value, functions) {
   const buffers = [];
   const text = JSON.stringify(value, (_, item) => {
     if (item instanceof ArrayBuffer) item = new Uint8Array(item);
+    if (item instanceof DataView) item = bytesOf(item);
     if (item instanceof Uint8Array) return { [TAG]: "bytes", index: buffers.push(item) - 1 };
-    if (ArrayBuffer.isView(item)) return Array.from(/** @type {Float32Array} */ (item));
+    if (ArrayBuffer.isView(item)) {
+      const numbers = /** @type {Float32Array} */ (item);
+      if (!numbers[Symbol.toStringTag].startsWith("Float")) return Array.from(numbers);
+      // JSON would write a whole number as an integer.
+      return { [TAG]: "floats", index: buffers.push(bytesOf(new Float64Array(numbers))) - 1 };
+    }
+    if (typeof item === "bigint") return { [TAG]: "integer", text: String(item) };
     if (typeof item === "function") return { [TAG]: "function", index: functions.push(item) - 1 };
     if (typeof item === "number" && !Number.isFinite(item)) {
       return { [TAG]: "number", text: String(item) };
@@ -31,6 +38,9 @@ export function encode(value, functions) {
   });
   return { text, buffers };
 }
+
+/** @param {ArrayBufferView} view */
+const bytesOf = (view) => new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 
 /**
  * @param {Encoded} encoded

@@ -70,8 +70,10 @@ async function start(options) {
   progress("Installing webml", 0.6);
   const [sitePackages] = pyodide.pyimport("site").getsitepackages();
   pyodide.pyimport("sys").path.append(await installArchive(pyodide, sitePackages));
+  const sources = [];
   for (const [name, url] of options.modules) {
     const source = await (await download(url)).text();
+    sources.push(source);
     pyodide.FS.writeFile(`${sitePackages}/${name}.py`, source);
   }
   if (options.desktop) (await import("./desktop_files.js")).mount(pyodide, options.desktop);
@@ -86,6 +88,7 @@ async function start(options) {
   python.start();
   // Not only programs need the substitutes: webml's own models import `tokenizers`.
   pyodide.pyimport("webml._host.packages.adapters").enable();
+  for (const source of sources) if (source.includes("torch")) python.alias_torch_for(source);
   isSignalShared = Boolean(options.signal);
   signal = options.signal ?? signal;
   pyodide.setInterruptBuffer(signal);

@@ -43,8 +43,7 @@ def test_cells_run_on_a_foreign_page(page, plain_host, static_url, tmp_path, has
         expect(cells.last.get_by_role("log")).to_have_text("True")
 
 
-def test_the_javascript_api_works_without_jspi(page, site_url):
-    before_the_worker(page, NO_JSPI)
+def run_the_documented_script(page, site_url):
     page.goto(site_url + "default-text.txt")
     snippet = documented("js", site_url) + "export { python, probabilities };"
     page.evaluate(
@@ -54,7 +53,49 @@ def test_the_javascript_api_works_without_jspi(page, site_url):
         }""",
         snippet,
     )
-    assert page.evaluate("probabilities") == pytest.approx([0.14024, 0.23122, 0.62853], abs=1e-5)
+    assert page.evaluate("probabilities") == pytest.approx([0.09003, 0.24473, 0.66524], abs=1e-5)
+
+
+def test_the_javascript_api_has_floats_and_the_alias_and_needs_no_webgpu(page, site_url):
+    before_the_worker(page, NO_WEBGPU)
+    run_the_documented_script(page, site_url)
+
+    def run(source):
+        return page.evaluate("(code) => python.run(code).catch(({ type }) => type)", source)
+
+    assert run("webml.ones(1, device='webgpu').item()") == "UnavailableError"
+    arguments = """[
+        new Float32Array([9, 1, -0, NaN]).subarray(1), new Float64Array([2 ** 60, 0.1]),
+        new Int32Array([1]), new BigInt64Array([2n ** 60n + 1n]), [1, 1.5],
+        new DataView(new Uint8Array([1, 2]).buffer, 1),
+    ]"""
+    assert page.evaluate(f"python.call('builtins:repr', {arguments})") == repr(
+        [[1.0, -0.0, float("nan")], [2.0**60, 0.1], [1], [2**60 + 1], [1, 1.5], b"\x02"]
+    )
+
+    page.evaluate("python.writeFile('net.py', 'import torch\\nones = torch.ones')")
+    assert page.evaluate("python.call('net:ones', 2)") == [1, 1]
+    model = "model = webml.nn.Linear(2, 1)\nmodel.eval()"
+    assert run(model) == "Linear(in_features=2, out_features=1, bias=True)"
+    assert run("{'loss': model.bias.sum() * 0 + 0.5}") == {"loss": 0.5}
+
+
+@pytest.mark.slow
+def test_the_modules_of_a_page_have_the_alias(page, site_url):
+    page.goto(site_url + "default-text.txt")
+    ones = """async () => {
+        const { Python } = await import("./webml.js");
+        const modules = { net: "data:,from torch import ones" };
+        return new Python({ modules }).call("net:ones", 2);
+    }"""
+    assert page.evaluate(ones) == [1, 1]
+
+
+def test_the_javascript_api_works_without_jspi(page, site_url):
+    before_the_worker(page, NO_JSPI)
+    run_the_documented_script(page, site_url)
+    on_the_gpu = "import torch\ntorch.ones(2, device='cuda') * 2"
+    assert page.evaluate("(code) => python.run(code)", on_the_gpu) == [2, 2]
     environment = page.evaluate("python.ready")
     assert (environment["jspi"], environment["isolated"]) == (False, True)
 
@@ -65,7 +106,7 @@ def test_the_javascript_api_works_without_jspi(page, site_url):
             const value = { a: [null, -Infinity, "é😀"], b: new Uint8Array([0, 255]) };
             const back = await python.call("__main__:echo", value, (text) => seen.push(text));
             const error = await python.run("1 / 0").catch((error) => error);
-            const unsendable = await python.run("object()").catch((error) => error.message);
+            const unsendable = await python.call("builtins:object").catch((error) => error.message);
             return [seen, back.a, [...back.b], error.name, error.type, unsendable.slice(0, 11)];
         }"""
     )

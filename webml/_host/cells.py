@@ -15,7 +15,7 @@ from pyodide.code import eval_code_async
 
 import webml
 from webml import _device, webgpu
-from webml._host import keyboard, notebook, packages
+from webml._host import keyboard, notebook, packages, values, worker
 from webml._host.packages import scan
 from webml._host.process import FILES, process
 from webml._host.script import flush_files, user_traceback
@@ -58,7 +58,10 @@ def clear() -> None:
 async def evaluate(source: str) -> Any:
     """Run source in the shared namespace, and return the value of a last expression."""
     try:
-        return await eval_code_async(await packages.prepare(source, Path.cwd()), _namespace())
+        source = await packages.prepare(source, Path.cwd())
+        worker.alias_torch_for(source)
+        value = await eval_code_async(source, _namespace())
+        return values.OrItsText(await worker.read_if_tensor(value))
     finally:
         await packages.finish()
 

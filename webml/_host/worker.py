@@ -1,33 +1,34 @@
-"""Serves the page's calls inside the worker. ``js_bridge/values.js`` describes the encoding."""
+"""Serves the page's calls inside the worker."""
 
 import asyncio
 import contextlib
+import functools
 import importlib
 import inspect
-import json
-import math
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import _webml_worker as javascript
-import numpy as np
-from pyodide.ffi import create_proxy
 
+import webml
 from webml import _patches
-from webml._host import MATPLOTLIB_BACKEND
+from webml._host import MATPLOTLIB_BACKEND, values
 from webml._host.mapping import Mapping
+from webml._host.messages import emit as emit
+from webml._host.messages import post
+from webml._host.packages import scan
 
-_TAG = "$webml"
+_LIBRARY_FILES = ("/lib/python3",)
 # What runs tasks and converts values for JavaScript must not be cut off halfway.
 _MACHINERY = (
     *("abc", "collections.abc", "inspect", "asyncio", "pyodide", "_pyodide"),
-    *(__name__, _patches.__name__),
+    *(__name__, values.__name__, post.__module__, _patches.__name__),
 )
 _tasks: set[asyncio.Task[Any]] = set()
 
@@ -42,32 +43,39 @@ def start() -> None:
     os.environ["MPLBACKEND"] = MATPLOTLIB_BACKEND
 
 
-def emit(name: str, value: Any = None) -> None:
-    """Send the page an event, for ``python.on(name, listener)``."""
-    _post({"kind": "event", "name": name}, value)
-
-
 async def call(identifier: int, target: str, text: str, buffers: Sequence[bytearray]) -> None:
     """Call ``module:function`` and post its result or its error."""
     task = asyncio.current_task()
     assert task is not None
     _tasks.add(task)
+
+    def function_at(index: int) -> Callable[..., None]:
+        header = {"kind": "callback", "id": identifier, "index": index}
+        return lambda *arguments: post(header, arguments)
+
     try:
-        arguments = json.loads(text, object_hook=lambda item: _decode(item, identifier, buffers))
-        module, _, path = target.partition(":")
-        function: Any = importlib.import_module(module)
-        for name in path.split("."):
-            function = getattr(function, name)
-        result = function(*arguments)
+        result = _find(target)(*values.loads(text, buffers, function_at))
         if inspect.isawaitable(result):
             result = await result
+        result = await read_if_tensor(result)
         _flush()
-        _post({"kind": "result", "id": identifier}, result)
+        post({"kind": "result", "id": identifier}, result)
     except BaseException as error:
         _flush()
-        _post({"kind": "error", "id": identifier}, _describe(error))
+        post({"kind": "error", "id": identifier}, _describe(error))
     finally:
         _tasks.discard(task)
+
+
+def alias_torch_for(source: str) -> None:
+    """Make ``import torch`` give webml if source, or a module of its own, imports that."""
+    if "torch" in scan.possible_imports(source, sys.path, _LIBRARY_FILES):
+        webml.alias_torch()
+
+
+async def read_if_tensor(result: Any) -> Any:
+    """Fetch a tensor's values in the one way that works in every browser."""
+    return await result.read() if isinstance(result, webml.Tensor) else result
 
 
 def cancel_waiting_calls() -> bool:
@@ -83,7 +91,7 @@ def allocate(identifier: int, size: int) -> bytearray | None:
         return bytearray(size)
     except (MemoryError, OverflowError):
         error = MemoryError(f"Python's heap has no room for {size:,} more bytes")
-        _post({"kind": "error", "id": identifier}, _describe(error))
+        post({"kind": "error", "id": identifier}, _describe(error))
         return None
 
 
@@ -97,6 +105,13 @@ def write_file(path: str, data: bytes | str) -> None:
 def read_file(path: str) -> bytes:
     """Read a file of the tab's file system."""
     return Path(path).read_bytes()
+
+
+def _find(target: str) -> Any:
+    module, _, path = target.partition(":")
+    if module.partition(".")[0] not in sys.modules:
+        alias_torch_for(f"import {module}")
+    return functools.reduce(getattr, path.split("."), importlib.import_module(module))
 
 
 def _is_machinery(frame: FrameType) -> bool:
@@ -127,46 +142,3 @@ def _describe(error: BaseException) -> dict[str, str]:
         "message": str(error),
         "traceback": "".join(traceback.format_exception(type(error), error, frames)),
     }
-
-
-def _decode(item: dict[str, Any], identifier: int, buffers: Sequence[bytearray]) -> Any:
-    match item.get(_TAG):
-        case "number":
-            return float(item["text"])
-        case "bytes":
-            return bytes(buffers[item["index"]])
-        case "function":
-            header = {"kind": "callback", "id": identifier, "index": item["index"]}
-            return lambda *arguments: _post(header, arguments)
-    return item
-
-
-def _encode(value: Any, buffers: list[Any]) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {_TAG: "number", "text": json.dumps(value)}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, bytes | bytearray | memoryview):
-        buffers.append(value.tobytes() if isinstance(value, memoryview) else value)
-        return {_TAG: "bytes", "index": len(buffers) - 1}
-    if isinstance(value, dict):
-        return {key: _encode(item, buffers) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_encode(item, buffers) for item in value]
-    raise TypeError(
-        f"cannot send a {type(value).__name__} to the page: "
-        "send numbers, strings, bytes, NumPy arrays, lists and dicts"
-    )
-
-
-def _post(header: dict[str, Any], value: Any) -> None:
-    buffers: list[Any] = []
-    text = json.dumps(_encode(value, buffers))
-    proxies = [create_proxy(buffer) for buffer in buffers]
-    try:
-        javascript.post(json.dumps(header), text, *proxies)
-    finally:
-        for proxy in proxies:
-            proxy.destroy()

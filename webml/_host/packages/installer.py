@@ -11,6 +11,7 @@ import webml
 from webml._files.browser_files import PrivateFolder
 from webml._files.folders import Folder, LocalFolder
 from webml._files.site_files import fetch_from_site
+from webml._host.messages import emit
 from webml._host.packages import catalog
 from webml._host.packages.adapters import SUBSTITUTES
 from webml._host.packages.bytecode import Bytecode
@@ -18,7 +19,6 @@ from webml._host.packages.catalog import Catalog, canonical
 from webml._host.packages.errors import PackageError
 from webml._host.packages.sources import Sources
 from webml._host.packages.unpacking import SITE_PACKAGES, unpack
-from webml._host.worker import emit
 
 
 class Installer:
