@@ -1,4 +1,4 @@
-"""The real SmolLM2-135M-Instruct, against transformers and its own tokenizer.json.
+"""The real SmolLM2, against transformers and its own tokenizer.json.
 
 WEBML_SMOLLM2_REFERENCE may name a JSON file of recorded figures, laid out as `compute_reference`
 returns them. Without it they are computed here.
@@ -18,6 +18,7 @@ from webml.models import Conversation, load_model, load_tokenizer
 pytestmark = pytest.mark.slow
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TEXTS = ["I'LL go.", "a  1   22\n\n3 ²½", "你好 🙂\r\n", "<|im_start|>user<|im_", "a\x04b", ""]
 MESSAGES = [{"role": "user", "content": "Tell me about the sea."}]
 
@@ -79,3 +80,26 @@ def test_ids_templates_logits_and_greedy_tokens(run, reference):
     error = run(check, reference)
     print(f"The largest error of a logit is {error:.1e}.")
     assert error < 2e-3
+
+
+def chat_within_default_limits():
+    from webml._files.waiting import block
+
+    block(webml.webgpu.reset(default_limits=True), "await")
+    model, tokenizer = load_model(LARGER, "webgpu", progress=False), load_tokenizer(LARGER)
+    chat = Conversation(model, tokenizer, "Be brief.", temperature=0, max_new_tokens=5)
+    text = "".join(reply := chat.send("Hi"))
+    print(f"{text!r}, with {webml.webgpu.stats()['peak_bytes'] / 2**30:.2f} GiB.")
+    return webml.webgpu.info()["limits"], reply.prompt_ids, reply.ids
+
+
+def test_the_larger_model_chats_within_the_default_limits(new_tab):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with new_tab() as tab:
+        tab.timeout = 3600
+        limits, prompt, ids = tab.call(chat_within_default_limits)
+    model = AutoModelForCausalLM.from_pretrained(LARGER, dtype=torch.float32)
+    assert limits["maxStorageBufferBindingSize"] == 128 * 2**20 < model.lm_head.weight.nbytes
+    assert [prompt + ids] == model.generate(torch.tensor([prompt]), max_new_tokens=5).tolist()
