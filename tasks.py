@@ -19,6 +19,7 @@ import shutil
 import signal
 import subprocess
 import tomllib
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -43,9 +44,9 @@ def site() -> None:
     run(PYTHON, "-m", "webml", "build", "build/site")
 
 
-def test(*arguments: str) -> None:
+def test(*arguments: str, extras: Sequence[str] = ()) -> None:
     """run the tests; arguments go to pytest"""
-    system()
+    system(*extras)
     # Each worker runs a browser and a software GPU of its own.
     workers = ["--numprocesses", os.environ.get("WORKERS", "2"), "--dist", "loadgroup"]
     # The tests' own files are UTF-8, which is not what Windows assumes.
@@ -54,7 +55,7 @@ def test(*arguments: str) -> None:
 
 def test_slow(*arguments: str) -> None:
     """run the tests that need pretrained weights or minutes"""
-    test("-m", "slow and not soak", *arguments)
+    test("-m", "slow and not soak", *arguments, extras=["webkit"])
 
 
 def soak(*arguments: str) -> None:
@@ -80,12 +81,12 @@ def reformat() -> None:
     run("npm", "run", "--silent", "format")
 
 
-def system() -> None:
+def system(*extras: str) -> None:
     """install all that the tests need, or say how to"""
     install_package("dev")
     install_libraries()
     if not IS_WINDOWS:  # It comes with Edge and Direct3D, and without a shell for this script.
-        run("sh", ".ci/install-system-packages")
+        run("sh", ".ci/install-system-packages", *extras)
 
 
 TASKS = {

@@ -1,4 +1,5 @@
 // The page's handle on Python, which runs in a worker so that the page never freezes.
+import { spawn } from "./spawn.js";
 import { decode, encode } from "./values.js";
 
 const SIGINT = 2;
@@ -169,8 +170,10 @@ export class Python {
 
   #start() {
     this.#death = undefined;
-    this.#signal = crossOriginIsolated ? new Uint8Array(new SharedArrayBuffer(1)) : undefined;
-    const worker = (this.#worker = createWorker());
+    // WebKitGTK has no shared memory even on an isolated page.
+    const canShare = crossOriginIsolated && "SharedArrayBuffer" in globalThis;
+    this.#signal = canShare ? new Uint8Array(new SharedArrayBuffer(1)) : undefined;
+    const worker = (this.#worker = spawn(WORKER_URL));
     worker.onmessage = ({ data }) => this.#receive(data);
     worker.onerror = (event) => this.#fail(event.message || `cannot load ${WORKER_URL}`);
 
@@ -236,14 +239,4 @@ export class Python {
   #emit(name, value) {
     for (const listener of this.#listeners.get(name) ?? []) listener(value);
   }
-}
-
-function createWorker() {
-  if (WORKER_URL.origin === location.origin) return new Worker(WORKER_URL, { type: "module" });
-  // A worker must come from the page's origin, but it may import from another.
-  const source = `import ${JSON.stringify(WORKER_URL.href)};`;
-  const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
-  const worker = new Worker(url, { type: "module" });
-  worker.addEventListener("message", () => URL.revokeObjectURL(url), { once: true });
-  return worker;
 }

@@ -2,8 +2,10 @@
 // those that are written in Python. Read both before moving to another Pyodide. Each patch says why
 // it is there and when it can go; if the test that it names passes without it, that time has come.
 
-// Chromium's own stack overflows once Python's C stack has grown by about 360 KiB.
+// Chromium's stack for JSPI overflows once Python's C stack has grown by about 360 KiB.
 const C_STACK_BYTES = 256 << 10;
+// Without JSPI, Python runs on the worker's own stack, and its C stack may grow by this share of it.
+const C_STACK_SHARE = 1 / 6;
 
 /**
  * Calls `loadPyodide`, and rejects if one of its files cannot be had.
@@ -65,6 +67,28 @@ function mendHighStrings(imports) {
 }
 
 /**
+ * Makes `fetch` ask again, at the address that it was redirected to, for a range that it did not get.
+ *
+ * Safari drops the header on the way to another origin, which is where the hub keeps its files, so
+ * a download would start again in place of going on. This can go when it keeps the header
+ * (`test_webkit_resumes_a_download_over_a_redirect`).
+ */
+export function keepRangesOverRedirects() {
+  const { fetch } = self;
+  self.fetch = async (resource, init) => {
+    const whole = await fetch(resource, init);
+    if (!whole.redirected || whole.status !== 200) return whole;
+    const headers = new Headers(init?.headers);
+    if (!headers.has("Range")) return whole;
+    headers.delete("Authorization"); // It was meant for the first host.
+    const part = await fetch(whole.url, { ...init, headers }).catch(() => undefined);
+    const [used, unused] = part?.status === 206 ? [part, whole] : [whole, part];
+    unused?.body?.cancel().catch(() => {});
+    return used;
+  };
+}
+
+/**
  * Calls `onDying` before Pyodide prints its last traceback, and `onDead` after it.
  *
  * After a fatal error no promise of Pyodide's settles, so a page would wait for ever. This can go
@@ -99,9 +123,22 @@ export function stackLimiter(pyodide) {
     "_module._PyThreadState_Get",
     "_module._PyUnstable_ThreadState_SetStackProtection",
   ].map((path) => internal(pyodide, path, "to keep deep recursion from killing Python"));
+  const bytes = "Suspending" in WebAssembly ? C_STACK_BYTES : bearableStackBytes();
   return function limitStack() {
-    protectStack(threadState(), stackPointer() - C_STACK_BYTES, C_STACK_BYTES);
+    protectStack(threadState(), stackPointer() - bytes, bytes);
   };
+}
+
+/** Measures the worker's stack by the number of arguments, of 8 bytes each, that fit on it. */
+function bearableStackBytes() {
+  for (let bytes = C_STACK_BYTES; ; bytes -= 8 << 10) {
+    try {
+      Reflect.apply(() => {}, null, Array(Math.floor(bytes / C_STACK_SHARE / 8)));
+      return bytes;
+    } catch {
+      // The stack overflowed.
+    }
+  }
 }
 
 /**

@@ -43,6 +43,9 @@ self.addEventListener("error", (event) => {
 async function start(options) {
   progress("Loading Python", 0.05);
   if (options.prelude) await import(options.prelude);
+  const hasJSPI = "Suspending" in WebAssembly;
+  const canRelay = "gpu" in navigator && "SharedArrayBuffer" in self;
+  const relaying = !hasJSPI && canRelay && import("./relay.js").then((relay) => relay.startRelay());
   const [manifest, { loadPyodide }, patches, { fetchArchive }] = await Promise.all([
     download("manifest.json").then((response) => response.json()),
     import(new URL("pyodide.mjs", RUNTIME).href),
@@ -61,6 +64,7 @@ async function start(options) {
     },
     stdout: () => {},
   });
+  patches.keepRangesOverRedirects();
   patches.watchForDeath(
     pyodide,
     () => (isDying = true),
@@ -84,6 +88,8 @@ async function start(options) {
   pyodide.setStderr({ write: writer("stderr") });
   const limitStack = patches.stackLimiter(pyodide);
   pyodide.registerJsModule("_webml_worker", { post, limitStack, retryInterrupt });
+  // A global, since the package must also work in a Pyodide that has none of this worker.
+  Object.assign(self, { webmlRelay: (await relaying) || undefined });
   python = pyodide.pyimport("webml._host.worker");
   python.start();
   // Not only programs need the substitutes: webml's own models import `tokenizers`.
@@ -97,7 +103,7 @@ async function start(options) {
   const environment = {
     webml: manifest.version,
     pyodide: pyodide.version,
-    jspi: "Suspending" in WebAssembly,
+    jspi: hasJSPI,
     isolated: isSignalShared,
   };
   send({ kind: "result", id: options.id, value: environment });

@@ -3,6 +3,7 @@ import { Python, TerminatedError } from "../js_bridge/host.js";
 import * as format from "../shared/format.js";
 
 const CELLS = "webml._host.cells";
+const CPU = "NumPy";
 const RUNNING = "Running…";
 
 /** @typedef {{ stopped?: boolean, line?: number | null } & Partial<import("./output.js").Raised>} Failure */
@@ -24,6 +25,7 @@ export class Session extends EventTarget {
   #started;
   /** @type {Output | undefined} */
   #output;
+  #device = "";
   #isStopping = false;
   /** @type {AbortController | undefined} Set while the cell waits for the reader to type. */
   #question;
@@ -103,17 +105,14 @@ export class Session extends EventTarget {
   async #start() {
     this.#setStatus("Loading Python…");
     const python = (this.#python ??= this.#create());
-    const { jspi } = await python.ready;
+    await python.ready;
     const { adapter, isSoftware } = await python.call(`${CELLS}:prepare`);
     if (!adapter) {
       this.notice = "This browser offers no WebGPU, so the code runs on the CPU, with NumPy.";
-    } else if (!jspi) {
-      this.notice =
-        "This browser cannot pause Python, so print, .item() and .numpy() fail on a GPU tensor. " +
-        "Use await tensor.read() instead.";
     }
     this.isReady = true;
-    this.#setStatus(adapter ? `${adapter}${isSoftware ? " (software)" : ""}` : "NumPy");
+    this.#device = adapter ? `${adapter}${isSoftware ? " (software)" : ""}` : CPU;
+    this.#setStatus(this.#device);
     return python;
   }
 
@@ -123,6 +122,10 @@ export class Session extends EventTarget {
     python.on("loading", (loading) => {
       const amount = loading?.bytes ? ` ${format.size(loading.bytes)}` : "";
       this.#setActivity(loading ? `Loading ${loading.name}…${amount}` : RUNNING);
+    });
+    python.on("fallback", (isOnCPU) => {
+      this.notice = isOnCPU ? explainFallback() : "";
+      this.#setStatus(isOnCPU ? CPU : this.#device);
     });
     python.on("input", () => this.#ask(python));
     python.on("stdout", (text) => this.#output?.write(text));
@@ -160,4 +163,16 @@ export class Session extends EventTarget {
     this.status = status;
     this.dispatchEvent(new Event("change"));
   }
+}
+
+function explainFallback() {
+  const canIsolate =
+    self === top && navigator.serviceWorker?.controller?.scriptURL.endsWith("?isolate");
+  const remedy = canIsolate
+    ? "Reload the page to use the GPU."
+    : "Code that reads its results with await tensor.read() uses the GPU.";
+  return (
+    "This code runs on the CPU, since this browser lets Python wait for the GPU only on a page " +
+    `that is cross-origin isolated. ${remedy}`
+  );
 }

@@ -15,6 +15,13 @@ const HAS_POLICIES = /\.html$|^js_bridge\//;
 const BINARY = /\.(bin|wasm|whl|zip)$/;
 // These describe how a file travelled, which is not true of its copy.
 const TRAVEL_HEADERS = ["Content-Encoding", "Content-Length", "Transfer-Encoding", "Vary"];
+// register.js asks for these where Python needs shared memory to wait for the GPU. Downloads from
+// other hosts go on working, since they use CORS.
+const mustIsolate = new URLSearchParams(location.search).has("isolate");
+const ISOLATION = {
+  "Cross-Origin-Opener-Policy": "same-origin",
+  "Cross-Origin-Embedder-Policy": "require-corp",
+};
 
 /** @param {string} name */
 function keyOf(name) {
@@ -63,7 +70,11 @@ async function activate() {
 
 /** @param {string} name @param {Request} request */
 async function answer(name, request) {
-  return (await caches.match(keyOf(name), { cacheName })) ?? fetch(request);
+  const response = (await caches.match(keyOf(name), { cacheName })) ?? (await fetch(request));
+  if (!mustIsolate || !HAS_POLICIES.test(name) || !response.ok) return response;
+  const headers = new Headers(response.headers);
+  for (const [header, value] of Object.entries(ISOLATION)) headers.set(header, value);
+  return new Response(response.body, { headers });
 }
 
 /** @param {any} event */

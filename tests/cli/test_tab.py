@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from endless import recurse_endlessly
 from systems import posix_only
 
 import webml
@@ -36,35 +37,6 @@ def use_files(folder):
         (folder / "full").rmdir()
     assert error.value.errno == errno.ENOTEMPTY
     return (folder / "a").read_text(), sorted(os.listdir(folder))
-
-
-class Echo:
-    def __call__(self):
-        return self()
-
-
-class Mirror:
-    @property
-    def value(self):
-        return self.value
-
-
-def recurse_endlessly():
-    class Loop(webml.nn.Module):
-        def forward(self, x):
-            return self(x)
-
-    def plain():
-        return plain()
-
-    for endless in (plain, Echo(), lambda: Mirror().value, lambda: Loop()(0)):
-        with pytest.raises(RecursionError):
-            endless()
-
-    def depth(levels):
-        return 0 if levels == 0 else depth(levels - 1) + 1
-
-    return depth(800)
 
 
 def test_callbacks_arrive_in_order_before_the_result(tab):

@@ -69,6 +69,11 @@ def test_two_commands_set_up_serve_and_test(clone, platform, python):
         assert again == [*installs, *system, tests]
 
 
+def test_only_the_slow_tests_install_webkit(clone):
+    assert "sh .ci/install-system-packages webkit" in commands_of(clone, ["test-slow"])
+    assert "sh .ci/install-system-packages" in commands_of(clone, ["test"])
+
+
 def test_a_failure_ends_the_task_and_leaves_no_broken_environment(clone):
     with pytest.raises(SystemExit, match="3"):
         commands_of(clone, ["serve"], failing="venv")

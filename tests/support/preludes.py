@@ -3,7 +3,10 @@
 A tab takes one as ``new_tab(prelude=...)``, and a page through ``before_the_worker``.
 """
 
-NO_JSPI = "delete WebAssembly.Suspending; delete WebAssembly.promising;"
+# On an isolated page, Python then waits for the GPU through js_bridge/relay.js.
+LIKE_SAFARI_26 = "delete WebAssembly.Suspending; delete WebAssembly.promising;"
+# Python cannot block at all, on any page.
+NO_JSPI = f"{LIKE_SAFARI_26} delete self.SharedArrayBuffer;"
 NO_WEBGPU = "delete WorkerNavigator.prototype.gpu;"
 
 

@@ -15,7 +15,7 @@ from pyodide.code import eval_code_async
 
 import webml
 from webml import _device, webgpu
-from webml._host import keyboard, notebook, packages, values, worker
+from webml._host import fallback, keyboard, notebook, packages, values, worker
 from webml._host.packages import scan
 from webml._host.process import FILES, process
 from webml._host.script import flush_files, user_traceback
@@ -44,6 +44,7 @@ async def prepare() -> dict[str, Any]:
     except webgpu.UnavailableError:
         _device.ALIASES["webgpu"] = "cpu"
         return {"adapter": None, "isSoftware": False}
+    fallback.enable_if_needed()
     information = webgpu.info()
     return {"adapter": information["name"], "isSoftware": information["is_software"]}
 
@@ -53,6 +54,7 @@ def clear() -> None:
     global _context
     _context = contextvars.Context()
     process().restart()
+    fallback.forget()
 
 
 async def evaluate(source: str) -> Any:
@@ -91,6 +93,7 @@ async def _run(source: str, name: str, show: Show) -> Failure:
     global _context
     for variable, value in _context.items():
         variable.set(value)
+    fallback.choose(source)
     _screens.use(_screens.Page(show))
     sys.argv = [name]
     _namespace().update({**notebook.NAMES, **_namespace()})
@@ -125,6 +128,7 @@ async def run_script(source: str, name: str, show: Show, profile: bool) -> dict[
     """Run source as a new Python would. Return its error and, if asked, its kernels."""
     clear()
     webml.alias_torch()
+    fallback.choose(source)
     try:
         return await _run_profiled(source, name, show, profile)
     finally:

@@ -1,4 +1,7 @@
-"""The browser executor: loads js_bridge/executor.js from the package, and talks to it."""
+"""The browser executor: loads js_bridge/executor.js from the package, and talks to it.
+
+Without JSPI, the site's worker may offer js_bridge/relay.js, through which Python can block anyway.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,7 @@ _MODULE_URL = '(source) => URL.createObjectURL(new Blob([source], { type: "text/
 _RELATIVE_IMPORT = re.compile(r'(?<=from ")\./([\w-]+\.js)(?=")')
 _found_no_adapter = False
 _wait = quick_waiter()
+_relay: Any = getattr(js, "webmlRelay", None)
 
 
 @cache
@@ -47,7 +51,9 @@ def _cannot_block(what: str, awaitable: str) -> UnavailableError:
 
 
 def open_executor() -> Executor:
-    """Open the browser's adapter, blocking through JSPI."""
+    """Open the browser's adapter, blocking through JSPI or the relay."""
+    if _relay is not None:
+        return _open_relayed(default_limits=False)
     if not can_run_sync():
         raise _cannot_block("the GPU to open", "await webml.webgpu.init()")
     executor: Executor = run_sync(open_executor_async(default_limits=False))
@@ -56,20 +62,39 @@ def open_executor() -> Executor:
 
 async def open_executor_async(default_limits: bool) -> Executor:
     """Open the browser's adapter."""
-    global _found_no_adapter
+    if _relay is not None:
+        return _open_relayed(default_limits)
     module = await import_module("executor.js")
-    bridge = await module.openExecutor(json.dumps(Limits._fields), default_limits)
+    bridge = _found(await module.openExecutor(json.dumps(Limits._fields), default_limits))
+    executor = _BrowserExecutor(bridge)
+    adapter = executor.adapter
+    if adapter.has_tensor_cores and not await bridge.compiles(tensor_core_probe(adapter)):
+        executor.forgo_tensor_cores()
+    return executor
+
+
+def _open_relayed(default_limits: bool) -> Executor:
+    ticket = _relay.openExecutor(json.dumps(Limits._fields), default_limits)
+    executor = _RelayedExecutor(_found(_block_on(ticket)))
+    executor.forgo_tensor_cores()  # Every browser that has them has JSPI.
+    return executor
+
+
+def _found(bridge: Any) -> Any:
+    global _found_no_adapter
     _found_no_adapter = bridge is None
     if bridge is None:
         raise UnavailableError(
             "this browser offers no WebGPU adapter (it needs HTTPS or localhost, and hardware "
             "acceleration turned on); use device='cpu'"
         )
-    executor = _BrowserExecutor(bridge)
-    adapter = executor.adapter
-    if adapter.has_tensor_cores and not await bridge.compiles(tensor_core_probe(adapter)):
-        executor.adapter = dataclasses.replace(adapter, features=adapter.features - {TENSOR_CORES})
-    return executor
+    return bridge
+
+
+def _block_on(ticket: Any) -> Any:
+    while not ticket.wait():  # It returns often, so that Ctrl-C is heard.
+        pass
+    return ticket.result()
 
 
 def block(function: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -129,3 +154,28 @@ class _BrowserExecutor(Executor):
 
     def can_block(self) -> bool:
         return bool(can_run_sync())
+
+    def forgo_tensor_cores(self) -> None:
+        features = self.adapter.features - {TENSOR_CORES}
+        self.adapter = dataclasses.replace(self.adapter, features=features)
+
+
+class _RelayedTicket(_Promise):
+    def __init__(self, ticket: Any) -> None:
+        self._ticket = ticket
+        self._reply = None
+
+    def wait(self) -> Reply:
+        return self._reply or self._receive(_block_on(self._ticket))
+
+    async def wait_async(self) -> Reply:
+        return self._reply or self._receive(await self._ticket.promise)
+
+
+class _RelayedExecutor(_BrowserExecutor):
+    def send(self, serial: int, message: bytearray) -> Ticket | None:
+        ticket = self._send(serial, message)
+        return None if ticket is None else _RelayedTicket(ticket)
+
+    def can_block(self) -> bool:
+        return True
