@@ -70,6 +70,11 @@ export class Session extends EventTarget {
     }
   }
 
+  /** Leaves nothing of earlier programs, if need be by replacing the interpreter. */
+  async clear() {
+    if (!(await this.call("clear_if_possible"))) this.#python?.restart();
+  }
+
   /** Ends the running cell, if need be by replacing the interpreter. */
   async stop() {
     this.#isStopping = true;

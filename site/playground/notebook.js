@@ -216,7 +216,8 @@ export class Notebook extends EventTarget {
     const { source } = cell;
     cell.markError();
     this.#refresh();
-    const failure = await this.#runner.execute(cell.output, async () => {
+    const isFirst = this.#runner.owner !== this;
+    const failure = await this.#runner.execute(cell.output, isFirst, async () => {
       if (this.#runner.owner !== this) {
         await this.session.call("start_notebook");
         this.#runner.owner = this;

@@ -47,10 +47,12 @@ export class Runner extends EventTarget {
   /**
    * Runs one piece of a task.
    * @param {import("../cell/output.js").Output} output
+   * @param {boolean} startsClean
    * @param {() => Promise<Failure | null>} work
    */
-  execute(output, work) {
+  execute(output, startsClean, work) {
     return this.session.run(output, async () => {
+      if (startsClean) await this.session.clear();
       const python = await this.session.start();
       for (const [file, source] of this.#helpers) {
         await python.writeFile(`/lib/python3.14/site-packages/${file}`, source);

@@ -57,7 +57,7 @@ export class Script extends EventTarget {
       runner.owner = this;
       this.#editor.markError();
       listKernels([]);
-      const failure = await runner.execute(output, async () => {
+      const failure = await runner.execute(output, true, async () => {
         const options = [code, "main.py", output.show, byId("profile").checked];
         const { error, kernels } = await runner.session.call("run_script", ...options);
         listKernels(kernels);

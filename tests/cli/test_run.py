@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from webml._host import notebook
+from webml._host import notebook, script
 from webml.cli.main import main
 
 PLACES = pytest.mark.parametrize(
@@ -39,17 +39,17 @@ def write_notebook(path, *sources):
 @pytest.mark.parametrize("target", [["projects/a/train.py"], ["-m", "projects.a.train"]], ids=str)
 def test_a_program_deep_in_a_repository(tmp_path, monkeypatch, place, target):
     root = tmp_path / "repository"
-    script = root / "projects/a/train.py"
-    for path in (script, root / "library/__init__.py", tmp_path / "elsewhere/outside.py"):
+    program = root / "projects/a/train.py"
+    for path in (program, root / "library/__init__.py", tmp_path / "elsewhere/outside.py"):
         path.parent.mkdir(parents=True)
-        path.write_text(REPORT if path == script else "")
+        path.write_text(REPORT if path == program else "")
     (root / "settings.py").write_text("rate = 5")
     for entry in (".", tmp_path / "elsewhere"):
         monkeypatch.setenv("PYTHONPATH", str(entry), prepend=":")
 
     result = run(root, *place, *target, "-m", "x")
 
-    files = f"{root} {script} projects/a/train.py {tmp_path}/elsewhere/outside.py"
+    files = f"{root} {program} projects/a/train.py {tmp_path}/elsewhere/outside.py"
     assert result.stdout == f"__main__ ['-m', 'x'] {files}\n", result.stderr
     assert (root / "tokens.bin").read_bytes() == b"\5\5"
 
@@ -61,7 +61,7 @@ def test_a_notebook_runs_in_its_folder_until_a_cell_fails(tmp_path, place):
     (tmp_path / "lesson").mkdir()
     write_notebook(
         tmp_path / "lesson/first.ipynb",
-        "!pip install absent\nimport asyncio, sys\nsys.path.append('..')\nfrom helper import value",
+        "!nvidia-smi\nimport asyncio, sys\nsys.path.append('..')\nfrom helper import value",
         "%%writefile note.txt\nkept",
         "await asyncio.sleep(0, value)",
         "x = 1\nx / 0",
@@ -69,7 +69,7 @@ def test_a_notebook_runs_in_its_folder_until_a_cell_fails(tmp_path, place):
     )
     result = run(tmp_path / "lesson", *place, "../lesson/first.ipynb")
     assert (result.returncode, result.stdout) == (1, "4\n"), result.stderr
-    assert "cell 1: skipped `!pip install absent`" in result.stderr
+    assert "cell 1: skipped `!nvidia-smi`" in result.stderr
     assert 'first.ipynb, cell 4", line 2, in <module>\n    x / 0' in result.stderr
     assert (tmp_path / "lesson/note.txt").read_text() == "kept\n"
 
@@ -86,6 +86,17 @@ def test_a_notebook_runs_in_its_folder_until_a_cell_fails(tmp_path, place):
         ("%%time\n1 + 1", "2\n", "without %%time"),
         ("%%bash\necho a", "", "only Jupyter runs %%bash"),
         ("print?", "", "skipped `print?`"),
+        ("pip install a\n1", "1\n", "skipped `pip install a`"),
+        ("pip = 1\npip", "1\n", ""),
+        ("gpus = !nvidia-smi\ngpus", "[]\n", "skipped `gpus = !nvidia-smi`"),
+        ("x = %time 7 % 4\nx", "3\n", "without %time"),
+        ("%time x = 1 + \\\n  2\nx", "3\n", "without %time"),
+        ("%%timeit -n 5 x = 2\nx + 1", "3\n", "without %%timeit"),
+        ("#@title Set up\n%%capture\n%%time\n1", "1\n", "without %%time"),
+        ("%%HTML\n<b>", "\n<b>\n", ""),
+        ("  x = 1\n  x", "1\n", ""),
+        ("  # a\nif True:\n  print(1)", "1\n", ""),
+        ("\ufeff1", "1\n", ""),
     ],
 )
 def test_magics_are_run_or_explained(tmp_path, capsys, source, printed, noted):
@@ -94,6 +105,51 @@ def test_magics_are_run_or_explained(tmp_path, capsys, source, printed, noted):
     output, errors = capsys.readouterr()
     assert output == printed
     assert noted in errors if noted else not errors
+
+
+def test_a_written_file_has_its_name_and_its_text_and_asks_for_no_package(tmp_path):
+    text = "pip install a\n!pip install b"
+    cells = [f'%%writefile "my notes.sh"\n{text}', "%%file my notes.sh -a\nend", "import os"]
+    path = write_notebook(tmp_path / "a.ipynb", *cells)
+    with contextlib.chdir(tmp_path):
+        for code in notebook.compile_cells(path):
+            exec(code, dict(notebook.NAMES))
+    assert (tmp_path / "my notes.sh").read_text() == f"{text}\nend\n"
+    assert script.Program(str(path), [], False, False).source() == "import os"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_notebook_as_other_tools_save_it(tmp_path, encoding):
+    source = (
+        "import matplotlib_inline\r\nfrom IPython.display import set_matplotlib_formats\r\n"
+        "matplotlib_inline.backend_inline.set_matplotlib_formats('svg')\r\nimport mine"
+    )
+    empty = {"cell_type": "code", "metadata": None, "outputs": None, "source": None}
+    cells = [empty, empty | {"source": source}]
+    text = json.dumps({"cells": cells, "metadata": {"kernelspec": None}})
+    (tmp_path / "a.ipynb").write_text(text, encoding)
+    (tmp_path / "mine.py").write_text("print('ran')")
+    result = run(tmp_path, "a.ipynb")
+    assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr
+    assert "shown as plain PNG" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"worksheets": [], "nbformat": 3}, "has an old format"),
+        ({"cells": [], "metadata": {"language_info": {"name": "julia"}}}, "in julia"),
+    ],
+)
+def test_a_notebook_that_cannot_be_run_says_why(tmp_path, capsys, content, message):
+    (tmp_path / "a.ipynb").write_text(json.dumps(content))
+    assert main(["run", str(tmp_path / "a.ipynb")]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_missing_torch_names_the_alias():
+    error = ModuleNotFoundError("No module named 'torch'", name="torch")
+    assert "webml run --torch" in script.user_traceback(error)
 
 
 @pytest.mark.parametrize(

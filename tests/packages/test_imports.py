@@ -3,6 +3,7 @@
 import gzip
 import importlib.metadata
 import importlib.util
+import shutil
 import subprocess
 import sys
 import threading
@@ -145,6 +146,29 @@ async def count_compilations():
 def test_only_what_is_imported_is_compiled_and_only_once(loading_tab):
     counts, modules = loading_tab.call(count_compilations)
     assert counts == [modules, 0, modules]
+
+
+def test_stored_bytecode_of_version_1_is_used_for_its_own_wheel_and_python(tmp_path, monkeypatch):
+    from paths import ROOT
+
+    from webml._files.folders import LocalFolder
+    from webml._files.waiting import block
+    from webml._host.packages import bytecode, catalog
+
+    monkeypatch.setattr(sys, "path_hooks", list(sys.path_hooks))
+    package = catalog.Package("a", "1.0", "a.whl", "1" * 64, ("a",), (), "pypi")
+
+    def recall(package, file):
+        (tmp_path / file / "a").mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / "tests/fixtures/package-bytecode-v1", tmp_path / file / "a" / file)
+        store = bytecode.Bytecode(LocalFolder(tmp_path / file), "/absent")
+        block(store.load(package), "await")
+        return store.remember("a", "key", lambda: "computed")
+
+    name = f"bytecode-1-{importlib.util.MAGIC_NUMBER.hex()}"
+    assert recall(package, name) == {"stored": [1, 2]}
+    assert recall(package._replace(sha256="2" * 64), name) == "computed"
+    assert recall(package, "bytecode-1-00000d0a") == "computed"
 
 
 def mark(module):

@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 from package_hosts import make_wheel, package_hosts
 
-from webml._host.packages import catalog, requirements, scan
+from webml._host.packages import adapters, catalog, requirements, scan
 from webml._host.packages.errors import PackageError, no_build
 from webml.cli import cache, packages
 from webml.cli.main import main
@@ -68,6 +68,9 @@ def test_pip_commands_give_way_to_python_on_the_same_lines():
         ("!pip install a --index-url private", [], "does not take --index-url"),
         ("!pip install -r absent.txt", [], "absent.txt"),
         ("!pip list", [], ""),
+        ("pip install a", ["a"], ""),
+        ("%pip install -qr marked.txt --requirement=wide.txt", ["x", "y"], ""),
+        ("!pip --no-input install --progress-bar off a --root-user-action=ignore", ["a"], ""),
         ("!pip install a==1; echo done", [], "'a==1;' does not name a package"),
         ("!pip install a&& echo done", [], "does not name a package"),
         ("!pip install a|tee log", [], "does not name a package"),
@@ -84,6 +87,8 @@ def test_pip_commands_give_way_to_python_on_the_same_lines():
 def test_what_a_program_asks_for(tmp_path, source, asked, noted):
     (tmp_path / "list.txt").write_text("# first\nx==1  # why\n\ny\n")
     (tmp_path / "private.txt").write_text("--index-url private\nours\n")
+    (tmp_path / "marked.txt").write_text("x\r\n", "utf-8-sig")
+    (tmp_path / "wide.txt").write_text("y\r\n", "utf-16")
     notes = []
     found = scan.requirements(*scan.take_pip_commands(source), tmp_path, notes.append)
     assert [text for each in found for text in each.texts] == asked
@@ -103,7 +108,8 @@ class Index:
 def versions_for(text, present=None, **options):
     listed, present = packages.make_catalog(), {"numpy": "2.6.0rc1", **(present or {})}
     names = asyncio.run(requirements.resolve(text, listed, Index(), present, **options))
-    return {each.name: each.version for each in listed.closure(names, {*present, "torch"})}
+    met = {"torch", *adapters.substituted()}
+    return {each.name: each.version for each in listed.closure(names, {*present, *met})}
 
 
 def test_a_requirement_takes_the_catalog_first_and_then_the_newest_wheel_for_a_tab():
@@ -117,6 +123,7 @@ def test_a_requirement_takes_the_catalog_first_and_then_the_newest_wheel_for_a_t
         "joblib",
         "threadpoolctl",
     }
+    assert versions_for("IPython") == versions_for("matplotlib_inline") == {}
     assert versions_for("torch==1.0") == versions_for("top; sys_platform == 'linux'") == {}
 
 

@@ -2,12 +2,13 @@
 
 import gzip
 
+import pytest
 from playground_driver import Playground
 from playwright.sync_api import expect
 
 MANIFEST = "**/runtime/manifest.json"
 MESSY_PROGRAM = """
-import asyncio, atexit, builtins, gzip, logging, os, sys, numpy, torch
+import asyncio, atexit, builtins, gc, gzip, logging, multiprocessing, os, sys, numpy, torch
 async def go_on():
     while True:
         await asyncio.sleep(0.01)
@@ -23,7 +24,12 @@ logging.getLogger("mine").disabled = True
 torch.set_printoptions(precision=1)
 numpy.set_printoptions(precision=1)
 torch.set_grad_enabled(False)
+torch.nn.modules.module.register_module_forward_hook(lambda *_: 0)
+numpy.is_the_same_python = True
+large = torch.ones(250_000, device="cuda")
+large[0].item()
 await asyncio.sleep(0.02)
+gc.collect()  # What is left is old, and so is seldom looked at again.
 sys.stdout.close()
 sys.stdout = sys.stderr = type("Silent", (), {"write": len})()
 builtins.print = lambda *values: None
@@ -33,6 +39,8 @@ import asyncio, logging, os, numpy, torch
 await asyncio.sleep(0.02)
 print(torch.ones(1) / 3, numpy.ones(1) / 3, os.getenv("MINE"), torch.is_grad_enabled())
 assert {"HF_DEACTIVATE_ASYNC_LOAD", "USE_HUB_KERNELS"} <= os.environ.keys()
+assert numpy.is_the_same_python and torch.nn.Identity()(5) == 5
+assert torch.cuda.memory_allocated() < 1_000_000
 logging.basicConfig(level=logging.INFO)
 logging.getLogger("mine").info("logged")
 """
@@ -163,6 +171,21 @@ def start_each_run_clean_and_end_it_as_a_script(playground):
     playground.run(TIDY_PROGRAM)
     expect(output).to_have_text("tensor([0.3333]) [0.33333333] None True\nINFO:mine:logged")
     expect(page.locator(".error-line")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_a_patched_library_is_whole_again_in_the_next_run(page, static_url):
+    playground = Playground(page, static_url + "playground/")
+    page.set_input_files("#upload", {"name": "five", "mimeType": "", "buffer": b"5"})
+    program = "import torch\n{}\ntorch.nn.ReLU()(torch.tensor(int(open('five').read()))).item()"
+    for patch in (
+        "nn.ReLU.forward = lambda _, x: -x",
+        "nn.ReLU.__call__ = staticmethod(lambda x: -x)",
+    ):
+        playground.run(program.format(f"torch.{patch}"))
+        expect(playground.output).to_have_text("-5")
+        playground.run(program.format(""))
+        expect(playground.output).to_have_text("5")
 
 
 def see_plots_colours_and_pictures_of_text(playground):

@@ -28,4 +28,4 @@ def test_the_pretrained_example_judges_and_writes(page, tmp_path):
         expect(output).to_contain_text(re.compile(r"POSITIVE \S+\s+A warm and funny film"))
         expect(output).to_contain_text(re.compile(r"NEGATIVE \S+\s+I want my two hours back"))
         expect(output).to_contain_text(re.compile(r"The best thing about the sea is( \w+){2}"))
-        expect(output).not_to_contain_text(re.compile("Warning|Traceback"))
+        expect(output).not_to_contain_text(re.compile("Warning|Traceback|not supported|0.00B"))

@@ -121,6 +121,18 @@ def test_a_model_in_shards_loads_by_name_and_then_offline(hub, hub_tab):
         hub_tab.call(forget_the_tabs_paths)
 
 
+def place_automatically(name):
+    from transformers import AutoModelForCausalLM
+
+    budgets = (None, {"cpu": "1GB", 0: "1GB"}, {"cpu": "1GB"})
+    load = AutoModelForCausalLM.from_pretrained
+    return [load(name, device_map="auto", max_memory=each).device.type for each in budgets]
+
+
+def test_an_automatic_device_map_chooses_the_gpu_unless_it_is_left_out(hub_tab):
+    assert hub_tab.call(place_automatically, MODEL) == ["cuda", "cuda", "cpu"]
+
+
 def download(*arguments, **options):
     from huggingface_hub import hf_hub_download
 

@@ -17,7 +17,7 @@ import webml
 from webml import _device, webgpu
 from webml._host import fallback, keyboard, notebook, packages, values, worker
 from webml._host.packages import scan
-from webml._host.process import FILES, process
+from webml._host.process import FILES, has_patches, process
 from webml._host.script import flush_files, user_traceback
 from webml.display import _screens
 
@@ -55,6 +55,12 @@ def clear() -> None:
     _context = contextvars.Context()
     process().restart()
     fallback.forget()
+
+
+def clear_if_possible() -> bool:
+    """As `clear`. Return False if something is left that only a new Python would be without."""
+    clear()
+    return not has_patches()
 
 
 async def evaluate(source: str) -> Any:

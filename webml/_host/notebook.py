@@ -1,4 +1,4 @@
-"""Compiles a Jupyter notebook's cells, with plain Python in the place of IPython's additions."""
+"""Reads a Jupyter notebook, and compiles its cells."""
 
 import ast
 import json
@@ -9,23 +9,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
-from webml._host.packages.scan import PIP_INSTALL
+from webml._host import magics
+from webml._host.packages import scan
 from webml.display import _rich
 
-_MAGIC = re.compile(r"(?P<indent>\s*)(?P<name>!|%\w+|\?|[\w.]+\?+$)\s*(?P<rest>.*)")
-_CELL_MAGIC = re.compile(r"\s*(?P<name>%%\w+) *(?P<rest>.*)")
-# What these do is only how a notebook looks, or how it is worked on.
-_NEEDLESS = ("%matplotlib", "%config", "%load_ext", "%reload_ext", "%autoreload")
-_TIMERS = ("time", "timeit")
 _ANY_ERROR = "raises-exception"
-_MARKUP = {"%%html": "text/html", "%%markdown": "text/markdown", "%%latex": "text/latex"}
-_QUOTES = "'\""
 
 
 class NotebookError(ValueError):
     """A file is no notebook that can be run."""
+
+
+class Cell(NamedTuple):
+    """A cell of code."""
+
+    source: str
+    # The errors that it was saved with, or the tag that allows any.
+    expected_errors: list[str]
 
 
 @contextmanager
@@ -43,6 +45,7 @@ NAMES = {
     "display": _rich.display,
     "__show_result__": _rich.show_result,
     "__expecting__": _expecting,
+    "__write_file__": magics.write_file,
 }
 """The variables that a cell counts on."""
 
@@ -60,40 +63,42 @@ def show_open_figures() -> None:
         _matplotlib.show_open_figures()
 
 
-def read_cells(path: Path) -> list[tuple[int, str]]:
-    """Return the source of each code cell, with its number among them."""
+def read_cells(path: Path) -> list[Cell]:
+    """Return a notebook's cells of code."""
     try:
         notebook = json.loads(path.read_bytes())
-        cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
-        language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
-        sources = ["".join(cell["source"]) for cell in cells]
+        if "worksheets" in notebook:
+            raise NotebookError(f"{path} has an old format: save it again in Jupyter")
+        metadata = notebook.get("metadata") or {}
+        kernel, details = (metadata.get(key) or {} for key in ("kernelspec", "language_info"))
+        language = kernel.get("language") or details.get("name") or "python"
+        if not language.lower().startswith("python"):
+            raise NotebookError(f"{path} is a notebook in {language}, not in Python")
+        return [_read_cell(cell) for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    except NotebookError:
+        raise
     except (ValueError, LookupError, TypeError, AttributeError):
         raise NotebookError(f"{path} is not a notebook in Jupyter's format 4") from None
-    if not language.lower().startswith("python"):
-        raise NotebookError(f"{path} is a notebook in {language}, not in Python")
-    return list(enumerate(sources, 1))
 
 
-def _expected_errors(path: Path) -> Iterator[list[str]]:
-    """Yield the errors that each code cell was saved with, or the tag that allows any."""
-    for cell in json.loads(path.read_bytes())["cells"]:
-        if cell["cell_type"] == "code":
-            saved = [each["ename"] for each in cell.get("outputs", ()) if "ename" in each]
-            yield [_ANY_ERROR] if _ANY_ERROR in cell.get("metadata", {}).get("tags", ()) else saved
+def _read_cell(cell: dict[str, Any]) -> Cell:
+    saved = [each["ename"] for each in cell.get("outputs") or () if "ename" in each]
+    tags = (cell.get("metadata") or {}).get("tags") or ()
+    return Cell("".join(cell.get("source") or ""), [_ANY_ERROR] if _ANY_ERROR in tags else saved)
 
 
 def compile_cells(path: Path) -> Iterator[CodeType]:
     """Yield each cell's code. Ask for one when its turn comes."""
-    for (number, source), errors in zip(read_cells(path), _expected_errors(path), strict=True):
-        yield compile_cell(source, f"{path}, cell {number}", errors)
+    for number, cell in enumerate(read_cells(path), 1):
+        yield compile_cell(cell.source, f"{path}, cell {number}", cell.expected_errors)
         show_open_figures()
 
 
 def compile_cell(source: str, name: str, expected_errors: Sequence[str] = ()) -> CodeType:
     """Return code that may await, and that shows a last expression unless a semicolon ends it."""
-    source = re.sub(r"\r\n?", "\n", source)
+    source = scan.as_typed(source)
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    tree = _parse(_without_cell_magic(source, name), name)
+    tree = magics.parse(source, name)
     last = tree.body[-1] if tree.body else None
     if isinstance(last, ast.Expr) and not _is_silenced(last, source):
         call = ast.Call(ast.Name("__show_result__", ast.Load()), [last.value], [])
@@ -109,59 +114,3 @@ def compile_cell(source: str, name: str, expected_errors: Sequence[str] = ()) ->
 def _is_silenced(last: ast.Expr, source: str) -> bool:
     line = source.split("\n")[(last.end_lineno or 1) - 1]
     return bool(re.search(rb"^[^#]*;", line.encode()[last.end_col_offset :]))
-
-
-def _without_cell_magic(source: str, name: str) -> str:
-    if not (magic := _CELL_MAGIC.match(source)):
-        return source
-    body = source[magic.end() :]
-    if magic["name"][2:] in (*_TIMERS, "capture"):
-        _note(name, f"runs once, without {magic['name']}")
-        return "\n" * magic[0].count("\n") + body
-    if magic["name"] == "%%writefile" and (words := magic["rest"].split()):
-        mode = "a" if words[0] in ("-a", "--append") else "w"
-        text = body[1:].removesuffix("\n") + "\n"
-        return f"with open({words[-1]!r}, {mode!r}, encoding='utf-8') as _: _.write({text!r})"
-    if kind := _MARKUP.get(magic["name"]):
-        return f"display({{{kind!r}: {body!r}, 'text/plain': {body!r}}}, raw=True)"
-    _note(name, f"skipped, since only Jupyter runs {magic['name']}")
-    return ""
-
-
-def _parse(source: str, name: str) -> ast.Module:
-    # A line that starts with % or ! may lie inside an expression or a string. So a line is taken
-    # for a magic only where Python refuses it.
-    lines = source.split("\n")
-    while True:
-        try:
-            return ast.parse("\n".join(lines), name)
-        except SyntaxError as error:
-            index = min(error.lineno or 1, len(lines)) - 1
-            if not (magic := _MAGIC.match(lines[index])):
-                raise
-        following = index
-        while lines[following].endswith("\\") and following + 1 < len(lines):
-            lines[following] = ""
-            following += 1
-        lines[following] = ""
-        lines[index] = magic["indent"] + _statement_for(magic, name)
-
-
-def _statement_for(magic: re.Match[str], name: str) -> str:
-    kind, rest = magic["name"], magic["rest"].strip()
-    if kind[1:] in _TIMERS and kind[0] == "%":
-        _note(name, f"runs once, without {kind}")
-        return re.sub(r"^(-[nr] *\d+ +|-[oq] +)*", "", rest) or "pass"
-    if kind == "%cd" and rest:
-        return f"__import__('os').chdir({rest.strip(_QUOTES)!r})"
-    if kind == "%env" and (setting := re.fullmatch(r"(\w+) *[= ] *(.*)", rest)):
-        return f"__import__('os').environ[{setting[1]!r}] = {setting[2]!r}"
-    # A tab has carried out such a command before the first cell.
-    is_done = sys.platform == "emscripten" and re.match(PIP_INSTALL, magic[0].strip())
-    if kind not in _NEEDLESS and not is_done:
-        _note(name, f"skipped `{magic[0].strip()}`, which only Jupyter runs")
-    return "pass"
-
-
-def _note(name: str, text: str) -> None:
-    print(f"webml: {name}: {text}", file=sys.stderr)

@@ -1,13 +1,16 @@
 """Lets one Python stand for a new process in each run, since a real start takes seconds.
 
 Libraries stay imported, so of their settings only those that programs often change are undone.
+A program that puts its own code into one is followed by a real start.
 """
 
 import asyncio
 import builtins
 import functools
+import gc
 import importlib
 import os
+import signal
 import sys
 import traceback
 import types
@@ -23,6 +26,11 @@ from webml._host.script import flush_files
 
 FILES = Path("/home/pyodide/files")
 _HOOKS = ("breakpointhook", "displayhook", "excepthook", "unraisablehook")
+_WRAPPERS = {
+    **dict.fromkeys((classmethod, staticmethod, types.MethodType), "__func__"),
+    functools.partial: "func",
+    property: "fget",
+}
 
 
 class Process:
@@ -34,6 +42,7 @@ class Process:
         self._hooks = {name: getattr(sys, name) for name in _HOOKS}
         self._path = list(sys.path)
         self._recursion_limit = sys.getrecursionlimit()
+        self._on_interrupt = signal.getsignal(signal.SIGINT)
         self._filters = list(warnings.filters)
         self._exit_functions = _patches.divert_exit_functions(_is_own)
 
@@ -59,17 +68,25 @@ class Process:
         _restore(os.environ, self._environment)
         vars(sys).update(self._hooks, path=list(self._path))
         sys.setrecursionlimit(self._recursion_limit)
+        sys.settrace(None)
+        sys.setprofile(None)
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        gc.enable()
         warnings.resetwarnings()
         warnings.filters.extend(self._filters)  # type: ignore[attr-defined]
         FILES.mkdir(parents=True, exist_ok=True)
         os.chdir(FILES)
         _open_streams()
-        sys.modules["__main__"] = types.ModuleType("__main__")
+        # multiprocessing, which tqdm imports, would keep the old variables under its own name.
+        names = sys.modules.keys() & {"__mp_main__"} | {"__main__"}
+        sys.modules.update(dict.fromkeys(names, types.ModuleType("__main__")))
         for name, module in list(sys.modules.items()):
             if (getattr(module, "__dict__", {}).get("__file__") or "").startswith(str(FILES)):
                 del sys.modules[name]
         importlib.invalidate_caches()
         _reset_libraries()
+        # The old variables are in a cycle with the old functions, and may hold a model on the GPU.
+        gc.collect()
 
     @staticmethod
     def _cancel_tasks() -> None:
@@ -83,6 +100,33 @@ class Process:
 def process() -> Process:
     """Return the tab's one process."""
     return Process()
+
+
+def has_patches() -> bool:
+    """Whether a module or one of its classes holds a program's code. Only a new Python undoes that.
+
+    Ask after `restart`, when the program's own modules are gone.
+    """
+    for name, module in list(sys.modules.items()):
+        values = list(vars(module).values()) if issubclass(type(module), types.ModuleType) else []
+        classes = [each for each in values if issubclass(type(each), type)]
+        # Each class is looked at once, where it is defined. The alias renames those of webml.
+        homes = (name, "torch") if name.startswith("webml") else (name,)
+        for each in classes:
+            if str(vars(each).get("__module__")).startswith(homes):
+                values += vars(each).values()
+        if any(map(_is_own_code, values)):
+            return True
+    return False
+
+
+def _is_own_code(value: Any) -> bool:
+    kind = type(value)
+    if kind is types.FunctionType:
+        return _is_own(value.__code__.co_filename)
+    if kind in _WRAPPERS:
+        return _is_own_code(getattr(value, _WRAPPERS[kind]))
+    return issubclass(kind, type) and vars(value).get("__module__") == "__main__"
 
 
 def _is_own(file: str) -> bool:
@@ -117,6 +161,8 @@ def _reset_libraries() -> None:
     webml.seed()
     if anomalies := sys.modules.get("webml.autograd.anomaly_mode"):
         anomalies.set_detect_anomaly(False)
+    if hooks := sys.modules.get("webml.nn.modules._hook_tables"):
+        hooks.global_tables.clear()
     for name in sys.modules.keys() & {"random", "numpy.random"}:
         sys.modules[name].seed()
     if logging := sys.modules.get("logging"):

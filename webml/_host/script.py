@@ -41,11 +41,15 @@ class Program(NamedTuple):
     def source(self) -> str:
         """Return text that shows which packages the program imports and asks for."""
         from webml._host import notebook
+        from webml._host.packages import scan
 
         if self.is_module:
             return f"import {self.target}"
         if self.is_notebook:
-            return "\n".join(source for _, source in notebook.read_cells(Path(self.target)))
+            sources = (
+                scan.as_typed(each.source) for each in notebook.read_cells(Path(self.target))
+            )
+            return "\n".join(filter(scan.is_python, sources))
         return Path(self.target).read_text("utf-8-sig", "replace")
 
 
@@ -149,7 +153,10 @@ def _notebook(target: str, main: types.ModuleType) -> Iterator[types.CodeType]:
     os.environ.setdefault("MPLBACKEND", MATPLOTLIB_BACKEND)
     # The last place to look, so it serves only where IPython is not installed.
     sys.path.append(str(Path(__file__).with_name("jupyter")))
-    if re.search(r"tqdm\W+(import )?notebook|tqdm_notebook|tnrange", path.read_text("utf-8")):
+    source = "\n".join(cell.source for cell in notebook.read_cells(path))
+    names_widgets = re.search(r"tqdm\W+(import )?notebook|tqdm_notebook|tnrange", source)
+    # A tab has an adapter for this. Without tqdm, the error belongs to the cell that imports it.
+    if names_widgets and sys.platform != "emscripten" and importlib.util.find_spec("tqdm"):
         from webml.display import _tqdm
 
         _tqdm.adapt_notebook(importlib.import_module("tqdm.notebook"))

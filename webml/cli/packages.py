@@ -22,7 +22,7 @@ from packaging.requirements import Requirement
 from webml._files.replacing import Replacements
 from webml._files.waiting import block
 from webml._host.packages import catalog, requirements
-from webml._host.packages.adapters import SUBSTITUTES
+from webml._host.packages.adapters import substituted
 from webml._host.packages.catalog import Catalog, Package, canonical
 from webml._host.packages.errors import PackageError, UnreachableError, no_build
 from webml._version import __version__
@@ -60,7 +60,7 @@ def site_files(wanted: Iterable[str]) -> dict[str, Path | bytes]:
         # A tab needs `packaging` to read any requirement.
         for text in [*wanted, "packaging"]:
             names = block(requirements.resolve(text, listed, _Desktop(listed), present), "await")
-            for package in listed.closure(names, {*present, *SUBSTITUTES, "torch"}):
+            for package in listed.closure(names, {*present, *substituted(), "torch"}):
                 files[catalog.SITE_FOLDER + package.file] = fetch(package, listed)
                 listed.packages[package.name] = package._replace(origin="site")
                 present[package.name] = package.version

@@ -76,6 +76,12 @@ def clear_output(wait: bool = False) -> None:
         page.send({"kind": "clear", "wait": wait})
 
 
+def set_matplotlib_formats(*formats: str, **options: Any) -> None:
+    """Let a notebook go on that prefers another format for its figures, and say what it gets."""
+    if options or (formats and "png" not in formats):
+        print("webml: figures are shown as plain PNG, whatever format is set", file=sys.stderr)
+
+
 def figure_bundle(figure: Any) -> Bundle:
     """Return the forms of a matplotlib figure, which offers none by itself."""
     if _screens.page() is None:

@@ -22,7 +22,9 @@ async def prepare(source: str, folder: Path) -> str:
     line on standard error, and the program goes on, as it does in Jupyter.
     """
     enable()
-    source, commands = scan.take_pip_commands(source)
+    if not scan.is_python(source):
+        return source
+    source, commands = scan.take_pip_commands(scan.as_typed(source))
     for requirements in scan.requirements(source, commands, folder, _note):
         for problem in await install(requirements.texts, requirements.with_dependencies):
             _note(problem)

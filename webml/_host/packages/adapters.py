@@ -22,17 +22,20 @@ class Substitute(NamedTuple):
 
 SUBSTITUTES = {
     "IPython": Substitute("9.0.0", "webml._host.jupyter"),
+    "matplotlib_inline": Substitute("0.2.1", "webml._host.jupyter"),
     "safetensors": Substitute("0.8.0", "webml._host.substitutes"),
     "tokenizers": Substitute("0.23.3", "webml._host.substitutes"),
 }
-"""By the name that programs import, which is also the name of the package that they require."""
+"""By the name that programs import."""
 
 AFTER_IMPORT = {
+    "accelerate.utils.modeling": "webml._host.substitutes.memory:adapt_accelerate",
     "huggingface_hub._snapshot_download": "webml._host.substitutes.hub:adapt_snapshot_download",
     "huggingface_hub.constants": "webml._host.substitutes.hub:adapt_constants",
     "huggingface_hub.file_download": "webml._host.substitutes.hub:adapt_file_download",
     "huggingface_hub.hf_api": "webml._host.substitutes.hub:adapt_api",
     "requests.adapters": "webml._host.network:adapt_requests",
+    "transformers.modeling_utils": "webml._host.substitutes.memory:adapt_transformers",
     "transformers.utils.import_utils": "webml._host.packages.shortcuts:remember_import_structure",
     "tqdm.notebook": "webml.display._tqdm:adapt_notebook",
     "tqdm.std": "webml.display._tqdm:adapt",
@@ -50,6 +53,15 @@ def enable() -> None:
     sys.meta_path.insert(0, _Finder)
     for name in AFTER_IMPORT.keys() & sys.modules.keys():
         _adapt(name)
+
+
+def substituted() -> dict[str, str]:
+    """Return the module of each substitute, by the name of the package that programs require."""
+    return {_package_name(module): module for module in SUBSTITUTES}
+
+
+def _package_name(spelling: str) -> str:
+    return spelling.lower().replace("_", "-")
 
 
 def _adapt(name: str) -> None:
@@ -77,8 +89,11 @@ class _Finder:
     def find_distributions(context: Any) -> list[Any]:
         from webml._host.packages.metadata import Distribution
 
-        wanted = SUBSTITUTES.keys() & {context.name.lower()} if context.name else SUBSTITUTES
-        return [Distribution(name, SUBSTITUTES[name].version, [name]) for name in wanted]
+        return [
+            Distribution(name, SUBSTITUTES[module].version, [module])
+            for name, module in substituted().items()
+            if not context.name or name == _package_name(context.name)
+        ]
 
 
 class _AdaptingLoader:

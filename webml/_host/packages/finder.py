@@ -122,7 +122,11 @@ async def load_ahead(source: str, folder: Path) -> None:
 def advice(error: BaseException) -> str:
     """Return a line on how to get the module that an error misses, or nothing."""
     name = error.name if isinstance(error, ModuleNotFoundError) else None
-    if Finder not in sys.meta_path or str(error) != f"No module named {name!r}":
+    if str(error) != f"No module named {name!r}":
+        return ""
+    if name == "torch":
+        return "`webml run --torch` and `webml.alias_torch()` make `import torch` give webml.\n"
+    if Finder not in sys.meta_path:
         return ""
     if name is None or "." in name or name in sys.stdlib_module_names:
         return ""

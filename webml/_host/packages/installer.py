@@ -13,7 +13,7 @@ from webml._files.folders import Folder, LocalFolder
 from webml._files.site_files import fetch_from_site
 from webml._host.messages import emit
 from webml._host.packages import catalog
-from webml._host.packages.adapters import SUBSTITUTES
+from webml._host.packages.adapters import SUBSTITUTES, substituted
 from webml._host.packages.bytecode import Bytecode
 from webml._host.packages.catalog import Catalog, canonical
 from webml._host.packages.errors import PackageError
@@ -42,7 +42,7 @@ class Installer:
         found = [each.stem.partition("-") for each in folders if each.suffix == ".dist-info"]
         return {
             **{canonical(name): version for name, _, version in found},
-            **{name: substitute.version for name, substitute in SUBSTITUTES.items()},
+            **{name: SUBSTITUTES[module].version for name, module in substituted().items()},
             **self._installed,
             "webml": webml.__version__,
         }

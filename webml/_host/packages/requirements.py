@@ -17,7 +17,7 @@ from packaging import tags
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from webml._host.packages.adapters import SUBSTITUTES
+from webml._host.packages.adapters import substituted
 from webml._host.packages.catalog import PLATFORM, PYTHON, Catalog, Package, canonical
 from webml._host.packages.errors import PackageError
 
@@ -79,7 +79,7 @@ async def resolve(
     wanted = [each for each in [parse(text)] if _applies(each, [""])]
     for requirement in wanted:
         name = canonical(requirement.name)
-        if name in ("torch", *SUBSTITUTES):
+        if name in ("torch", *substituted()):
             continue
         package = chosen.get(name) or catalog.packages.get(name)
         version = present.get(name) or (package and package.version)

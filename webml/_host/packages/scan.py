@@ -18,16 +18,23 @@ _IMPORT = re.compile(
     r"(?:from[ \t]+(?P<package>\w+)[\w.]*[ \t]+import\b|import[ \t]+(?P<modules>[\w., \t]+))",
     re.MULTILINE,
 )
-PIP_INSTALL = r"[%!] *(?:\S+ +-m +|uv +)?pip3? +(?:-\w+ +)*install\b"
 # Few programs need the patterns below, so they are compiled on first use.
+# IPython also takes a `pip install` that has no sign before it.
+PIP_INSTALL = r"(?:[%!] *(?:\S+ +-m +|uv +)?)?pip3? +(?:-[\w-]+ +)*install\b"
+# Colab lets comments, such as a cell's title, come first.
+CELL_MAGIC = r"(?:\s*#.*\n)*\s*(?P<name>%%\w+) *(?P<rest>.*)"
+PYTHON_CELLS = ("%%time", "%%timeit", "%%capture")
 _PIP = rf"(?m){_SKIPPED}|^(?P<indent>[ \t]*){PIP_INSTALL}(?P<arguments>(?:\\\n|.)*)"
 _BLOCK = r"(?m)^# /// script\r?\n(?P<lines>(?:#(?: .*)?\r?\n)*?)# ///\r?$"
 # Only the outline: a name, extras, versions and a marker, or an address, which is refused later.
 _REQUIREMENT = r"""\w[\w.-]* *(\[.*\])? *([(<>=!~][^;&|]*[\w*)])? *(;.*['"].*)?|\w.*://.*"""
 # A tab starts afresh, has one place for packages, and prints no progress as text.
 _NEEDLESS_OPTIONS = (
-    r"-[qUv]+|--(quiet|verbose|upgrade|user|system|no-cache-dir|force-reinstall|progress-bar=.*)"
+    r"-[qUvI]+|--(quiet|verbose|upgrade|user|system|no-cache-dir|force-reinstall|ignore-installed"
+    r"|no-input|prefer-binary|break-system-packages|disable-pip-version-check|no-warn-[\w-]+)"
 )
+_NEEDLESS_SETTINGS = ("--progress-bar", "--root-user-action", "--upgrade-strategy")
+_FILE_OPTION = r"(?:-[qUvI]*r|--requirement(?:=|$))(?P<file>.*)"
 
 
 class Requirements(NamedTuple):
@@ -35,6 +42,17 @@ class Requirements(NamedTuple):
 
     texts: list[str]
     with_dependencies: bool = True
+
+
+def as_typed(source: str) -> str:
+    """Return source without the mark and the line ends that an editor may have saved with it."""
+    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_python(cell: str) -> bool:
+    """Whether a cell is code, and not a file's text or a script for the shell."""
+    magic = "%%" in cell and re.match(CELL_MAGIC, cell)
+    return not magic or magic["name"] in PYTHON_CELLS
 
 
 def certain_imports(source: str) -> list[str]:
@@ -118,17 +136,26 @@ def _read_command(command: str, folder: Path) -> Requirements:
     for word in words:
         if re.match(r"[12&]?>|\|", word):  # The rest says where the shell sends pip's output.
             break
-        if word in ("-r", "--requirement"):
-            lines = (folder / next(words, "")).read_text("utf-8").splitlines()
-            texts += filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines))
+        if option := re.fullmatch(_FILE_OPTION, word):
+            texts += _read_requirements(folder / (option["file"] or next(words, "")))
+        elif word in _NEEDLESS_SETTINGS:
+            next(words, None)
         elif word == "--no-deps":
             with_dependencies = False
         elif not word.startswith(("-", "&")):
             texts.append(word)
-        elif not re.fullmatch(_NEEDLESS_OPTIONS, word):
+        elif not (re.fullmatch(_NEEDLESS_OPTIONS, word) or word.startswith(_NEEDLESS_SETTINGS)):
             raise ValueError(f"a tab's pip does not take {word}")
     # Else `a; echo done` would install "done", and a private index's names would go to PyPI.
     for text in texts:
         if not re.fullmatch(_REQUIREMENT, text):
             raise ValueError(f"{text!r} does not name a package")
     return Requirements(texts, with_dependencies)
+
+
+def _read_requirements(path: Path) -> list[str]:
+    data = path.read_bytes()
+    # PowerShell writes the output of `pip freeze` in UTF-16.
+    text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
+    return list(filter(None, lines))

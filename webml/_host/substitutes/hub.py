@@ -119,7 +119,7 @@ def _listing(api: Any, name: str, options: dict[str, Any]) -> list[dict[str, Any
 
 @contextlib.contextmanager
 def _progress_bar(name: str, bar_class: Any) -> Iterator[Progress]:
-    """The bar appears with the first bytes, so a file that is cached has none."""
+    """The bar appears with the first bytes, so a file that is cached or absent has none."""
     from huggingface_hub.utils import tqdm
 
     with contextlib.ExitStack() as stack:
@@ -129,8 +129,9 @@ def _progress_bar(name: str, bar_class: Any) -> Iterator[Progress]:
             return stack.enter_context((bar_class or tqdm)(desc=name, unit="B", unit_scale=True))
 
         def show(label: str, done: int, total: int) -> None:
-            bar().total = total or None
-            bar().update(done - bar().n)
+            if done or bar.cache_info().currsize:
+                bar().total = total or None
+                bar().update(done - bar().n)
 
         yield show
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, NoReturn
 
-from webml.display._rich import Bundle, DisplayHandle, clear_output, display
+from webml.display._rich import Bundle, DisplayHandle, clear_output, display, set_matplotlib_formats
 
 __all__ = [
     "HTML",
@@ -26,6 +26,7 @@ __all__ = [
     "YouTubeVideo",
     "clear_output",
     "display",
+    "set_matplotlib_formats",
     "update_display",
 ]
 
