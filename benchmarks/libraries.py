@@ -11,6 +11,8 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 from playwright.sync_api import sync_playwright
@@ -33,7 +35,7 @@ globalThis.python = new Python();
 </script>"""
 DESKTOP = """
 import json, sys, time
-device, seconds = "cpu", []
+device, seconds = None, []  # The CPU. To name it, transformers would need accelerate.
 for source in sys.argv[1:]:
     before = time.process_time(), time.perf_counter()
     exec(source)
@@ -72,15 +74,30 @@ def measure(playwright, url):
     return results | {name: on_desktop(prelude) for name, prelude in PRELUDES.items()}
 
 
+def stand_in():
+    sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+    from transformers_tab import hosts_with_regex
+
+    return hosts_with_regex()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    parser.add_argument(
+        "--stand-in",
+        action="store_true",
+        help="give the tab Python's re for regex, where Pyodide's distribution cannot be reached",
+    )
+    arguments = parser.parse_args()
 
     seconds = defaultdict(list)
-    files = {**site.runtime_files(), "index.html": PAGE}
-    with Server(files) as server, sync_playwright() as playwright:
-        _, *runs = (measure(playwright, server.url) for _ in range(repeats + 1))
+    with ExitStack() as stack:
+        if arguments.stand_in:
+            stack.enter_context(stand_in())
+        server = stack.enter_context(Server({**site.runtime_files(), "index.html": PAGE}))
+        playwright = stack.enter_context(sync_playwright())
+        _, *runs = (measure(playwright, server.url) for _ in range(arguments.repeats + 1))
     for run in runs:
         for place, times in run.items():
             for stage, pair in zip(STAGES, times, strict=True):

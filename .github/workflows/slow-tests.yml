@@ -35,6 +35,7 @@ jobs:
             ~/.cache/huggingface
           key: parts-${{ hashFiles('webml/cli/cache.py', 'webml/cli/pins.toml', 'webml/cli/precompile.*', '**/vendor/package-lock.json') }}
           restore-keys: parts-
+      - uses: mamba-org/setup-micromamba@v2 # The tests of GGUF files get llama.cpp with it.
       # The runner's image has Chrome and Firefox, and make installs the Vulkan driver.
       - run: git clone --depth 1 https://github.com/pytorch/examples "$RUNNER_TEMP/examples"
       - run: WEBML_PYTORCH_EXAMPLES="$RUNNER_TEMP/examples" make test-slow

@@ -2,11 +2,11 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
+from llama_cpp_programs import llama_cpp_folder
 from paths import ROOT
 
 from benchmarks.assistant import is_right
@@ -20,11 +20,7 @@ def test_only_the_one_right_word_counts():
 
 @pytest.mark.slow
 def test_a_small_model_learns_the_facts_and_keeps_them_in_peft_and_llama_cpp(tmp_path):
-    programs = ROOT / ".venv/llama.cpp"
-    if not shutil.which("llama-server") and not programs.exists():
-        install = ["micromamba", "create", "-y", "-p", programs, "-c", "conda-forge"]
-        subprocess.run([*install, "llama.cpp=*=cpu*"], check=True)
-    path = f"{os.environ['PATH']}{os.pathsep}{programs / 'bin'}"
+    path = f"{os.environ['PATH']}{os.pathsep}{llama_cpp_folder()}"
 
     def assistant(*arguments):
         command = [sys.executable, "-m", "benchmarks.assistant", *arguments, tmp_path]

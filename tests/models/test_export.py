@@ -2,18 +2,15 @@
 
 import asyncio
 import json
-import shutil
 import subprocess
 import sys
 import tracemalloc
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 import small_gpt
 import small_llama
-from paths import ROOT
 
 import webml
 from webml.models import GPT2, GPT2Config, add_lora, export_model, load_model, load_tokenizer
@@ -162,16 +159,13 @@ def test_peft_gives_an_adapters_logits(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def llama_cpp():
-    """Runs one of llama.cpp's programs: from the PATH, or else installed from conda-forge."""
-    folder = ROOT / ".venv/llama.cpp"
-    if found := shutil.which("llama-completion"):
-        folder = Path(found).parents[1]
-    elif not folder.exists():
-        install = ["micromamba", "create", "-y", "-p", folder, "-c", "conda-forge"]
-        subprocess.run([*install, "llama.cpp=*=cpu*"], check=True)
+    """Runs one of llama.cpp's programs."""
+    from llama_cpp_programs import llama_cpp_folder
+
+    folder = llama_cpp_folder()
 
     def call(program, *arguments):
-        command = [folder / "bin" / f"llama-{program}", *map(str, arguments)]
+        command = [folder / f"llama-{program}", *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
         assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
         return done.stdout
