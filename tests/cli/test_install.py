@@ -9,6 +9,7 @@ import venv
 import zipfile
 
 import pytest
+import small_llama
 from paths import ROOT
 
 from webml.cli import bytecode, wheel
@@ -60,3 +61,15 @@ def test_a_clean_environment_serves_and_trains(tmp_path, monkeypatch, source):
     train = ["train", "--browser", "--preset", "micro", "--steps", "3", "--out", "model"]
     subprocess.run([programs / "webml", *train], cwd=tmp_path, check=True)
     assert (tmp_path / "model" / "model.safetensors").stat().st_size > 1000
+
+    # These import the other dependencies, which may be newer here than beside the tests' libraries.
+    (tmp_path / "base").mkdir()
+    small_llama.write_model(tmp_path / "base")
+    small_llama.write_tokenizer(tmp_path / "base")
+    (tmp_path / "chats.jsonl").write_text('{"prompt": "Hi", "completion": "Hello"}\n')
+    for command in (
+        "train chats.jsonl --init base --lora --steps 1 --validate-every 0 --out tuned",
+        "runs export tuned tuned.gguf --format gguf",
+    ):
+        subprocess.run([programs / "webml", *command.split()], cwd=tmp_path, check=True)
+    assert (tmp_path / "tuned.gguf").read_bytes().startswith(b"GGUF")
