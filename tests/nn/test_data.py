@@ -47,6 +47,38 @@ def test_batches_agree_with_pytorch(run):
     agree(run, batches)
 
 
+def batches_of_other_indices(torch, device):
+    data = torch.utils.data
+    table = data.TensorDataset(torch.tensor(normal(6, 2), device=device))
+    samplers = [
+        data.BatchSampler(range(6), 3, drop_last=False),
+        [slice(0, 2), slice(3, 5)],
+        [(4, 1), (2, 0)],
+        torch.tensor([5, -2]),
+        torch.tensor([[5], [2]]),
+        np.array([5, 2]),
+    ]
+    return [list(data.DataLoader(table, batch_size=2, sampler=each)) for each in samplers]
+
+
+@pytest.mark.backends("cpu")
+def test_a_table_is_indexed_by_whatever_the_sampler_gives(run):
+    agree(run, batches_of_other_indices)
+
+
+def test_a_table_is_gathered_at_once_only_where_that_gives_the_same(monkeypatch):
+    reads, read = [], data.TensorDataset.__getitem__
+    monkeypatch.setattr(
+        data.TensorDataset, "__getitem__", lambda *pair: reads.append(pair) or read(*pair)
+    )
+    table = data.TensorDataset(webml.arange(6))
+    assert len(list(data.DataLoader(table, batch_size=3, shuffle=True))) == len(reads) == 2
+    with pytest.raises(IndexError):
+        list(data.DataLoader(table, sampler=[1.5]))
+    ((batch,),) = data.DataLoader(data.TensorDataset(np.arange(3)), batch_size=3)
+    assert isinstance(batch, webml.Tensor)
+
+
 def test_shuffling_is_seeded_and_visits_each_sample_once():
     def passes(seed):
         generator = webml.Generator().manual_seed(seed)

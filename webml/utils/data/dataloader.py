@@ -63,6 +63,18 @@ def default_convert(data: Any) -> Any:
     return data
 
 
+def _is_plain_table(dataset: Any) -> bool:
+    is_table = type(dataset) is TensorDataset
+    return is_table and all(isinstance(column, Tensor) for column in dataset.tensors)
+
+
+def _is_row_number(index: Any) -> bool:
+    """Tell it from the other things that index a tensor, such as a list, a slice or a mask."""
+    if isinstance(index, Tensor):
+        return index.ndim == 0 and index.dtype in (webml.int64, webml.int32)
+    return type(index) is int or isinstance(index, np.integer)
+
+
 def _read_ahead(items: Iterator[Any], count: int) -> Iterator[Any]:
     """Take each item `count` turns early, so that a sampler draws when it would in PyTorch."""
     taken = deque(itertools.islice(items, count))
@@ -206,9 +218,11 @@ class DataLoader(Generic[Sample]):
         while type(dataset) is Subset:
             indices = [dataset.indices[index] for index in indices]
             dataset = dataset.dataset
-        if type(dataset) is TensorDataset and collate_fn is default_collate:
-            # One gather for each tensor, in place of a view and a copy for each sample.
-            return list(dataset[webml.from_numpy(np.fromiter(map(int, indices), np.int64))])
+        if collate_fn is default_collate and _is_plain_table(dataset):
+            indices = list(indices)
+            if all(map(_is_row_number, indices)):
+                # One gather for each tensor, in place of a view and a copy for each sample.
+                return list(dataset[webml.from_numpy(np.fromiter(map(int, indices), np.int64))])
         if getattr(dataset, "__getitems__", None):
             return collate_fn(dataset.__getitems__(indices))
         return collate_fn([dataset[index] for index in indices])
