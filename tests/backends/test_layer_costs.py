@@ -1,5 +1,7 @@
 """What everyday layers and new shapes cost: instructions, dispatches, sources and memory."""
 
+import sys
+
 import numpy as np
 import pytest
 from lowering import TARGETS, lowered_for
@@ -9,6 +11,13 @@ from webml import _device, nn
 from webml.backends.webgpu import sources
 from webml.models import GPT2Config, LlamaConfig, add_lora
 from webml.models.families import build_model
+
+
+class GroupedAttention(nn.Module):
+    def forward(self, x):
+        shared = x.detach()[:, :8].requires_grad_()
+        return nn.functional.scaled_dot_product_attention(x, shared, shared, enable_gqa=True)
+
 
 IMAGE, SEQUENCE = (8, 32, 16, 16), (20, 8, 32)
 # A layer, its input, and the instructions and dispatches of its forward and of its backward pass.
@@ -25,6 +34,7 @@ LAYERS = {
     "average pool": (lambda: nn.AvgPool2d(2), IMAGE, (1, 1), (1, 1)),
     "nearest": (lambda: nn.Upsample(scale_factor=2), IMAGE, (1, 1), (1, 1)),
     "bilinear": (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), IMAGE, (1, 1), (1, 1)),
+    "grouped attention": (GroupedAttention, IMAGE, (1, 1), (6, 7)),
     "lstm": (lambda: nn.LSTM(32, 16), SEQUENCE, (8, 25), (8, 28)),
     "two-way gru": (lambda: nn.GRU(32, 16, bidirectional=True), SEQUENCE, (13, 32), (16, 32)),
 }
@@ -50,6 +60,40 @@ def test_a_layer_takes_few_instructions_and_dispatches(name):
         gradient = webml.zeros_like(y)
         _, backward_cost = cost_of(lambda: y.backward(gradient), launches)
     assert (forward_cost, backward_cost) == (forward, backward)
+
+
+def cost_of_a_step(layers, optimizer_type):
+    """Return the calls that Python makes in a step of so many layers, and its dispatches."""
+    with lowered_for(TARGETS["h100"]) as launches, webml.device("webgpu"):
+        model = nn.Sequential(*[nn.Linear(4, 4) for _ in range(layers)])
+        optimizer = optimizer_type(model.parameters(), lr=0.1)
+        x, calls = webml.zeros(2, 4), 0
+
+        def step():
+            optimizer.zero_grad()
+            model(x).sum().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            _device._backends["webgpu"].flush()
+
+        def count(frame, event, argument):
+            nonlocal calls
+            calls += event in ("call", "c_call")
+
+        step(), step()
+        launches.clear()
+        sys.setprofile(count)
+        try:
+            step()
+        finally:
+            sys.setprofile(None)
+        return calls, len(launches)
+
+
+@pytest.mark.parametrize("optimizer_type", [webml.optim.SGD, webml.optim.AdamW])
+def test_the_cost_of_a_step_is_linear_in_the_number_of_parameters(optimizer_type):
+    few, many = (cost_of_a_step(layers, optimizer_type) for layers in (20, 160))
+    assert all(7 * small < large < 8.5 * small for small, large in zip(few, many, strict=True))
 
 
 SMOLLM2 = LlamaConfig(
