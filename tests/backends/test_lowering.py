@@ -131,3 +131,19 @@ def test_a_deep_product_is_split_to_fit_lavapipes_loops():
             left = webml.ones(rows, depth, device="webgpu")
             (left @ left.new_ones(depth, columns)).sum().item()
     assert sum("matmul" in launch.name for launch in launches) >= 3
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "kernel"),
+    [
+        (lambda: webml.nn.Conv2d(512, 1, 7), (1, 512, 7, 7), "convolution"),
+        (lambda: webml.nn.Conv2d(3, 768, 7), (1, 3, 16, 16), "transposed_convolution"),
+        (lambda: webml.nn.LSTM(16, 2048), (2, 4, 16), "lstm recurrence_backward"),
+    ],
+)
+def test_a_deep_layer_is_split_to_fit_lavapipes_loops(build, shape, kernel):
+    lavapipe = dataclasses.replace(TARGETS["software"].adapter, name="llvmpipe")
+    with lowered_for(Target.of(lavapipe)) as launches, webml.device("webgpu"):
+        x = webml.ones(shape, requires_grad=True)
+        build()(x)[0].sum().backward()
+    assert any(launch.name.startswith(kernel) for launch in launches)

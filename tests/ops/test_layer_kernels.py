@@ -54,6 +54,7 @@ CASES = {
     ),
     "strided and dilated": convolution((2, 5, 9, 9), (8, 5, 3, 3), stride=2, dilation=2),
     "one window": convolution((2, 5, 5, 4), (8, 5, 4, 4), stride=3),
+    "one long filter": (lambda x, w: F.conv2d(x, w / 99), (1, 210, 7, 9), (1, 210, 7, 7)),
     "transposed": transposed((2, 5, 3, 4), (5, 6, 4, 4), stride=2, padding=1, output_padding=1),
     "transposed, in groups": transposed((2, 4, 1, 3), (4, 3, 4, 2), stride=3, groups=2),
     "lstm": recurrence("LSTM", 4, (5, 5, 3, 1), 7, 2),

@@ -11,6 +11,7 @@ from webml.backends.webgpu.builder import (
     Kernel,
     Launch,
     ceil_divide,
+    most_iterations,
     power_of_two,
     scratch,
 )
@@ -142,14 +143,15 @@ def _apply_filters(
             samples=samples, result_channels=channels, result_height=height, result_width=width
         )
 
-    if rows <= _FEW_FILTERS and patches.taps[1] <= _LONGEST_LINE:
+    # Only the tiled product can split a filter that is too long for one thread.
+    is_short = patches.filter_size * (5 + rows) <= most_iterations(target)
+    if rows <= _FEW_FILTERS and patches.taps[1] <= _LONGEST_LINE and is_short:
         kernel = Kernel(target, "convolve_directly")
         kernel.name = "+".join([f"direct {name}", *chain.names])
         bind(kernel)
         kernel.read(left=filters)
         kernel.constants(ROWS=rows)
         kernel.parameters(rows=rows, batches=patches.batches)
-        kernel.check_iterations(patches.filter_size * (5 + rows))
         chain.attach(kernel, stores_quads)
         quads = patches.batches * patches.padded_cells // 4
         return kernel.launch_each(quads, cost=4 * rows + patches.filter_size)

@@ -5,13 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two, scratch
+from webml.backends.webgpu.builder import (
+    Kernel,
+    Launch,
+    ceil_divide,
+    most_iterations,
+    power_of_two,
+    scratch,
+)
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import operand, optional_view, shape_of, view
 from webml.core.instructions import RECURRENT_CELLS, Instruction
 
 _THREADS = 128
 _MOST_LANES = 32
+# At most this many iterations of a thread's loops go into one element of the depth.
+_LOOPS_PER_DEPTH = 8
 
 Span = tuple[int, int]
 """Where a time step's rows start, and how many it has."""
@@ -45,7 +54,10 @@ def _steps(
     block_units = 4 if gates == 1 else 1
     row_blocks, unit_blocks = ceil_divide(rows, 4), ceil_divide(units, block_units)
     blocks = directions * row_blocks * unit_blocks
-    enough = ceil_divide(kernel.target.tuning.busy_threads, blocks)
+    enough = max(
+        ceil_divide(kernel.target.tuning.busy_threads, blocks),
+        ceil_divide(_LOOPS_PER_DEPTH * depth, most_iterations(kernel.target)),
+    )
     lanes = min(power_of_two(enough), power_of_two(ceil_divide(depth, 8)), _MOST_LANES)
 
     kernel.read(True, previous=view(first, (0,), (1,), (2, 3)), weight=view(weight))
@@ -62,7 +74,7 @@ def _steps(
         row_blocks=row_blocks,
         unit_blocks=unit_blocks,
     )
-    kernel.check_iterations(8 * depth // lanes)
+    kernel.check_iterations(_LOOPS_PER_DEPTH * depth // lanes)
     groups, cost = ceil_divide(blocks * lanes, _THREADS), 128 * blocks * depth
 
     # Between the first state and the last, two buffers take turns.
