@@ -8,16 +8,17 @@ let sender;
 const executors = new Map();
 /** @type {Map<number, Promise<any>>} By the id of each request. */
 const outcomes = new Map();
-/** @type {unknown} Once a message has been dropped, no later answer can be trusted. */
-let breakdown;
 
 /** @type {Record<string, (message: any) => unknown>} */
 const handlers = {
   async start({ mailbox }) {
     sender = new Sender(mailbox, () => self.postMessage(null));
-    const options = /** @type {const} */ ({ powerPreference: "high-performance" });
-    const adapter = await navigator.gpu?.requestAdapter(options).catch(() => null);
-    self.postMessage(Boolean(adapter));
+    try {
+      const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+      self.postMessage(Boolean(adapter));
+    } catch {
+      self.postMessage(false);
+    }
   },
 
   open({ id, limitNames, defaultLimits }) {
@@ -28,9 +29,18 @@ const handlers = {
     outcomes.set(id, opening);
   },
 
-  send({ id, executor, serial, bytes }) {
-    const answer = executors.get(executor).send(serial, asPythonBuffer(bytes));
-    if (answer) outcomes.set(id, answer.promise);
+  send({ id, executor, serial, bytes, isRead }) {
+    const message = asPythonBuffer(bytes);
+    let answer;
+    try {
+      answer = executors.get(executor).send(serial, message);
+    } catch (error) {
+      // Once a message has been dropped, no later answer can be trusted.
+      executors.get(executor).close();
+      executors.set(executor, lost(error));
+      answer = executors.get(executor).send();
+    }
+    if (isRead) outcomes.set(id, answer.promise);
   },
 
   close: ({ executor }) => executors.get(executor).close(),
@@ -40,7 +50,6 @@ const handlers = {
     const outcome = outcomes.get(id);
     outcomes.delete(id);
     try {
-      if (breakdown) throw breakdown;
       const value = await outcome;
       if (typeof value === "string") return sender.send({ id, value });
       const summary = value.summarize();
@@ -57,13 +66,14 @@ const handlers = {
   refill: () => sender.refill(),
 };
 
-self.onmessage = ({ data: message }) => {
-  try {
-    handlers[message.kind](message);
-  } catch (error) {
-    breakdown ??= error;
-  }
-};
+self.onmessage = ({ data: message }) => handlers[message.kind](message);
+
+/** An executor whose device is lost, which Python knows how to replace. @param {unknown} cause */
+function lost(cause) {
+  const summary = JSON.stringify([0, ["lost", 0, String(cause)], []]);
+  const promise = Promise.resolve({ summarize: () => summary, copyTo() {} });
+  return { send: () => ({ promise }), close() {} };
+}
 
 /** @param {Uint8Array<ArrayBuffer>} data */
 function asPythonBuffer(data) {

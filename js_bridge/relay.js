@@ -14,15 +14,20 @@ const WAIT_MILLISECONDS = 5;
 
 /** Returns a relay, unless the second worker does not start or gets no GPU. */
 export async function startRelay() {
-  const worker = spawn(new URL("relay-worker.js", import.meta.url));
-  const mailbox = createMailbox();
-  worker.postMessage({ kind: "start", mailbox });
-  const hasAdapter = await new Promise((resolve) => {
-    worker.onmessage = ({ data }) => resolve(data);
-    worker.onerror = () => resolve(false);
-  });
-  if (hasAdapter) return new Relay(worker, mailbox);
-  worker.terminate();
+  let worker;
+  try {
+    const mailbox = createMailbox();
+    const started = (worker = spawn(new URL("relay-worker.js", import.meta.url)));
+    started.postMessage({ kind: "start", mailbox });
+    const hasAdapter = await new Promise((resolve) => {
+      started.onmessage = ({ data }) => resolve(data);
+      started.onerror = () => resolve(false);
+    });
+    if (hasAdapter) return new Relay(started, mailbox);
+  } catch (error) {
+    console.warn(error); // Python still works without the relay.
+  }
+  worker?.terminate();
   return undefined;
 }
 
@@ -119,8 +124,8 @@ class RelayedExecutor {
     const view = message.getBuffer("u8");
     const bytes = view.data.slice();
     view.release();
-    const request = { kind: "send", executor: this.#id, serial, bytes };
     const isRead = parseCommands(bytes).at(-1)?.opcode === READ;
+    const request = { kind: "send", executor: this.#id, serial, bytes, isRead };
     if (isRead) return this.#relay.request(request, [bytes.buffer], toAnswer);
     return void this.#relay.post(request, [bytes.buffer]);
   }

@@ -12,7 +12,7 @@ import builtins
 import functools
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 fast_signal: Any = _signal
@@ -117,6 +117,14 @@ def accept_future(future: Any) -> None:
     """
     _internal(future, "_asyncio_future_blocking", "to wait for a file or a download")
     future._asyncio_future_blocking = False
+
+
+stepping = SimpleNamespace(depth=0)
+"""How many coroutines are being stepped by hand.
+
+Without JSPI those cannot await, but the GPU's relay can block for them. This goes when
+``accept_future`` does (``test_reads_block_through_a_second_worker``).
+"""
 
 
 def run_exit_functions() -> None:

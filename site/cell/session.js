@@ -171,13 +171,14 @@ export class Session extends EventTarget {
 }
 
 function explainFallback() {
+  const awaiting = "Code that reads its results with await tensor.read() uses the GPU.";
+  if (crossOriginIsolated) {
+    return `This code runs on the CPU, since the worker that waits for the GPU did not start. ${awaiting}`;
+  }
   const canIsolate =
     self === top && navigator.serviceWorker?.controller?.scriptURL.endsWith("?isolate");
-  const remedy = canIsolate
-    ? "Reload the page to use the GPU."
-    : "Code that reads its results with await tensor.read() uses the GPU.";
   return (
     "This code runs on the CPU, since this browser lets Python wait for the GPU only on a page " +
-    `that is cross-origin isolated. ${remedy}`
+    `that is cross-origin isolated. ${canIsolate ? "Reload the page to use the GPU." : awaiting}`
   );
 }

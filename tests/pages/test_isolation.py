@@ -1,16 +1,24 @@
 """The site on a host that sets no headers, in a browser that has WebGPU and no JSPI."""
 
+import re
+
 import pytest
 from playground_driver import Playground
 from playwright.sync_api import expect
 from preludes import LIKE_SAFARI_26
-from static_host import StaticHost
+from static_host import ISOLATION, StaticHost
 
 BLOCKS = """\
 import torch
 x = torch.ones(2, device="cuda")
 print(x.device, (x + x).sum().item())"""
 AWAITS = BLOCKS.replace("(x + x).sum().item()", "await (x + x).sum().read()")
+WITH_LITTLE_MEMORY = b"""
+const { slice } = Uint8Array.prototype;
+Uint8Array.prototype.slice = function () {
+    if (this.length > 1e6) throw new RangeError("no room");
+    return slice.call(this);
+};"""
 CORS = {"Access-Control-Allow-Origin": "*"}
 
 
@@ -64,6 +72,30 @@ def test_a_page_in_use_is_not_reloaded_and_runs_on_the_cpu_until_it_is(page, hos
     expect(playground.output).to_have_text("cpu 4.0")
     expect(page.locator("#lack")).to_contain_text("Reload the page")
     page.reload()
+    playground.start(BLOCKS)
+    expect(playground.output).to_have_text("cuda:0 4.0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", [None, b"navigator.gpu.requestAdapter = null;"])
+def test_a_second_worker_that_does_not_start_leaves_the_cpu(new_page, host, script):
+    host.headers |= ISOLATION
+    host.edits["js_bridge/relay-worker.js"] = lambda original: script and script + original
+    playground = Playground(new_page(), host.url + "playground/")
+    playground.start(f"'These words await nothing.'\n{BLOCKS}")
+    expect(playground.output).to_have_text("cpu 4.0")
+    expect(playground.page.locator("#lack")).to_contain_text("did not start")
+    playground.start(f"{BLOCKS.rpartition('print')[0]}print(f'{{await x.sum().read()}}', x.device)")
+    expect(playground.output).to_have_text("2.0 cuda:0")
+
+
+@pytest.mark.slow
+def test_a_message_that_the_second_worker_drops_costs_only_that_run(new_page, host):
+    host.headers |= ISOLATION
+    host.edits["js_bridge/relay-worker.js"] = lambda script: WITH_LITTLE_MEMORY + script
+    playground = Playground(new_page(), host.url + "playground/")
+    playground.run("import torch\ntorch.arange(1e6).cuda().sum().item()")
+    expect(playground.output).to_contain_text(re.compile("DeviceLostError.*no room"))
     playground.start(BLOCKS)
     expect(playground.output).to_have_text("cuda:0 4.0")
 

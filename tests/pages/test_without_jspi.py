@@ -1,11 +1,13 @@
 """Ordinary blocking reads in a browser that has WebGPU and no JSPI, as Safari 26 does."""
 
 import asyncio
+import io
 
 import numpy as np
 import pytest
 from endless import recurse_endlessly
 from preludes import LIKE_SAFARI_26
+from test_docs_examples import EXAMPLES, GALLERY, prepare, run_entry
 
 import webml
 from webml import webgpu
@@ -35,6 +37,12 @@ async def read_in_every_way():
     np.testing.assert_array_equal(await waiting, values)
     np.testing.assert_array_equal(await large.read(), values)
 
+    # A call that is written as a coroutine blocks too, if it waits for nothing but the GPU.
+    file = io.BytesIO()
+    webml.save({"x": x + 1}, file)
+    file.seek(0)
+    assert webml.load(file, "webgpu")["x"].tolist() == [2, 2, 2]
+
     with webml.profile() as recording:
         (x + x).tolist()
     assert sum(kernel.count for kernel in recording.kernels) == 1
@@ -55,6 +63,30 @@ async def read_in_every_way():
 
 def test_reads_block_through_a_second_worker(safari_tab):
     safari_tab.call(read_in_every_way)
+
+
+def generate():
+    from webml.models import GPT2, GPT2Config
+
+    config = GPT2Config(vocab_size=16, n_positions=16, n_embd=32, n_layer=1, n_head=1)
+    model, prompt = GPT2(config, device="cpu"), webml.tensor([[1, 2]])
+    expected = model.generate(prompt, 3, temperature=0).tolist()
+    assert model.to("webgpu").generate(prompt.to("webgpu"), 3, temperature=0).tolist() == expected
+
+
+@pytest.mark.slow
+def test_a_model_generates_without_an_await(safari_tab):
+    safari_tab.call(generate)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GALLERY)
+def test_a_gallery_entry_runs(safari_tab, name):
+    helpers = {each.name: each.read_text("utf-8") for each in EXAMPLES.glob("_*.py")}
+    safari_tab.call(prepare, "gpu")
+    error, kernels = safari_tab.call(run_entry, GALLERY[name].read_text("utf-8"), helpers)
+    assert error is None, error["traceback"]
+    assert kernels > 0
 
 
 def test_recursion_raises_on_the_smaller_stack_of_a_worker(safari_tab):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Iterator
 from typing import Any, TypeVar
 
-from webml._patches import accept_future
+from webml._patches import accept_future, stepping
 
 Result = TypeVar("Result")
 
@@ -25,6 +25,7 @@ def block(awaitable: Awaitable[Result], instead: str) -> Result:
     """
     steps = awaitable.__await__()
     try:
+        stepping.depth += 1
         future = next(steps)
         while True:
             try:
@@ -37,6 +38,8 @@ def block(awaitable: Awaitable[Result], instead: str) -> Result:
     except StopIteration as end:
         result: Result = end.value
         return result
+    finally:
+        stepping.depth -= 1
 
 
 def iterate(items: AsyncGenerator[Result, None], instead: str) -> Iterator[Result]:

@@ -1,14 +1,12 @@
 """Runs a page's program on the CPU where there is a GPU, but Python cannot wait for it."""
 
-import re
-
 import js
 from pyodide.ffi import can_run_sync
 
 from webml._device import ALIASES
 from webml._host.messages import emit
+from webml._host.packages import scan
 
-_AWAITS = r"(?m)^[^#\n]*\b(await|async)\b"
 _is_needed = False
 _has_chosen = False
 
@@ -34,7 +32,7 @@ def choose(source: str) -> None:
     if not _is_needed or _has_chosen:
         return
     _has_chosen = True
-    device = "webgpu" if re.search(_AWAITS, source) else "cpu"
+    device = "webgpu" if scan.awaits(source) else "cpu"
     ALIASES.pop("webgpu", None)
     ALIASES.update(dict.fromkeys(ALIASES, device))
     if device == "cpu":

@@ -55,6 +55,13 @@ def is_python(cell: str) -> bool:
     return not magic or magic["name"] in PYTHON_CELLS
 
 
+def awaits(source: str) -> bool:
+    """Whether source has an `await` or an `async`, other than in a comment or a text."""
+    # An f-string is stepped into, since its fields are code.
+    pattern = rf"""\b[fF]["'][^\n]*?{{\W*(await)\b|{_SKIPPED}|\b(await|async)\b"""
+    return any(match.lastindex for match in re.finditer(pattern, source))
+
+
 def certain_imports(source: str) -> list[str]:
     """Return the top-level modules that source imports under no condition."""
     return [name for name, before in _imports(source) if not before]

@@ -16,7 +16,7 @@ import js
 from pyodide.code import run_js
 from pyodide.ffi import can_run_sync, create_proxy, run_sync
 
-from webml._patches import quick_waiter
+from webml._patches import quick_waiter, stepping
 from webml._resources import read_text
 from webml.backends.webgpu.adapter import TENSOR_CORES, Adapter, Limits
 from webml.backends.webgpu.builder import tensor_core_probe
@@ -169,6 +169,8 @@ class _RelayedTicket(_Promise):
         return self._reply or self._receive(_block_on(self._ticket))
 
     async def wait_async(self) -> Reply:
+        if stepping.depth:
+            return self.wait()
         return self._reply or self._receive(await self._ticket.promise)
 
 
