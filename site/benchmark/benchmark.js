@@ -1,5 +1,7 @@
 // Runs the workloads of webml/_benchmark/page.py one at a time, and shows them as a table.
+import { byId, element } from "../cell/dom.js";
 import { Python, PythonError, TerminatedError } from "../js_bridge/host.js";
+import * as format from "../shared/format.js";
 
 /**
  * @typedef {object} Row
@@ -15,11 +17,10 @@ import { Python, PythonError, TerminatedError } from "../js_bridge/host.js";
 const MODULE = "webml._benchmark.page";
 const DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
-const find = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
-const runButton = /** @type {HTMLButtonElement} */ (find("run"));
-const copyButton = /** @type {HTMLButtonElement} */ (find("copy"));
-const sizeMenu = /** @type {HTMLSelectElement} */ (find("size"));
-const markdownBox = /** @type {HTMLTextAreaElement} */ (find("markdown"));
+const runButton = byId("run");
+const copyButton = byId("copy");
+const sizeMenu = byId("size");
+const markdownBox = byId("markdown");
 
 const python = new Python();
 /** @type {Record<string, { section: string, name: string }[]>} */
@@ -31,18 +32,12 @@ let current;
 
 /** @param {string} text */
 function say(text) {
-  find("status").textContent = text;
+  byId("status").textContent = text;
 }
 
 /** @param {unknown} error */
 function messageOf(error) {
   return error instanceof Error ? error.message : String(error);
-}
-
-/** @param {number} bytes */
-function formatBytes(bytes) {
-  const power = bytes < 2 ** 20 ? 1 : bytes < 2 ** 30 ? 2 : 3;
-  return `${DIGITS.format(bytes / 1024 ** power)} ${["KiB", "MiB", "GiB"][power - 1]}`;
 }
 
 /** @param {number} value @param {string} unit */
@@ -51,29 +46,17 @@ function formatFigure(value, unit) {
   return isSlow ? `${DIGITS.format(value * 1e3)} GFLOP/s` : `${DIGITS.format(value)} ${unit}`;
 }
 
-/** @param {string} tag @param {string} [text] */
-function element(tag, text = "") {
-  return Object.assign(document.createElement(tag), { textContent: text });
-}
-
 /** @param {Row} row */
 function renderRow({ name, state, result, second, memory, note }) {
-  const title = element("th", name);
-  title.setAttribute("scope", "row");
-  title.append(element("small", note));
-  const figures = element("td", result ?? (state === "running" ? "Measuring…" : "–"));
-  if (second) figures.append(element("small", second));
-  const line = element("tr");
-  line.className = state;
-  line.append(title, figures, element("td", memory ?? "–"));
-  return line;
+  const title = element("th", { scope: "row" }, name, element("small", {}, note ?? ""));
+  const figures = element("td", {}, result ?? (state === "running" ? "Measuring…" : "–"));
+  if (second) figures.append(element("small", {}, second));
+  return element("tr", { className: state }, title, figures, element("td", {}, memory ?? "–"));
 }
 
 /** @param {string} section */
 function renderHeading(section) {
-  const line = Object.assign(element("tr"), { className: "section" });
-  line.append(Object.assign(element("th", section), { colSpan: 3 }));
-  return line;
+  return element("tr", { className: "section" }, element("th", { colSpan: 3 }, section));
 }
 
 function render() {
@@ -81,8 +64,8 @@ function render() {
     const isFirst = row.section !== rows[index - 1]?.section;
     return isFirst ? [renderHeading(row.section), renderRow(row)] : [renderRow(row)];
   });
-  find("rows").replaceChildren(...lines);
-  find("stop").hidden = !current;
+  byId("rows").replaceChildren(...lines);
+  byId("stop").hidden = !current;
   runButton.hidden = sizeMenu.disabled = Boolean(current);
   copyButton.disabled = !rows.some(({ result }) => result);
 }
@@ -104,7 +87,7 @@ async function measure(row, signal) {
       row.name,
     );
     const result = formatFigure(value, unit);
-    Object.assign(row, { state: "done", result, memory: formatBytes(peakBytes), note: check });
+    Object.assign(row, { state: "done", result, memory: format.memory(peakBytes), note: check });
     if (second) row.second = `${second.label}: ${formatFigure(second.value, unit)}`;
   } catch (error) {
     if (signal.aborted) return;
@@ -116,7 +99,7 @@ async function measure(row, signal) {
 async function run() {
   const { signal } = (current = new AbortController());
   clear();
-  find("stop").focus();
+  byId("stop").focus();
   for (const [index, row] of rows.entries()) {
     row.state = "running";
     say(`${index + 1} of ${rows.length}`);
@@ -130,7 +113,7 @@ async function run() {
 
 /** @param {string} status */
 function finish(status) {
-  const hadFocus = document.activeElement === find("stop");
+  const hadFocus = document.activeElement === byId("stop");
   current = undefined;
   for (const row of rows) if (row.state === "running") row.state = "waiting";
   say(status);
@@ -162,7 +145,7 @@ function markdown() {
       note,
     ]),
   ].map((cells) => `| ${cells.map(cell).join(" | ")} |`);
-  return [...table, "", find("setup").textContent, "", navigator.userAgent, ""].join("\n");
+  return [...table, "", byId("setup").textContent, "", navigator.userAgent, ""].join("\n");
 }
 
 async function copy() {
@@ -184,14 +167,14 @@ function explain(error) {
   const reason = hasNoGpu
     ? "this browser offers no WebGPU. It needs HTTPS or localhost, and hardware acceleration."
     : messageOf(error);
-  find("problem").textContent = `The benchmark cannot run here: ${reason}`;
-  find("problem").hidden = false;
-  find("retry").hidden = hasNoGpu;
+  byId("problem").textContent = `The benchmark cannot run here: ${reason}`;
+  byId("problem").hidden = false;
+  byId("retry").hidden = hasNoGpu;
   say("");
 }
 
 function retry() {
-  find("problem").hidden = find("retry").hidden = true;
+  byId("problem").hidden = byId("retry").hidden = true;
   say("Loading Python…");
   restart();
   start();
@@ -202,19 +185,19 @@ async function start() {
     const description = await python.call(`${MODULE}:describe`);
     sizes = description.sizes;
     sizeMenu.value = description.suggested;
-    find("setup").textContent = description.setup;
-    find("software").hidden = description.suggested !== "toy";
+    byId("setup").textContent = description.setup;
+    byId("software").hidden = description.suggested !== "toy";
   } catch (error) {
     explain(error);
     return;
   }
-  runButton.disabled = find("results").hidden = false;
+  runButton.disabled = byId("results").hidden = false;
   clear();
 }
 
 runButton.onclick = run;
 copyButton.onclick = copy;
 sizeMenu.onchange = clear;
-find("stop").onclick = stop;
-find("retry").onclick = retry;
+byId("stop").onclick = stop;
+byId("retry").onclick = retry;
 start();

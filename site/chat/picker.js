@@ -1,10 +1,10 @@
 // The form that chooses who answers.
 import { byId } from "../cell/dom.js";
 import * as format from "../shared/format.js";
-import { onFiles } from "../train/controls.js";
+import { link, onFiles, onModelFolder } from "../train/controls.js";
+import { isHubName, parseHubName } from "../train/hub-name.js";
 import { Notices } from "../train/notices.js";
 import { python } from "./backend.js";
-import { parseHubName } from "./hub-name.js";
 
 /**
  * @typedef {import("../train/storage.js").Summary} Summary
@@ -25,7 +25,6 @@ import { parseHubName } from "./hub-name.js";
  */
 
 const RUN = "run:";
-const HUB_NAME = /^(\w[\w.-]*\/\w[\w.-]*|distilgpt2|gpt2(-medium|-large|-xl)?)$/;
 // The figures are those of docs/quantization.md.
 /** @type {Record<string, string>} */
 const PRECISION_HINTS = {
@@ -61,13 +60,7 @@ export class Picker extends EventTarget {
     onFiles("choose-model-files", "model-files", (files) => {
       this.#choose(files.length === 1 ? files[0].name : "Local files", files);
     });
-    onFiles("choose-model-folder", "model-folder", (files) => {
-      const path = (/** @type {File} */ file) => file.webkitRelativePath.split("/");
-      const inside = files.map((file) => new File([file], path(file).slice(1).join("/")));
-      const isNeeded = (/** @type {File} */ { name }) =>
-        !name.includes("/") || name.startsWith("additional_chat_templates/");
-      this.#choose(path(files[0])[0], inside.filter(isNeeded));
-    });
+    onModelFolder((name, files) => this.#choose(name, files));
     this.#update();
   }
 
@@ -156,7 +149,7 @@ export class Picker extends EventTarget {
     const settings = this.#run?.settings;
     if (!settings?.init || !byId("compare").checked) return undefined;
     if (settings.lora_rank) return "frozen";
-    return HUB_NAME.test(settings.init) ? "hub" : "files";
+    return isHubName(settings.init) ? "hub" : "files";
   }
 
   get #needsFiles() {
@@ -198,8 +191,7 @@ export class Picker extends EventTarget {
 
   /** @param {string} name @param {File[]} files */
   #choose(name, files) {
-    const links = files.map((file) => ({ name: file.name, url: URL.createObjectURL(file) }));
-    this.#chosenFiles.set(this.#origin.value, { name, files: links });
+    this.#chosenFiles.set(this.#origin.value, { name, files: link(files) });
     this.notices.clear();
     this.#update();
   }

@@ -48,11 +48,3 @@ export async function call(name, ...values) {
     throw error;
   }
 }
-
-/**
- * Lets Python read files a piece at a time.
- * @param {File[]} files
- * @returns {FileLink[]}
- */
-export const link = (files) =>
-  files.map((file) => ({ name: file.name, url: URL.createObjectURL(file) }));

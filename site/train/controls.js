@@ -18,6 +18,28 @@ export function onFiles(buttonId, inputId, listener) {
 }
 
 /**
+ * Hears of a chosen folder, with those of its files that a model can have.
+ * @param {(name: string, files: File[]) => void} listener
+ */
+export function onModelFolder(listener) {
+  onFiles("choose-model-folder", "model-folder", (files) => {
+    const path = (/** @type {File} */ file) => file.webkitRelativePath.split("/");
+    const inside = files.map((file) => new File([file], path(file).slice(1).join("/")));
+    const isNeeded = (/** @type {File} */ { name }) =>
+      !name.includes("/") || name.startsWith("additional_chat_templates/");
+    listener(path(files[0])[0], inside.filter(isNeeded));
+  });
+}
+
+/**
+ * Lets Python read files a piece at a time.
+ * @param {File[]} files
+ * @returns {import("./backend.js").FileLink[]}
+ */
+export const link = (files) =>
+  files.map((file) => ({ name: file.name, url: URL.createObjectURL(file) }));
+
+/**
  * Asks in a dialog, and resolves to whether the user agreed.
  * @param {{ question: string, detail: string, accept: string, field?: HTMLElement }} options
  * @returns {Promise<boolean>}

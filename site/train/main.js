@@ -1,11 +1,10 @@
 // The training page: starts Python, joins the parts, and brings Python back if it dies.
 import { byId } from "../cell/dom.js";
 import { call, faults, python } from "./backend.js";
+import { follow, showAdapter, showDevice, showFailedStart } from "./device.js";
 import { showExports } from "./export.js";
-import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";
 import { PromptBox } from "./prompt.js";
-import { integratedGpuAdvice } from "./platform.js";
 import { offerScripts } from "./script.js";
 import { Session } from "./session.js";
 import { Setup } from "./setup.js";
@@ -31,15 +30,11 @@ byId("export").onclick = async () => {
   showExports(run.name, saved, run.isLoaded ? run : undefined);
 };
 
-python.on("progress", ({ stage, fraction }) => {
-  if (fraction < 1) showDevice("starting", `${stage}…`, fraction);
-});
-python.on("warning", (message) => notices.show(message, { kind: "warning" }));
-python.on("stderr", (text) => console.warn(text));
+follow(python, notices);
 
 python.on("fatal", (error) => {
   // A start that failed is not tried again unasked, or it could loop for ever.
-  if (!session.isReady) return showFailedStart(error);
+  if (!session.isReady) return showFailedStart(error, notices, restart);
   session.lose(
     `${error.message.replace(/\.$/, "")}. It was restarted, with your text and settings.`,
   );
@@ -65,10 +60,10 @@ async function connect() {
     const capabilities = await call("page:prepare");
     await setup.connect(capabilities);
     session.setReady(true);
-    showAdapter(capabilities.adapter);
+    showAdapter(capabilities.adapter, notices);
     await storage.connect(capabilities.storage_error);
   } catch (error) {
-    showFailedStart(error);
+    showFailedStart(error, notices, restart);
   }
 }
 
@@ -77,44 +72,4 @@ function restart() {
   showDevice("starting", "Restarting Python…");
   python.restart();
   connect();
-}
-
-/** @param {any} error */
-function showFailedStart(error) {
-  showDevice("failed", "Python could not start");
-  const action = { label: "Try again", perform: restart };
-  notices.show(error.message, { kind: "error", topic: "start", action });
-}
-
-/** @param {import("./backend.js").Capabilities["adapter"]} adapter */
-function showAdapter(adapter) {
-  if (adapter) {
-    const { name, is_software: isSoftware, features } = adapter;
-    const text = format.list(
-      "WebGPU",
-      isSoftware ? `${name} (software)` : name,
-      features.some((feature) => feature.endsWith("subgroup-matrix")) && "tensor cores",
-    );
-    showDevice(isSoftware ? "slow" : "fast", text);
-    const advice = integratedGpuAdvice(adapter);
-    if (advice) notices.show(advice, { action: { label: "Close", perform() {} } });
-    return;
-  }
-  showDevice("slow", "CPU · no GPU");
-  const message =
-    "This browser offers no WebGPU, so the page runs on the CPU. Everything works, " +
-    "but only small models are quick. WebGPU needs a recent browser, HTTPS or localhost, and " +
-    "hardware acceleration turned on.";
-  notices.show(message, { kind: "warning" });
-}
-
-/**
- * @param {"starting" | "fast" | "slow" | "failed"} state
- * @param {string} text
- */
-function showDevice(state, text, fraction = 0) {
-  byId("device").dataset.state = state;
-  byId("device-name").textContent = text;
-  byId("start-progress").value = fraction;
-  byId("start-progress").hidden = state !== "starting";
 }

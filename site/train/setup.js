@@ -1,13 +1,12 @@
 // The form that plans a new run.
 import { byId, element } from "../cell/dom.js";
 import * as format from "../shared/format.js";
-import { link } from "./backend.js";
-import { onFiles } from "./controls.js";
+import { link, onFiles, onModelFolder } from "./controls.js";
 import { clearEstimate, showEstimate } from "./estimate.js";
 import { hideExample, showExample } from "./example.js";
 import { Fields } from "./fields.js";
 import { SIZES } from "./form.js";
-import { readHubField } from "./hub-field.js";
+import { parseHubName } from "./hub-name.js";
 import { Notices } from "./notices.js";
 import { TextPicker } from "./text.js";
 
@@ -74,14 +73,7 @@ export class Setup extends EventTarget {
     byId("advanced").addEventListener("invalid", () => (byId("advanced").open = true), true);
     byId("reset-settings").onclick = () => this.#update(this.fields.reset({ all: true }));
     onFiles("choose-model-files", "model-files", (files) => this.startFrom(files));
-    onFiles("choose-model-folder", "model-folder", (files) => {
-      const path = (/** @type {File} */ file) => file.webkitRelativePath.split("/");
-      const atTheTop = files.filter((file) => path(file).length === 2);
-      const templates = files
-        .filter((file) => path(file)[1] === "additional_chat_templates")
-        .map((file) => new File([file], path(file).slice(1).join("/")));
-      this.#chooseModel(path(files[0])[0], [...atTheTop, ...templates]);
-    });
+    onModelFolder((name, files) => this.#chooseModel(name, files));
     this.#update();
   }
 
@@ -216,5 +208,26 @@ export class Setup extends EventTarget {
     else clearEstimate(problem);
     if (hasPlan && this.text.kind !== "text") showExample(this.plan);
     else hideExample();
+  }
+}
+
+/**
+ * Returns the model's name, which takes the place of a pasted address, or marks the field invalid.
+ * @param {HTMLInputElement} field
+ */
+function readHubField(field) {
+  try {
+    const { name, revision } = parseHubName(field.value);
+    if (revision !== null) {
+      throw new Error(
+        `A run starts from a model's main branch, and this address is of ${revision}. ` +
+          "Download its files, and use Local files.",
+      );
+    }
+    field.setCustomValidity("");
+    return (field.value = name);
+  } catch (/** @type {any} */ error) {
+    field.setCustomValidity(error.message);
+    return "";
   }
 }

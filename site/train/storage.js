@@ -1,7 +1,7 @@
 // The runs and the downloaded models that this browser keeps.
 import { byId } from "../cell/dom.js";
-import { call, link, noteStorageChange, storage } from "./backend.js";
-import { ask, onFiles } from "./controls.js";
+import { call, noteStorageChange, storage } from "./backend.js";
+import { ask, link, onFiles } from "./controls.js";
 import { showExports } from "./export.js";
 import * as format from "../shared/format.js";
 import { Notices } from "./notices.js";

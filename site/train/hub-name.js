@@ -4,6 +4,10 @@ const HOST = /^(https?:\/\/)?(www\.)?(huggingface|hf)\.co\//i;
 const PATH =
   /^(?<name>\w[\w.-]*\/\w[\w.-]*?)(\.git)?(\/(?<view>[^/]+)(\/(?<revision>[^/]+)(\/(?<rest>.+))?)?)?$/;
 const VIEWS_OF_FILES = ["tree", "blob", "resolve"];
+const SHORT_NAME = /^(distilgpt2|gpt2(-medium|-large|-xl)?)$/;
+
+/** Tells a hub's model from local files, by the name that a run has kept. @param {string} name */
+export const isHubName = (name) => SHORT_NAME.test(name) || /^\w[\w.-]*\/\w[\w.-]*$/.test(name);
 
 /**
  * Returns the model and the revision that a name or a URL stands for, or throws why it has none.
@@ -13,6 +17,7 @@ const VIEWS_OF_FILES = ["tree", "blob", "resolve"];
 export function parseHubName(text) {
   const typed = text.trim();
   const path = typed.replace(HOST, "").replace(/\/*([?#].*)?$/, "");
+  if (SHORT_NAME.test(path)) return { name: path, revision: null };
   const { name, view, revision, rest } = PATH.exec(path)?.groups ?? {};
   if (!name || (view && !HOST.test(typed)) || /^(datasets|spaces|collections)\//.test(name)) {
     throw new Error("Enter a model as owner/name, or paste its address on huggingface.co.");
