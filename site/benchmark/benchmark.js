@@ -2,6 +2,7 @@
 import { byId, element } from "../cell/dom.js";
 import { Python, PythonError, TerminatedError } from "../js_bridge/host.js";
 import * as format from "../shared/format.js";
+import { phoneWarning } from "../train/platform.js";
 
 /**
  * @typedef {object} Row
@@ -72,6 +73,8 @@ function render() {
 
 function clear() {
   rows = sizes[sizeMenu.value].map((row) => ({ ...row, state: "waiting" }));
+  const warning = phoneWarning(sizeMenu.selectedOptions[0].dataset.gibibytes * 2 ** 30, "Toy");
+  Object.assign(byId("phone"), { textContent: warning, hidden: !warning });
   markdownBox.hidden = true;
   say("");
   render();

@@ -3,6 +3,7 @@ import { byId, download } from "../cell/dom.js";
 import * as format from "../shared/format.js";
 import { ask } from "../train/controls.js";
 import { valueOf } from "../train/fields.js";
+import { confirmFit } from "../train/platform.js";
 import { explain } from "./errors.js";
 import { Models } from "./models.js";
 import { submitOnEnter, Turn } from "./turn.js";
@@ -59,9 +60,8 @@ export class Chat extends EventTarget {
     if (!this.#isIdle || !this.#picker.check()) return;
     await this.#work(async () => {
       try {
-        for (const [side, source] of this.#picker.sources.entries()) {
-          if (!this.#isStopping) await this.#models.load(source, side);
-        }
+        const { sources } = this.#picker;
+        for (const side of sources.keys()) await this.#loadSide(side, sources);
       } catch (error) {
         const message = this.#isStopping ? undefined : explain(error);
         if (message) this.#picker.notices.show(message, { kind: "error", topic: "error" });
@@ -124,7 +124,7 @@ export class Chat extends EventTarget {
         const messages = [...earlier, { role: "user", content: turn.question }];
         const append = (/** @type {string} */ piece) => following(() => reply.append(piece));
         try {
-          if (this.#mayGoOn(side, sources)) await this.#models.load(sources[side], side);
+          await this.#loadSide(side, sources);
           const outcome =
             this.#mayGoOn(side, sources) &&
             (await this.#models.reply(side, messages, options, append));
@@ -136,6 +136,17 @@ export class Chat extends EventTarget {
     });
     // A screen reader gets each reply once and whole, and not token by token.
     byId("announcement").textContent = turn.replies.map(({ summary }) => summary).join("\n");
+  }
+
+  /** @param {number} side @param {import("./picker.js").Source[]} sources */
+  async #loadSide(side, sources) {
+    if (!this.#mayGoOn(side, sources) || this.#models.has(sources[side], side)) return;
+    // A base without adapters shares the run's weights, so it needs nothing more.
+    const measure = async () =>
+      sources[side].kind === "frozen" ? 0 : this.#models.footprint(sources.slice(0, side + 1));
+    const remedy = side ? "the run without its base model" : "a smaller model or fewer bits";
+    if (!(await confirmFit(measure, remedy))) this.#activity = "stopping";
+    if (!this.#isStopping) await this.#models.load(sources[side], side);
   }
 
   /**

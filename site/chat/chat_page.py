@@ -17,8 +17,13 @@ from training_page import Data, Progress, _receive, _revive_device, _store, _thr
 import webml
 from webml import models
 from webml.models import Conversation, LanguageModel, LoRALinear, Tokenizer
+from webml.models.families import outline, read_config
 from webml.models.hub import open_model
 from webml.training.conversation_encoding import PLAIN_END
+from webml.training.memory import estimate
+from webml.training.run import files_of
+
+_BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "int8": 8, "int4": 4}
 
 
 @dataclass
@@ -55,6 +60,19 @@ async def load(side: str, source: Data, progress: Progress) -> None:
     finally:
         _loading.discard(task)
     _sides[side] = _Side(model, tokenizer, Conversation(model, tokenizer), step)
+
+
+async def footprint(sources: list[Data]) -> int:
+    """Return about how much memory the weights of these models take."""
+    total = 0
+    for source in sources:
+        if source["kind"] == "run":
+            manifest = (await files_of(await _store().get(source["name"])).read()).manifest
+            total += estimate(manifest.settings, manifest.config)["weights"]
+        else:
+            config = await read_config(await _open(source, lambda *_: None))
+            total += outline(config).parameters * _BITS[source["precision"]] // 8
+    return total
 
 
 async def _step(source: Data) -> int | None:

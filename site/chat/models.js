@@ -20,9 +20,13 @@ export class Models {
     return this.#loaded[side] === JSON.stringify(source);
   }
 
-  /** Loads a model, unless the side has it. @param {Source} source @param {number} side */
+  /** @param {Source[]} sources @returns {Promise<number>} the bytes of their weights */
+  footprint(sources) {
+    return this.#call("footprint", sources);
+  }
+
+  /** @param {Source} source @param {number} side */
   async load(source, side) {
-    if (this.has(source, side)) return;
     this.#loaded.length = side;
     showProgress(`Loading ${source.label}`, 0, 0);
     byId("transfer").hidden = false;

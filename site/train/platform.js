@@ -11,22 +11,27 @@ const HIGH_PERFORMANCE =
   "the browser to High performance in Windows Settings, under System, Display, Graphics, and " +
   "restart it.";
 
-/** Returns a warning if this is a phone that may not hold so many bytes. @param {number} bytes */
-export function phoneWarning(bytes) {
+/**
+ * Returns a warning if this is a phone that may not hold so many bytes.
+ * @param {number} bytes
+ * @param {string} [remedy] what to choose in its place
+ */
+export function phoneWarning(bytes, remedy = "a smaller model or batch") {
   if (!IS_PHONE || bytes <= PHONE_BYTES) return "";
   return (
     `This needs about ${format.memory(bytes)} of memory, and a phone may close such a tab ` +
-    "without a word. Choose a smaller model or batch, or use a computer."
+    `without a word. Choose ${remedy}, or use a computer.`
   );
 }
 
 /**
  * Resolves to whether to go ahead with a job. On a phone, one that may not fit is asked about.
  * @param {() => Promise<number>} measure gives the bytes that it needs
+ * @param {string} [remedy]
  */
-export async function confirmFit(measure) {
+export async function confirmFit(measure, remedy) {
   // Whatever makes this fail will make the job fail too, which then says why.
-  const detail = IS_PHONE && phoneWarning(await measure().catch(() => 0));
+  const detail = IS_PHONE && phoneWarning(await measure().catch(() => 0), remedy);
   return !detail || ask({ question: "This may not fit on a phone", detail, accept: "Try anyway" });
 }
 

@@ -142,7 +142,7 @@ export class PromptBox {
   async #mayLoad(source) {
     const key = JSON.stringify(source);
     if (!source || key === this.#agreedSource) return true;
-    const agrees = await confirmFit(() => call("prompt:footprint_of", source));
+    const agrees = await confirmFit(() => call("prompt:footprint_of", source), "a smaller model");
     if (agrees) this.#agreedSource = key;
     return agrees;
   }

@@ -1,9 +1,12 @@
 """What the training page says is so: its lists, its advice, and what it warns of."""
 
+import json
 import re
 
 import pytest
 import small_gpt
+import small_llama
+from chat_driver import ChatPage
 from page_driver import HUB_NAME, QUICK, TrainingPage, expect
 from page_driver import hub as hub
 from preludes import NO_WEBGPU
@@ -170,6 +173,37 @@ def test_a_phone_is_warned_before_a_large_job(new_page, site_url, hub, tmp_path)
     app.press("Generate")
     expect(app["#question-detail"]).to_contain_text("This needs about 1.5")
     assert set(hub) == {"config.json"}
+
+
+@pytest.mark.slow
+def test_a_phone_is_warned_before_a_large_chat_model_or_benchmark(new_page, site_url, tmp_path):
+    page = new_page(user_agent=IPHONE)
+    page.goto(site_url + "benchmark/")
+    page.get_by_label("Size").select_option("full")
+    expect(page.locator("#phone")).to_contain_text("6 GiB of memory, and a phone may close")
+    page.get_by_label("Size").select_option("toy")
+    expect(page.locator("#phone")).to_be_hidden()
+
+    for name in ("small", "large"):
+        small_llama.write_model(tmp_path / name)
+    path = tmp_path / "large/config.json"
+    config = json.loads(path.read_bytes())
+    rows = 400_000_000 // config["hidden_size"]
+    path.write_text(json.dumps(config | {"vocab_size": rows, "tie_word_embeddings": True}), "utf-8")
+    app = ChatPage(page, site_url, NO_WEBGPU)
+    app.talk_to_folder(tmp_path / "large")
+    app.send("Hi")
+    expect(app["#question-detail"]).to_contain_text(re.compile("1.49 GiB.*fewer bits"))
+    app.press("Cancel")
+    expect(app.last(".notice")).to_have_text("Stopped.")
+
+    # With fewer bits it is not asked about, and its weights turn out not to be those of its config.
+    app["#precision"].select_option("int8")
+    app.press("Load the model")
+    expect(app["#model-notices"]).to_contain_text("shape")
+    app.choose_folder(tmp_path / "small")
+    app.configure(max_new_tokens=2)
+    assert app.ask("Hi") != [""]
 
 
 @pytest.mark.slow
