@@ -120,7 +120,10 @@ export class Cell extends HTMLElement {
       const href = new URL(path, import.meta.url).href;
       return element("link", { rel: "stylesheet", href, crossOrigin: "anonymous" });
     });
-    const loaded = sheets.map((sheet) => new Promise((resolve) => (sheet.onload = resolve)));
+    // Without its styles a cell is plain, but it runs.
+    const loaded = sheets.map(
+      (sheet) => new Promise((resolve) => (sheet.onload = sheet.onerror = resolve)),
+    );
     // The plain text stays on show until the editor is there.
     const placeholder = element("slot");
     root.append(...sheets, placeholder);

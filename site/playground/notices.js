@@ -4,10 +4,11 @@ import { byId, element } from "../cell/dom.js";
 /**
  * @param {string} text none hides the line
  * @param {string} [kind]
- * @param {() => unknown} [undo] takes back what the text reports
+ * @param {(value?: unknown) => unknown} [act] what a button beside the text does
+ * @param {string} [label] that of the button
  */
-export function say(text, kind = "", undo = undefined) {
+export function say(text, kind = "", act = undefined, label = "Undo") {
   const line = byId("message");
   Object.assign(line, { textContent: text, hidden: !text, className: `notice ${kind}` });
-  if (undo) line.append(" ", element("button", { onclick: () => (say(""), undo()) }, "Undo"));
+  if (act) line.append(" ", element("button", { onclick: () => (say(""), act()) }, label));
 }

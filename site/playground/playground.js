@@ -24,11 +24,21 @@ let left;
 
 // A failure to start is reported by Run.
 session.start().catch(() => {});
-const gallery = await programs.loadGallery();
-const helpers = await Promise.all(
-  gallery.helpers.map(async (file) => [file, await programs.loadExample(file)]),
-);
+const { entries, helpers } = await loadGallery();
 const runner = new Runner(session, files, helpers);
+
+/** Fetches the list of examples and the modules that they import, as often as the user tries. */
+async function loadGallery() {
+  for (;;) {
+    try {
+      return await programs.loadGallery();
+    } catch (/** @type {any} */ { message }) {
+      await new Promise((resolve) => {
+        say(`The examples could not be loaded: ${message}.`, "error", resolve, "Try again");
+      });
+    }
+  }
+}
 
 /** Shows the program that the address names. It never runs it. */
 async function open() {
@@ -89,7 +99,7 @@ async function load(hash) {
 function scripts(hash) {
   const names = new Map([["", "Scratch pad"]]);
   if (programs.isShared(hash)) names.set(hash, "Shared link");
-  for (const { file, title } of gallery.entries) {
+  for (const { file, title } of entries) {
     names.set(`#example=${encodeURIComponent(file)}`, title);
   }
   return names;

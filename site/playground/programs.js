@@ -7,8 +7,6 @@ const EXAMPLES = new URL("../examples/", import.meta.url);
 export const PLACE = location.pathname.replace(/index\.html$/, "");
 const LARGEST_SHARED_CODE = 1 << 20;
 
-/** @typedef {{ entries: { file: string, title: string }[], helpers: string[] }} Gallery */
-
 /** @param {URL} url */
 async function download(url) {
   const response = await fetch(url);
@@ -16,11 +14,15 @@ async function download(url) {
   return response;
 }
 
-/** @returns {Promise<Gallery>} */
-export const loadGallery = async () => (await download(new URL("index.json", EXAMPLES))).json();
+/** @returns {Promise<{ entries: { file: string, title: string }[], helpers: string[][] }>} */
+export async function loadGallery() {
+  const { entries, helpers } = await (await download(new URL("index.json", EXAMPLES))).json();
+  const withSource = async (/** @type {string} */ file) => [file, await loadExample(file)];
+  return { entries, helpers: await Promise.all(helpers.map(withSource)) };
+}
 
 /** @param {string} file */
-export const loadExample = async (file) =>
+const loadExample = async (file) =>
   (await download(new URL(encodeURIComponent(file), EXAMPLES))).text();
 
 /** Whether the address carries someone's code. @param {string} hash */

@@ -57,6 +57,20 @@ def test_a_missing_package_fails_the_start(page, static_url):
     assert message.endswith("/examples/absent-1.0-py3-none-any.whl answered 404")
 
 
+def test_the_playground_and_a_cell_outlast_a_missing_file_of_their_own(page, static_url):
+    page.context.route("**/manifest.json", lambda route: None)  # Python need not start.
+    page.route("**/examples/_data.py", lambda route: route.fulfill(status=404), times=1)
+    playground = Playground(page, static_url + "playground/")
+    expect(page.locator("#message")).to_contain_text("_data.py answered 404")
+    page.get_by_role("button", name="Try again").click()
+    expect(playground.editor).to_contain_text("import webml")
+    expect(playground.button).to_be_enabled()
+
+    page.route("**/uplot.css", lambda route: route.abort())
+    page.goto(static_url + "docs/")
+    expect(page.locator("webml-cell").get_by_role("button", name="Run")).to_be_visible()
+
+
 @SLOW
 def test_each_page_says_why_python_did_not_start_and_tries_again(page, built_site):
     with StaticHost(built_site) as host:
