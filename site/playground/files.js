@@ -45,7 +45,7 @@ export class Files {
     this.#removed.clear();
     const unsent = [...this.#entries].filter(([, entry]) => !entry.isInTab);
     for (const [name, entry] of unsent) {
-      await python.writeFile(DIRECTORY + name, await entry.blob.arrayBuffer());
+      await python.writeFile(DIRECTORY + name, await read(name, entry.blob));
     }
     const stamps = await this.#stamps();
     for (const [name, entry] of unsent)
@@ -94,5 +94,17 @@ export class Files {
       );
     });
     this.#list.replaceChildren(...rows);
+  }
+}
+
+/** @param {string} name @param {Blob} blob */
+async function read(name, blob) {
+  try {
+    return await blob.arrayBuffer();
+  } catch {
+    throw new Error(
+      `${name} cannot be read: it is a folder, or has changed since it was added. ` +
+        "Under Files, remove it or add it again.",
+    );
   }
 }

@@ -188,6 +188,22 @@ def test_a_patched_library_is_whole_again_in_the_next_run(page, static_url):
         expect(playground.output).to_have_text("5")
 
 
+@pytest.mark.slow
+def test_a_file_that_changed_on_the_disk_is_named(page, static_url, tmp_path):
+    playground = Playground(page, static_url + "playground/")
+    path = tmp_path / "rows.csv"
+    path.write_bytes(b"old")
+    page.set_input_files("#upload", path)
+    expect(page.locator("#files")).to_contain_text("3 B")
+    path.unlink()
+    playground.run("open('rows.csv').read()")
+    expect(playground.output).to_contain_text("rows.csv cannot be read")
+    path.write_bytes(b"newer")
+    page.set_input_files("#upload", path)
+    playground.run("open('rows.csv').read()")
+    expect(playground.output).to_have_text("'newer'")
+
+
 def see_plots_colours_and_pictures_of_text(playground):
     page, output = playground.page, playground.output
     page.evaluate(RECORD_LABELS)
