@@ -112,6 +112,13 @@ def test_a_newcomer_loses_nothing_and_can_follow_the_advice(page, site_url):
     expect(app["#run-notices"]).to_contain_text("Your changes in the form are for the next one")
 
 
+def test_plots_load_in_a_browser_whose_language_is_no_tag(page, site_url):
+    page.add_init_script("Object.defineProperty(navigator, 'language', { value: 'C' })")
+    page.goto(site_url + "default-text.txt")
+    plotted = "import('./vendor/uplot.js').then(({ default: plot }) => plot.fmtNum(1234.5))"
+    assert page.evaluate(plotted) == "1,234.5"
+
+
 @pytest.mark.slow
 def test_the_list_of_models_follows_their_downloads(page, site_url, hub):
     app = TrainingPage(page, site_url, NO_WEBGPU)
