@@ -168,6 +168,7 @@ def test_a_phone_is_warned_before_a_large_job(new_page, site_url, hub, tmp_path)
     app.train("reference-micro")
     app.wait_for_step(1)
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.evaluate("scrollTo(0, 0)")  # Train has brought the run into view.
     expect(page.get_by_role("link", name="Benchmark")).to_be_in_viewport(ratio=1)
     app.stop()
     measure = """async () =>
