@@ -100,6 +100,7 @@ ROWS = [
         "F.interpolate(x, None, 1.7, 'nearest-exact'), F.interpolate(x, 4, None, 'area')",
         "F.interpolate(x, None, (0.6, 1.5), 'bilinear'), nn.UpsamplingBilinear2d(14)(x)",
         "F.interpolate(x, (13, 6), mode='bicubic')",
+        "F.interpolate(x, None, (1.1, 2), 'bilinear'), F.interpolate(x, None, (1.1, 2), 'nearest')",
         "F.interpolate(x[0], None, 1.5, 'linear', recompute_scale_factor=True)",
         x=IMAGES,
         errors=[

@@ -16,6 +16,8 @@ from webml.nn.functional._pooling import adaptive_average
 from webml.ops import resampling
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
+# In these modes PyTorch copies along a dimension that keeps its size, whatever its factor.
+_COPYING = ("nearest", "bilinear", "trilinear")
 
 
 def _nearest(input: Tensor, dim: int, size: int, ratio: float, exact: bool) -> Tensor:
@@ -131,6 +133,8 @@ def interpolate(
 
     given = factors is not None and not recompute_scale_factor
     ratios = [1 / factors[a] if given else lengths[a] / sizes[a] for a in range(len(sizes))]
+    if mode in _COPYING and not antialias:
+        ratios = [1 if lengths[a] == sizes[a] else ratios[a] for a in range(len(sizes))]
     if len(sizes) < 3 and not antialias and resampling.has_kernel(input, sizes):
         return resampling.interpolated(input, sizes, ratios, mode, bool(align_corners))
     blend = filter_axis if antialias else _blend_bytes if is_picture else _blend
