@@ -21,6 +21,9 @@ packed = gzip.open("rows.gz", "wb")
 packed.write(b"packed")
 logging.basicConfig(filename="log.txt", level=logging.ERROR)
 logging.getLogger("mine").disabled = True
+logging.captureWarnings(True)
+sys.tracebacklimit, sys.modules["colorsys"] = 0, None
+sys.set_int_max_str_digits(640)
 torch.set_printoptions(precision=1)
 numpy.set_printoptions(precision=1)
 torch.set_grad_enabled(False)
@@ -35,7 +38,9 @@ sys.stdout = sys.stderr = type("Silent", (), {"write": len})()
 builtins.print = lambda *values: None
 """
 TIDY_PROGRAM = """
-import asyncio, logging, os, numpy, torch
+import asyncio, colorsys, logging, os, sys, warnings, numpy, torch
+assert warnings.showwarning.__name__ == "showwarning" and not hasattr(sys, "tracebacklimit")
+assert len(str(10**700)) == 701
 await asyncio.sleep(0.02)
 print(torch.ones(1) / 3, numpy.ones(1) / 3, os.getenv("MINE"), torch.is_grad_enabled())
 assert {"HF_DEACTIVATE_ASYNC_LOAD", "USE_HUB_KERNELS"} <= os.environ.keys()

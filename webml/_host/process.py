@@ -26,6 +26,7 @@ from webml._host.script import flush_files
 
 FILES = Path("/home/pyodide/files")
 _HOOKS = ("breakpointhook", "displayhook", "excepthook", "unraisablehook")
+_WARNING_HOOKS = ("formatwarning", "showwarning")
 _WRAPPERS = {
     **dict.fromkeys((classmethod, staticmethod, types.MethodType), "__func__"),
     functools.partial: "func",
@@ -44,6 +45,8 @@ class Process:
         self._recursion_limit = sys.getrecursionlimit()
         self._on_interrupt = signal.getsignal(signal.SIGINT)
         self._filters = list(warnings.filters)
+        self._warning_hooks = {name: getattr(warnings, name) for name in _WARNING_HOOKS}
+        self._most_digits = sys.get_int_max_str_digits()
         self._exit_functions = _patches.divert_exit_functions(_is_own)
 
     def end(self) -> None:
@@ -68,6 +71,8 @@ class Process:
         _restore(os.environ, self._environment)
         vars(sys).update(self._hooks, path=list(self._path))
         sys.setrecursionlimit(self._recursion_limit)
+        sys.set_int_max_str_digits(self._most_digits)
+        vars(sys).pop("tracebacklimit", None)
         sys.settrace(None)
         sys.setprofile(None)
         signal.signal(signal.SIGINT, self._on_interrupt)
@@ -81,10 +86,12 @@ class Process:
         names = sys.modules.keys() & {"__mp_main__"} | {"__main__"}
         sys.modules.update(dict.fromkeys(names, types.ModuleType("__main__")))
         for name, module in list(sys.modules.items()):
-            if (getattr(module, "__dict__", {}).get("__file__") or "").startswith(str(FILES)):
+            file = getattr(module, "__dict__", {}).get("__file__") or ""
+            if module is None or file.startswith(str(FILES)):  # None forbids an import.
                 del sys.modules[name]
         importlib.invalidate_caches()
         _reset_libraries()
+        vars(warnings).update(self._warning_hooks)
         # The old variables are in a cycle with the old functions, and may hold a model on the GPU.
         gc.collect()
 
@@ -177,6 +184,7 @@ def _reset_libraries() -> None:
 def _reset_logging(logging: Any) -> None:
     """A library sets its loggers up only once, so those stay."""
     logging.disable(logging.NOTSET)
+    logging.captureWarnings(False)
     names = [
         name
         for name in logging.root.manager.loggerDict
