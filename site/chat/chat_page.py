@@ -12,7 +12,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from training_page import Data, Progress, _receive, _revive_device, _store, _throttled
+from training_page import Data, Progress, _revive_device, _store, _throttled, model_files
 
 import webml
 from webml import models
@@ -106,7 +106,7 @@ async def _read_base(source: Data, progress: Progress) -> tuple[LanguageModel, T
 
 
 async def _open(source: Data, progress: Progress) -> Any:
-    location = await _receive(source.get("files")) or source["name"]
+    location = await model_files(source.get("files")) or source["name"]
     return await open_model(location, progress, source.get("revision"))
 
 

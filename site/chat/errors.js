@@ -8,6 +8,9 @@ const EXPLANATIONS = {
   NoTemplateError: () =>
     "This model has no chat template, so it only continues texts. Try a prompt on the training " +
     "page, or fine-tune it there on conversations.",
+  RunNotModelError: () =>
+    "This is a whole run, not a model. Press Import a run on the training page, and it is listed " +
+    "here under Your runs.",
   ContextFullError: (message) =>
     `The context is full: ${message.replace(/^.*?: |;.*$/g, "")}. ` +
     "Edit a message to shorten it, or start a new chat.",

@@ -6,6 +6,7 @@ import { TerminatedError } from "../js_bridge/host.js";
 
 const SMALLER =
   "Try a smaller micro-batch or context, activation checkpointing, LoRA, or a smaller model.";
+const WHOLE_MODEL = "Choose a whole model in the transformers format, as Export can write it.";
 /** @type {Record<string, (message: string) => string>} */
 const EXPLANATIONS = {
   OutOfMemoryError: (message) => `Out of GPU memory: ${message}. ${SMALLER}`,
@@ -14,6 +15,8 @@ const EXPLANATIONS = {
   ModelNotRunError: () =>
     "This is a model, not a run. To prompt it or train it further, choose Local files under " +
     "Start from.",
+  AdapterNotModelError: () => `This is a LoRA adapter without its base model. ${WHOLE_MODEL}`,
+  GGUFNotModelError: () => `This is a GGUF file, which is for llama.cpp. ${WHOLE_MODEL}`,
   RunNotModelError: () =>
     "This is a whole run, not a model. To go on with it, press Import a run, under Saved in " +
     "this browser.",

@@ -2,36 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from training_page import Data, _receive, _state
+from training_page import Data, _state, model_files
 
 from webml import training
-from webml._files.archive import open_location
 from webml.training import Conversations, Settings, Text
 from webml.training.conversations import read_training_files
 from webml.training.description import label_of
 from webml.training.errors import SettingError, SizeError
 from webml.training.fit import fitting_estimate, footprint
-from webml.training.manifest import MANIFEST
 from webml.training.memory import planned_model
 from webml.training.preview import Preview
 
 _PREVIEW_CHARACTERS = 400
 
 _preview: Preview | None = None
-
-
-class RunNotModelError(ValueError):
-    """The files that were to be started from are a whole run. The page has the words for that."""
-
-
-async def model_files(links: list[Data] | None) -> Any:
-    """Return the files of the model to start from, if it is a local one."""
-    files = await _receive(links)
-    if files is not None and await (await open_location(files)).open(MANIFEST) is not None:
-        raise RunNotModelError
-    return files
 
 
 @contextmanager

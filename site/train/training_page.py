@@ -16,9 +16,12 @@ import js
 
 import webml
 from webml import models, training
+from webml._files.archive import open_location
 from webml._host.worker import emit
 from webml.models import LanguageModel, Tokenizer
+from webml.models.weight_files import CONFIG_FILE
 from webml.training import Conversations, RunStore, Text, Trainer
+from webml.training.manifest import MANIFEST
 from webml.training.presets import for_conversations
 from webml.training.text import MAX_TEXT_BYTES
 
@@ -26,6 +29,19 @@ Data = dict[str, Any]
 Progress = Callable[[str, int, int], None]
 
 _PROGRESS_SECONDS = 0.1
+
+
+# Each is an export that was chosen as a model. The pages have the words for them.
+class RunNotModelError(ValueError):
+    """The files are a whole run."""
+
+
+class AdapterNotModelError(ValueError):
+    """The files are LoRA's adapters without their base."""
+
+
+class GGUFNotModelError(ValueError):
+    """The file is in llama.cpp's format."""
 
 
 @dataclass
@@ -130,6 +146,22 @@ async def _receive(files: list[Data] | None) -> Any:
         js.File.new(js.Array.of(blob), file["name"])
         for blob, file in zip(blobs, files, strict=True)
     ]
+
+
+async def model_files(links: list[Data] | None) -> Any:
+    """Return the files of a model, if it is a local one."""
+    if links is None:
+        return None
+    files = await _receive(links)
+    folder = await open_location(files)
+    if await folder.open(MANIFEST) is not None:
+        raise RunNotModelError
+    if await folder.open(CONFIG_FILE) is None:
+        if await folder.open("adapter_config.json") is not None:
+            raise AdapterNotModelError
+        if any(link["name"].lower().endswith(".gguf") for link in links):
+            raise GGUFNotModelError
+    return files
 
 
 @contextmanager

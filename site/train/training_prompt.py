@@ -7,12 +7,12 @@ from training_page import (
     Data,
     Progress,
     _cancellable,
-    _receive,
     _revive_device,
     _state,
     _tasks,
     _throttled,
     _trainer,
+    model_files,
 )
 
 import webml
@@ -69,7 +69,9 @@ async def attention(source: Data | None, ids: list[int], layer: int) -> Data:
 
 async def footprint_of(source: Data) -> int:
     """Return the memory that a pretrained model's weights would take."""
-    estimate = await estimate_memory(Settings(init=source["name"]), await _receive(source["files"]))
+    estimate = await estimate_memory(
+        Settings(init=source["name"]), await model_files(source["files"])
+    )
     return estimate["parameters"] * getattr(webml, source["precision"]).itemsize
 
 
@@ -82,7 +84,7 @@ async def _model(
         _state.pretrained = None
         if source["device"] == "webgpu":
             await _revive_device()
-        origin = await _receive(source["files"]) or source["name"]
+        origin = await model_files(source["files"]) or source["name"]
         report = _throttled(progress) if progress else False
         tokenizer = await models.load_tokenizer_async(origin, progress=report)
         dtype = getattr(webml, source["precision"])

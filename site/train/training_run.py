@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import js
-from training_form import model_files, naming_fields
+from training_form import naming_fields
 from training_page import (
     Data,
     Progress,
@@ -16,6 +16,7 @@ from training_page import (
     _tasks,
     _throttled,
     _trainer,
+    model_files,
 )
 
 import webml

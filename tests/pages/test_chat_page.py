@@ -41,6 +41,15 @@ def test_a_conversation_without_webgpu_or_jspi(page, site_url, llama):
     expect(app["#model-notices"]).to_contain_text("Choose the model's folder")
     expect(app["#message"]).to_have_value("<b>Hi</b>")
 
+    for name, advice in {
+        "model.gguf": "is for llama.cpp",
+        "adapter_config.json": "without its base model",
+        "run.json": "Import a run on the training page",
+    }.items():
+        app["#model-files"].set_input_files({"name": name, "mimeType": "", "buffer": b"{}"})
+        app.press("Load the model")
+        expect(app["#model-notices"]).to_contain_text(advice)
+
     app.choose_folder(llama)
     app.configure(**GREEDY)
     assert app.ask("<b>Hi</b>") == [first := on_the_desktop(llama, "<b>Hi</b>")]
