@@ -21,6 +21,8 @@ NEED_A_GPU = {
     "tutorials/kernel.md",
     "custom_kernel.py",
 }
+# This only writes a file.
+WITHOUT_TENSORS = {"invented_facts.py"}
 
 
 def on_devices(programs):
@@ -124,7 +126,7 @@ def test_a_gallery_entry_runs(cells, device, path):
     helpers = {each.name: each.read_text("utf-8") for each in EXAMPLES.glob("_*.py")}
     error, kernels = cells.call(run_entry, path.read_text("utf-8"), helpers)
     assert error is None, error["traceback"]
-    assert (kernels > 0) == (device == "gpu")
+    assert (kernels > 0) == (device == "gpu" and path.name not in WITHOUT_TENSORS)
 
 
 @pytest.mark.parametrize("device", ["numpy", pytest.param("gpu", marks=pytest.mark.slow)])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from endless import recurse_endlessly
 from preludes import LIKE_SAFARI_26
-from test_docs_examples import EXAMPLES, GALLERY, prepare, run_entry
+from test_docs_examples import EXAMPLES, GALLERY, WITHOUT_TENSORS, prepare, run_entry
 
 import webml
 from webml import webgpu
@@ -80,7 +80,7 @@ def test_a_model_generates_without_an_await(safari_tab):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", GALLERY)
+@pytest.mark.parametrize("name", sorted(GALLERY.keys() - WITHOUT_TENSORS))
 def test_a_gallery_entry_runs(safari_tab, name):
     helpers = {each.name: each.read_text("utf-8") for each in EXAMPLES.glob("_*.py")}
     safari_tab.call(prepare, "gpu")
