@@ -205,3 +205,17 @@ def test_a_tab_may_only_read_the_rest_of_its_repository(tmp_path, monkeypatch):
     assert list(outcomes()) == ["create project/b", "read data"]
     monkeypatch.setattr("pathlib.Path.home", lambda: root)
     assert list(outcomes()) == ["create project/b"]
+
+
+@pytest.mark.slow
+def test_a_link_that_a_tab_cannot_follow_spoils_nothing_beside_it(tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    (tmp_path / "outside").write_text("private")
+    for name, target in {"out": tmp_path, "gone": tmp_path / "gone", "loop": "loop"}.items():
+        (project / name).symlink_to(target)
+    (project / "beside.py").write_text("import os\nprint(*sorted(os.listdir()))")
+    (project / "main.py").write_text("import beside\nprint(open('out/outside').read())")
+    result = run(project, "--browser", "main.py")
+    assert result.stdout == "beside.py gone loop main.py out\n", result.stderr
+    assert "PermissionError" in result.stderr

@@ -105,6 +105,12 @@ def test_only_shared_paths_can_be_seen(server, tmp_path):
         assert operate(server, "stat", f"{tmp_path}/{name}") == b"ENOENT"
     for name in ("work/link.txt", "work/up/private.txt"):
         assert operate(server, "read", tmp_path / name) == b"EACCES"
+        assert operate(server, "readlink", tmp_path / name) == b"EACCES"
+    # Of a link that leads out, the tab learns only that it is one.
+    link = {"mode": 0o120777, "size": 0, "modified": 0, "links": 1}
+    assert json.loads(operate(server, "stat", tmp_path / "work/link.txt")) == link
+    for operation, name in [("stat", "work/up/private.txt"), ("list", "work/up")]:
+        assert operate(server, operation, tmp_path / name) == b"EACCES"
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,15 @@ class Shares:
     def _stat(self, path: Path) -> dict[str, Any]:
         if not _under(path, self.roots) and self._leads_to_a_share(path):
             return {"mode": stat.S_IFDIR | 0o755, "size": 0, "modified": 0, "links": 1}
-        is_link = self._link_target(self._readable(path)) is not None
+        try:
+            self._readable(path)
+        except PermissionError:
+            # A tab looks at each name that it lists, and an import lists its folder. So a link
+            # that leads out is shown, and is refused only when it is followed.
+            if _stays_under(path.parent, self.roots) and path.is_symlink():
+                return {"mode": stat.S_IFLNK | 0o777, "size": 0, "modified": 0, "links": 1}
+            raise
+        is_link = self._link_target(path) is not None
         status = path.lstat() if is_link else path.stat()
         if is_link:
             mode = stat.S_IFLNK | 0o777
@@ -82,8 +90,8 @@ class Shares:
         """Return where a link leads, if the tab can follow it. Others pass for their targets."""
         if path in self.roots or not path.is_symlink():
             return None
-        target = _absolute(path.parent / os.path.relpath(path.resolve(), path.parent.resolve()))
-        is_same = _under(target, self.roots) and target.resolve() == path.resolve()
+        target = _absolute(path.parent / os.path.relpath(_real(path), _real(path.parent)))
+        is_same = _under(target, self.roots) and _real(target) == _real(path)
         return Path(os.path.relpath(target, path.parent)).as_posix() if is_same else None
 
     def _list(self, path: Path) -> list[str]:
@@ -139,9 +147,14 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
+def _real(path: Path) -> Path:
+    """As `Path.resolve`, which before Python 3.13 raises for a link that leads to itself."""
+    return Path(os.path.realpath(path))
+
+
 def _under(path: Path, roots: Iterable[Path]) -> bool:
     return any(path.is_relative_to(root) for root in roots)
 
 
 def _stays_under(path: Path, roots: Iterable[Path]) -> bool:
-    return _under(path.resolve(), [root.resolve() for root in roots])
+    return _under(_real(path), map(_real, roots))
