@@ -85,9 +85,10 @@ def _along(apply: Callable[..., Tensor], neutral: float) -> Callable[..., Tensor
 
 
 def _prod(input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    result = widened(input)
     for each in reversed(wrap_dims("masked.prod", dim, input.ndim) or (0,)):
-        input = input.prod(each, keepdim)
-    return input
+        result = result.prod(each, keepdim)
+    return result.to(input.dtype) if input.dtype.is_widened else result
 
 
 def _softmin(input: Tensor, dim: int, dtype: DType) -> Tensor:

@@ -147,8 +147,15 @@ DELIBERATE = [
         "A Python number is taken for either operand of a pointwise op, with its plain meaning.",
         ops="copysign|fmax|fmin|gcd|igammac?|lcm|ldexp|"
         "atan2|clamp_m..|eq|ne|[gl][et]|fmod|maximum|minimum|rsub|__r.*__",
-        detail="raises TypeError",
+        detail="raises (TypeError|AttributeError: 'int' object has no)",
         dtypes="errors",
+    ),
+    Difference(
+        "The result is whole before it is written, so `out` may share memory with an input.",
+        ops="cat|gather|kthvalue|masked_select|take",
+        detail="input tensor and the written-to tensor refer to|resize storage",
+        dtypes="errors",
+        applies=lambda sample: "out" in sample.kwargs,
     ),
     Difference(
         "The formula has a plain meaning for these arguments, and released programs may use them.",

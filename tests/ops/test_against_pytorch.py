@@ -190,3 +190,25 @@ def test_a_power_that_overflows_float16_may_have_a_gradient_that_does_not():
     (base**exponent).backward(webml.tensor([2**-10], dtype=webml.float16))
     assert base.grad.item() == 7 * 8**6 / 2**10
     assert exponent.grad.item() == pytest.approx(8**7 * np.log(8) / 2**10, rel=1e-3)
+
+
+def test_a_product_that_overflows_float16_may_have_a_gradient_that_does_not():
+    index = webml.zeros(4, dtype=webml.int64)
+    for product in (
+        lambda x: x.prod(),
+        lambda x: x.new_ones(1).scatter_reduce(0, index, x, "prod").sum(),
+    ):
+        x = webml.full((4,), 64, dtype=webml.float16, requires_grad=True)
+        product(x).backward(webml.tensor(2**-10, dtype=webml.float16))
+        assert x.grad.tolist() == [256] * 4
+
+
+def test_the_norm_of_order_zero_counts_nan(torch):
+    values = [0, np.nan, 2, -np.inf]
+    assert webml.tensor(values).norm(0).item() == torch.tensor(values).norm(0).item() == 3
+
+
+def test_out_may_be_an_input():
+    x = webml.tensor([5.0, 6, 7])
+    webml.gather(x, 0, webml.tensor([2, 0, 1]), out=x)
+    assert x.tolist() == [7, 5, 6]

@@ -229,6 +229,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Value) -> Tensor:
     if isinstance(value, Tensor):
         if value.ndim:
             raise RuntimeError("masked_fill: the value must be a number or a 0-d tensor")
+        if value.is_complex() and not input.is_complex():
+            checked_number("masked_fill", value, input)  # It refuses an imaginary part.
         return where(mask, value.to(input.device, input.dtype), input)
     number = checked_number("masked_fill", value, input)
     if not input._layout.dtype.is_continuous:

@@ -9,6 +9,7 @@ from typing import Any
 from webml.autograd.engine import autocast_region
 from webml.core.layout import Shape
 from webml.core.recording import user_depth
+from webml.core.views import overlaps_itself
 from webml.ops.base import needs_grad
 from webml.ops.promotion import can_cast
 from webml.tensor import Tensor
@@ -58,6 +59,8 @@ def _check(name: str, result: Tensor, out: Tensor, is_exact: bool) -> None:
             f"{name}(): functions with out=... arguments don't support automatic "
             "differentiation, but one of the arguments requires grad"
         )
+    if overlaps_itself(out._layout):  # Resizing would hide that from the copy.
+        raise RuntimeError(f"{name}: elements of out share memory, as after expand(); clone() it")
     if out.device != result.device:
         raise RuntimeError(f"{name}: expected out on {result.device}, but it is on {out.device}")
     if is_exact and out.dtype is not result.dtype:

@@ -29,6 +29,7 @@ from webml.ops.base import (
 )
 from webml.ops.maps import compute_into
 from webml.ops.results import names_its_result
+from webml.ops.rows import widened
 from webml.tensor import Tensor, wrap
 
 
@@ -159,10 +160,11 @@ def _prod_backward(needs: Needs, gradient: Tensor, x: Tensor, dims: Shape) -> Gr
     if not dims:
         return (gradient,)
     rows = x if len(dims) > 1 else x.transpose(dims[0], -1)
-    rows = rows.flatten() if len(dims) > 1 else rows
+    # In 16 bits, these products may overflow where the gradient does not.
+    rows = widened(rows.flatten() if len(dims) > 1 else rows)
     others = products_before(rows) * products_before(rows.flip(-1)).flip(-1)
     others = others.reshape(x.shape) if len(dims) > 1 else others.transpose(dims[0], -1)
-    return (restored(gradient, x._layout.shape, dims) * others,)
+    return ((restored(gradient, x._layout.shape, dims) * others).to(x.dtype),)
 
 
 @numpy_names

@@ -177,7 +177,8 @@ def vector_norm(
     elif ord == 1:
         result = x.abs().sum(dim, keepdim)
     elif ord == 0:
-        result = x.sign().abs().sum(dim, keepdim)
+        # The sign gives the result its gradient of zero, but is zero itself for NaN.
+        result = (x.sign().abs() + x.isnan()).sum(dim, keepdim)
     elif math.isinf(ord):
         result = x.abs().amax(dim, keepdim) if ord > 0 else x.abs().amin(dim, keepdim)
     elif ord > 0:

@@ -9,6 +9,7 @@ from webml.ops.arithmetic import maximum, minimum, mul, where
 from webml.ops.base import Gradients, Needs, Value, record, wrap_dim
 from webml.ops.gather import along_rows, checked_index, put_along, scatter_add
 from webml.ops.joining import cat
+from webml.ops.rows import widened
 from webml.tensor import Tensor
 
 Combine = Callable[[Tensor, Tensor], Tensor]
@@ -89,11 +90,11 @@ def scatter_reduce(
         return total.div(divisors, rounding_mode=rounding).to(input.dtype)
     source = src[tuple(map(slice, index.shape))]
     combine = _COMBINATIONS[reduce]
-    own, others = (input, source) if reduce == "prod" else (input.detach(), source.detach())
+    # In 16 bits, a part of a product may overflow where the whole does not.
+    own, others = (widened(x) if reduce == "prod" else x.detach() for x in (input, source))
     combined = _combined(own, dim, index, others, combine)
-    result = where(
-        ~is_named, own, combine(own, combined) if include_self else combined
-    ).contiguous()
+    result = where(~is_named, own, combine(own, combined) if include_self else combined)
+    result = result.to(input.dtype).contiguous()
     if reduce != "prod":
         saved = (input, source, result, index, ~is_named | bool(include_self), dim)
         record("scatter_reduce", result, (input, source), _extreme_backward, *saved)
