@@ -301,7 +301,7 @@ async def whole_session(folder):
 
     files = [js.File.new(js.Array.of(await trainer.export_model()), "model.zip")]
     model = await GPT2.from_pretrained_async(files, "webgpu")
-    stream = stream_text(model, await load_tokenizer_async(files), "", 6, 0.8, seed=0)
+    stream = stream_text(model, await load_tokenizer_async(files), "The", 6, 0.8, seed=0)
     with pytest.raises(RuntimeError, match="async for"):
         list(stream)
     return "".join([piece async for piece in stream]), trainer.history["samples"][-1]
