@@ -185,6 +185,8 @@ function pickWith(button, input, take) {
     take([...byId(input).files]);
     byId(input).value = "";
   };
+  // Files may have been chosen while the page was still fetching its examples.
+  if (byId(input).files.length > 0) byId(input).onchange();
 }
 
 /** @param {File[]} chosen */

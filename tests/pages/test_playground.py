@@ -178,6 +178,16 @@ def start_each_run_clean_and_end_it_as_a_script(playground):
     expect(page.locator(".error-line")).to_have_count(0)
 
 
+def test_files_chosen_before_the_examples_arrive_are_kept(page, static_url):
+    held = []
+    page.route("**/examples/index.json", lambda route: held.append(route))
+    with page.expect_request("**/examples/index.json"):
+        Playground(page, static_url + "playground/")
+    page.set_input_files("#upload", {"name": "early.csv", "mimeType": "", "buffer": b"5"})
+    held.pop().continue_()
+    expect(page.locator("#files")).to_contain_text("early.csv")
+
+
 @pytest.mark.slow
 def test_a_patched_library_is_whole_again_in_the_next_run(page, static_url):
     playground = Playground(page, static_url + "playground/")
