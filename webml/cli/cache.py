@@ -8,6 +8,8 @@ import functools
 import hashlib
 import importlib.util
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -100,6 +102,20 @@ def pyodide_lock() -> bytes:
         _fetch_pyodide(target, [LOCK_FILE])
 
     return (_entry("lock", [PYODIDE], "Pyodide's list of packages", fill) / LOCK_FILE).read_bytes()
+
+
+def default_index() -> str:
+    """Return PyPI's address, as pip has it when no setting names a private index."""
+
+    def fill(target: Path) -> None:
+        variables = {**os.environ, "PIP_CONFIG_FILE": os.devnull, "COLUMNS": "200", "NO_COLOR": "1"}
+        command = [*_pip(), "--isolated", "download", "--help"]
+        done = subprocess.run(command, env=variables, capture_output=True, errors="replace")
+        if not (found := re.search(r"(?s)--index-url\b.*?(https://[\w./-]+)", done.stdout)):
+            raise CommandError("pip names no package index: set WEBML_INDEX_URL")
+        (target / "address").write_text(found[1].rstrip("/") + "/", "utf-8")
+
+    return (_entry("index", [], "PyPI's address", fill) / "address").read_text("utf-8")
 
 
 def tab_store() -> Path:

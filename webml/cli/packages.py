@@ -30,7 +30,6 @@ from webml.cli import cache
 from webml.cli.errors import CommandError
 
 _DISTRIBUTION = f"https://cdn.jsdelivr.net/pyodide/v{cache.PYODIDE.partition('@')[2]}/full/"
-_INDEX = __import__("pip._internal.models.index", fromlist=["PyPI"]).PyPI.simple_url + "/"
 _WHEEL_ROUTE = re.compile(r"(?P<digest>[0-9a-f]{64})/\w[\w.+!-]*", re.ASCII)
 _SILENCE_SECONDS = 30
 
@@ -46,7 +45,7 @@ def make_catalog() -> Catalog:
         raise CommandError(str(error)) from None
     except (ValueError, LookupError, TypeError):
         raise CommandError(f"{url} is no lock file: fix WEBML_PYODIDE_URL") from None
-    index = _address("WEBML_INDEX_URL") or _INDEX
+    index = _address("WEBML_INDEX_URL") or cache.default_index()
     return Catalog([*listed, *_pins()], mirror or _DISTRIBUTION, index)
 
 
