@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import dataclasses
+import gc
 import inspect
 import os
 import sys
@@ -60,6 +61,8 @@ def clear() -> None:
 def clear_if_possible() -> bool:
     """As `clear`. Return False if something is left that only a new Python would be without."""
     clear()
+    # The old variables are in a cycle with the old functions, and may hold a model on the GPU.
+    gc.collect()
     return not has_patches()
 
 

@@ -92,8 +92,6 @@ class Process:
         importlib.invalidate_caches()
         _reset_libraries()
         vars(warnings).update(self._warning_hooks)
-        # The old variables are in a cycle with the old functions, and may hold a model on the GPU.
-        gc.collect()
 
     @staticmethod
     def _cancel_tasks() -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from webml._host.packages.catalog import canonical
+
 
 class Substitute(NamedTuple):
     """A module or package of webml's that is imported in the place of someone else's."""
@@ -57,11 +59,7 @@ def enable() -> None:
 
 def substituted() -> dict[str, str]:
     """Return the module of each substitute, by the name of the package that programs require."""
-    return {_package_name(module): module for module in SUBSTITUTES}
-
-
-def _package_name(spelling: str) -> str:
-    return spelling.lower().replace("_", "-")
+    return {canonical(module): module for module in SUBSTITUTES}
 
 
 def _adapt(name: str) -> None:
@@ -92,7 +90,7 @@ class _Finder:
         return [
             Distribution(name, SUBSTITUTES[module].version, [module])
             for name, module in substituted().items()
-            if not context.name or name == _package_name(context.name)
+            if not context.name or name == canonical(context.name)
         ]
 
 

@@ -3,6 +3,7 @@
 Patterns do the reading, since a cell with IPython's commands does not parse as Python.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import PathFinder
@@ -163,6 +164,6 @@ def _read_command(command: str, folder: Path) -> Requirements:
 def _read_requirements(path: Path) -> list[str]:
     data = path.read_bytes()
     # PowerShell writes the output of `pip freeze` in UTF-16.
-    text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    text = data.decode(json.detect_encoding(data))
     lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
     return list(filter(None, lines))
