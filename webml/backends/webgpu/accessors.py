@@ -151,29 +151,14 @@ class Form(NamedTuple):
     # Whether each aligned four of the last axis is one element.
     repeats_in_quads: bool
 
-    @staticmethod
-    def of(view: View, buffer: int) -> Form:
-        """Return a view's form."""
-        return Form(buffer, view.dtype, tuple(map(len, view.axes)), view.quad_stride() == 0)
-
 
 def parameter_names(name: str, form: Form) -> Iterator[str]:
-    """Yield the parameters through which a view's functions find its elements."""
+    """Yield the parameters through which a view's functions find its elements: see `Walk`."""
     yield f"{name}_offset"
     for index, levels in enumerate(form.levels):
         yield f"{name}_{index}_0_stride"
         for level in range(1, levels):
             yield from (f"{name}_{index}_{level}_size", f"{name}_{index}_{level}_stride")
-
-
-def addressing_of(view: View) -> list[int]:
-    """Return the values of `parameter_names`."""
-    values = [view.offset]
-    for axis in view.axes:
-        values.append(axis[0][1])
-        for dimension in axis[1:]:
-            values += dimension
-    return values
 
 
 def _position(name: str, form: Form) -> str:

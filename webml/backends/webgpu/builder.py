@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from webml.backends.webgpu.accessors import (
     Buffer,
     Form,
-    addressing_of,
     bounded_store,
     computed_factor,
 )
@@ -116,7 +116,9 @@ class Kernel:
         # A constant infinity does not compile, so it is data.
         self._parameters: dict[str, int | float] = {"infinity": math.inf}
         self._generated: dict[str, str] = {}
-        self._views: dict[str, View] = {}
+        # By view: its form, and the values of its parameters.
+        self._forms: dict[str, Form] = {}
+        self._addressing: dict[str, tuple[int, ...]] = {}
         # By slot: how it is bound, and how many of its bytes.
         self._buffers: dict[int, Buffer] = {}
         self._extents: dict[int, int] = {}
@@ -191,25 +193,21 @@ class Kernel:
         binding: Binding = Binding.READ,
         is_summed: bool = False,
     ) -> None:
-        self._views[name] = view
-        slot, adapter = view.slot, self.target.adapter
-        extent, in_quads = view.extent, quads and view.has_aligned_quads()
-        name, dtype = f"{name}_data", view.dtype
-        if shared := self._buffers.get(slot):
+        slot, dtype, _, _ = view
+        extent, levels, repeats_in_quads, has_aligned_quads, self._addressing[name] = view.walk
+        shared, adapter = self._buffers.get(slot), self.target.adapter
+        number = list(self._buffers).index(slot) if shared else len(self._buffers)
+        self._forms[name] = tuple.__new__(Form, (number, dtype, levels, repeats_in_quads))
+        name, in_quads = f"{name}_data", quads and has_aligned_quads
+        if shared:
             name, binding = shared.name, max(binding, shared.binding)
             dtype = dtype if is_summed else shared.dtype
             extent = max(extent, self._extents[slot])
             in_quads, is_summed = in_quads and shared.in_quads, is_summed or shared.is_summed
         self._extents[slot] = extent
-        self._buffers[slot] = Buffer(
-            name,
-            dtype,
-            binding,
-            in_quads,
-            is_summed,
-            adapter.windows(extent),
-            adapter.binding_bytes,
-        )
+        windows = adapter.windows(extent), adapter.binding_bytes
+        fields = (name, dtype, binding, in_quads, is_summed, *windows)
+        self._buffers[slot] = tuple.__new__(Buffer, fields)
 
     def check_iterations(self, count: int) -> None:
         """Refuse a kernel whose threads loop `count` times, where the driver would cut it short."""
@@ -262,10 +260,6 @@ class Kernel:
             )
 
     def _outline(self) -> Outline:
-        slots = list(self._buffers)
-        views = [
-            (name, Form.of(each, slots.index(each.slot))) for name, each in self._views.items()
-        ]
         return Outline(
             self._entry,
             self._files,
@@ -276,7 +270,7 @@ class Kernel:
             tuple(self._generated.items()),
             tuple(self._parameters),
             tuple(map(type, self._parameters.values())),
-            tuple(views),
+            tuple(self._forms.items()),
             tuple(self._buffers.values()),
         )
 
@@ -296,6 +290,6 @@ class Kernel:
         ]
         if source.binds_faults:
             ranges.append((FAULTS, 0, FAULT_BYTES))
-        addressing = [word for view in self._views.values() for word in addressing_of(view)]
+        addressing = list(chain.from_iterable(self._addressing.values()))
         # The site is last, where `Launch.at_site` finds it.
         return source, tuple(ranges), addressing + [0] * source.can_flag

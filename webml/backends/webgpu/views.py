@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from webml.backends.webgpu.encoding import padded_bytes
@@ -25,25 +27,40 @@ class View(NamedTuple):
     axes: tuple[Axis, ...]
 
     @property
-    def extent(self) -> int:
-        """How many bytes, from the start of the storage, hold all of the view."""
-        count = self.offset + 1
-        for axis in self.axes:
-            for size, stride in axis:
-                if not size:
-                    return padded_bytes(self.dtype, 0)
-                count += (size - 1) * stride
-        return padded_bytes(self.dtype, count)
+    def walk(self) -> Walk:
+        """How a kernel goes through it."""
+        return _walk(self.dtype, self.offset, self.axes)
 
-    def quad_stride(self) -> int | None:
-        """Return the stride within each aligned four of the last axis, if it has a single one."""
-        size, stride = self.axes[-1][-1]
-        return stride if size % 4 == 0 or len(self.axes[-1]) == 1 else None
 
-    def has_aligned_quads(self) -> bool:
-        """Tell whether each aligned four of the last axis is one vec4 in memory."""
-        strides = [stride for axis in self.axes for _, stride in axis]
-        return self.quad_stride() == 1 and math.gcd(self.offset, *strides[:-1]) % 4 == 0
+class Walk(NamedTuple):
+    """What follows from a view, whichever storage it is of."""
+
+    # How many bytes, from the start of the storage, hold all of it.
+    extent: int
+    # How many dimensions each axis has.
+    levels: tuple[int, ...]
+    # Whether each aligned four of the last axis is one element, or else one vec4 in memory.
+    repeats_in_quads: bool
+    has_aligned_quads: bool
+    # The offset. Then for each axis its first stride, and each further size and stride.
+    addressing: tuple[int, ...]
+
+
+@lru_cache(maxsize=4096)
+def _walk(dtype: DType, offset: int, axes: tuple[Axis, ...]) -> Walk:
+    sizes, strides = zip(*chain.from_iterable(axes), strict=True)
+    last = offset + sum(map(operator.mul, sizes, strides)) - sum(strides)
+    has_whole_quads = sizes[-1] % 4 == 0 or len(axes[-1]) == 1
+    addressing = [offset]
+    for (_, stride), *inner in axes:
+        addressing += (stride, *chain.from_iterable(inner))
+    return Walk(
+        padded_bytes(dtype, 0 if 0 in sizes else last + 1),
+        tuple(map(len, axes)),
+        has_whole_quads and strides[-1] == 0,
+        has_whole_quads and strides[-1] == 1 and math.gcd(offset, *strides[:-1]) % 4 == 0,
+        tuple(addressing),
+    )
 
 
 def merge(dimensions: Iterable[tuple[int, int]]) -> Axis:

@@ -33,8 +33,9 @@ def _packs(
     used = {1: 0, 4: 0}
     for member in members:
         views = member[1].values()
-        width = 4 if _size(member) % 4 == 0 and all(v.has_aligned_quads() for v in views) else 1
-        needed = sum(target.adapter.windows(v.extent) for v in views)
+        walks = [view.walk for view in views]
+        width = 4 if _size(member) % 4 == 0 and all(x.has_aligned_quads for x in walks) else 1
+        needed = sum(target.adapter.windows(each.extent) for each in walks)
         if packs[width] and used[width] + needed > room:
             yield width, packs[width]
             packs[width], used[width] = [], 0
