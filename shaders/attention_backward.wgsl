@@ -16,7 +16,8 @@ fn attention_statistics(group: u32, thread: u32) {
   }
 }
 
-// Backward is two kernels, since without float atomics each result needs one owner.
+// Backward is two kernels, since without float atomics each result needs one owner. Where the keys'
+// kernel keeps the scores' gradients, their product with the keys takes the place of this one.
 fn attention_query_gradients(group: u32, thread: u32) {
   let head = head_of(group);
   let first = first_query(group);
@@ -104,7 +105,9 @@ fn attention_key_gradients(group: u32, thread: u32) {
     workgroupBarrier();
     for (var i = 0u; i < THREAD_ROWS; i++) { // unroll
       for (var j = 0u; j < SCORE_QUADS; j++) { // unroll
-        set_weights(i, j, thread, shares[i][j] * (gradients[i][j] * factors[i][j] - means[j]));
+        let quad = shares[i][j] * (gradients[i][j] * factors[i][j] - means[j]);
+        set_weights(i, j, thread, quad);
+        keep(head, first + held_row(i, thread), first_row + streamed_rows(j, thread), quad);
       }
     }
     stream(queries_again, thread);
@@ -121,4 +124,28 @@ fn attention_key_gradients(group: u32, thread: u32) {
       }
     }
   }
+}
+
+// A head keeps a row for each key. A causal one leaves out the queries before the key's band.
+fn kept_position(key: u32, query: u32) -> u32 {
+  let skipped = select(0, key / KEPT_BAND * KEPT_BAND, IS_CAUSAL);
+  let skipped_before = skipped * (skipped - KEPT_BAND) / 2 + (key - skipped) * skipped;
+  return key * p.kept_row - skipped_before + query - skipped;
+}
+
+// `keep` is this or `forget`.
+fn keep_score_gradients(head: vec2u, key: u32, queries: vec4u, gradients: vec4f) {
+  for (var lane = 0u; lane < 4; lane++) { // unroll
+    let query = queries[lane];
+    if (key < p.keys && query < p.queries && !(IS_CAUSAL && key > query)) {
+      let position = kept_position(key, query);
+      store_score_gradients(head.x * p.heads + head.y, position, gradients[lane] * p.scale);
+    }
+  }
+}
+
+fn forget(head: vec2u, key: u32, queries: vec4u, gradients: vec4f) {}
+
+fn kept_quad(head: u32, key: u32, query: u32) -> vec4f {
+  return load4_score_gradients(head, kept_position(key, query));
 }

@@ -39,6 +39,7 @@ fn normalized_at(row: u32, column: u32) -> f32 {
   return (load_x(row, column) - load_statistics(row, 0)) * load_statistics(row, 1);
 }
 
+// `finish` is as in matmul.wgsl, and usually adds the gradient of a residual connection.
 fn layer_norm_backward(group: u32, thread: u32) {
   let row = row_of(group, thread);
   let columns = columns_of(row);
@@ -50,7 +51,7 @@ fn layer_norm_backward(group: u32, thread: u32) {
   for (var column = lane_of(thread); column < columns; column += p.lanes) {
     let gradient = load_dy(row, column) * weight_at(column);
     let centred = gradient - select(0, means.x, CENTERS) - normalized_at(row, column) * means.y;
-    store_dx(row, column, centred * load_statistics(row, 1));
+    finish(row * p.columns + column, centred * load_statistics(row, 1));
   }
 }
 

@@ -36,7 +36,8 @@ fn job_of(group: u32) -> Job {
   let row = (first_row + within % height) * TILE_ROWS;
   let column = within / height * TILE_COLUMNS;
   let start = matrix / p.batches * p.part_depth;
-  return Job(matrix, matrix % p.batches, row, column, start, min(start + p.part_depth, p.depth));
+  let end = select(p.depth, min(row + TILE_ROWS, p.depth), IS_TRIANGULAR);
+  return Job(matrix, matrix % p.batches, row, column, start, min(start + p.part_depth, end));
 }
 
 // The left's blocks, then the right's, are dealt out to the threads in turn.
@@ -93,6 +94,17 @@ fn by_depth(block: mat4x4f, along_depth: bool, first_depth: u32) -> mat4x4f {
   return result;
 }
 
+// A triangular left factor counts as zero where the depth exceeds the row, whatever it holds there.
+fn up_to_diagonal(block: mat4x4f, first: vec2u) -> mat4x4f {
+  var result = block;
+  if (IS_TRIANGULAR) {
+    for (var i = 0u; i < 4; i++) { // unroll
+      result[i] = select(vec4f(), result[i], vec4u(first.y + i) <= first.x + vec4u(0, 1, 2, 3));
+    }
+  }
+  return result;
+}
+
 fn finish_quad(matrix: u32, row: u32, column: u32, value: vec4f) {
   if (row >= p.rows || column >= p.columns) {
     return;
@@ -134,7 +146,8 @@ fn matmul(group: u32, thread: u32) {
     for (var turn = 0u; turn < BLOCK_ROUNDS; turn++) { // unroll
       let place = places[turn];
       if (is_left(turn, thread)) {
-        let block = by_depth(blocks[turn], LEFT_ALONG_DEPTH, depth + place.y * 4);
+        let first = vec2u(job.row, depth) + place * 4;
+        let block = up_to_diagonal(by_depth(blocks[turn], LEFT_ALONG_DEPTH, first.y), first);
         for (var i = 0u; i < 4; i++) { // unroll
           left_tile[i * DEPTH_QUADS + place.y][place.x] = block[i];
         }
@@ -187,8 +200,8 @@ fn matmul_parts(group: u32, thread: u32) {
     return;
   }
   var sum = vec4f();
-  for (var first = 0u; first < p.parts; first += PARTS_IN_FLIGHT) {
-    for (var i = 0u; i < PARTS_IN_FLIGHT; i++) { // unroll
+  for (var first = 0u; first < p.parts; first += 8) {
+    for (var i = 0u; i < 8; i++) { // unroll
       let part = load4_parts(min(first + i, p.parts - 1), quad * 4);
       sum += select(vec4f(), part, first + i < p.parts);
     }

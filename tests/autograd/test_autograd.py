@@ -45,7 +45,7 @@ def check_backward_of_linear_and_split_emits_nothing_needless(device):
     seeds = [webml.ones(2, 3, 2, 2, device=device).transpose(1, 2)] * 2
     with emitted(device) as instructions:
         webml.autograd.backward(outputs, seeds)
-    assert instructions == ["copy", "copy", "matmul", "matmul", "reduce"]
+    assert instructions == ["copy", "copy", "reduce", "matmul", "matmul"]
     assert weight.grad.is_contiguous() and weight.grad.tolist() == [[6] * 4] * 8
     outputs = F.linear(x, weight).view(2, 3, 2, 2, 2).permute(2, 0, 3, 1, 4).unbind()
     x.grad = weight.grad = None

@@ -243,7 +243,7 @@ async def race_with_spoiled_kernels(device):
     def spoil(programs, shader, message):
         source = shader.source
         if "TILE_ROWS = 64u" in source:
-            source = source.replace("p.part_depth, p.depth)", "p.part_depth, p.depth - 16)")
+            source = source.replace("p.part_depth, end)", "p.part_depth, end - 16)")
         elif "TILE_ROWS = 128u" in source:
             source = "not WGSL"
         return compile_shader(programs, shader._replace(source=source), message)

@@ -27,6 +27,7 @@ ATTENTION_TILES = [
 ]
 # Unrolled, the emulation of tensor cores would take minutes to compile.
 EMULATED = dataclasses.replace(TARGETS["h100"], style=SOFTWARE_STYLE)
+ROOMY = TARGETS["software"]
 SUBGROUPED = dataclasses.replace(
     tuned(EMULATED, prefers_subgroups=True),
     adapter=dataclasses.replace(TARGETS["nvidia"].adapter, features=frozenset(["subgroups"])),
@@ -124,6 +125,9 @@ CASES = {
     **{label("matmul", x): matmul_case(turn, x) for turn, x in enumerate(MATMUL_TILES)},
     **{label("tensor cores", x): matmul_case(turn, x) for turn, x in enumerate(TENSOR_CORE_TILES)},
     **{label("attention", tile): attention_case(tile) for tile in ATTENTION_TILES},
+    "attention that keeps its scores' gradients": Case(
+        ROOMY, causal_attention, [(1, 2, 261, 20)] * 3, "fn kept_quad"
+    ),
     "subgroups": Case(SUBGROUPED, along_rows, [(5, 301), (9, 301)], "subgroupShuffleXor"),
     "packed weights on tensor cores": Case(
         EMULATED, packed_product, [(70, 40)], "tensor_cores", webml.float16, 2e-3, False
@@ -185,6 +189,19 @@ def test_every_declaration_in_shaders_is_run():
     # The probe is only ever compiled, to see whether a browser has tensor cores.
     probed = shader_forms.names_in(tensor_core_probe(TARGETS["h100"].adapter))
     assert shader_forms.declared() - shader_forms.forms_of(launches) - probed == set()
+
+
+def eager_and_captured_products(device):
+    x, weight = random(70, 200).to(device), random(200, 50).to(device)
+    tiles = tuple(tuning.TimedTile(tuning.MatmulTile(n, n, 16, 4, 4), n + 99, 0) for n in (32, 64))
+    with posing_as(tuned(EMULATED, matmul=tiles)), webml.profile() as profile:
+        eager, captured = (x @ weight).cpu(), webml.capture(lambda: x @ weight)().cpu()
+    assert len({each.source for each in profile.kernels if each.name.startswith("matmul ")}) == 2
+    assert webml.equal(eager, captured)
+
+
+def test_the_tile_of_a_captured_step_gives_the_same_bits(run_gpu):
+    run_gpu(eager_and_captured_products)
 
 
 def check_subgroup_width(device, width):

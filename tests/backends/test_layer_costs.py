@@ -9,7 +9,7 @@ from lowering import TARGETS, lowered_for
 import webml
 from webml import _device, nn
 from webml.backends.webgpu import sources
-from webml.models import GPT2Config, LlamaConfig, add_lora
+from webml.models import GPT2Config, LlamaConfig, add_lora, generation
 from webml.models.families import build_model
 
 
@@ -35,6 +35,7 @@ LAYERS = {
     "nearest": (lambda: nn.Upsample(scale_factor=2), IMAGE, (1, 1), (1, 1)),
     "bilinear": (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), IMAGE, (1, 1), (1, 1)),
     "grouped attention": (GroupedAttention, IMAGE, (1, 1), (6, 7)),
+    "encoder": (lambda: nn.TransformerEncoderLayer(32, 4, 64, 0.0), SEQUENCE, (11, 8), (24, 19)),
     "lstm": (lambda: nn.LSTM(32, 16), SEQUENCE, (8, 25), (8, 28)),
     "two-way gru": (lambda: nn.GRU(32, 16, bidirectional=True), SEQUENCE, (13, 32), (16, 32)),
 }
@@ -112,7 +113,10 @@ SMOLLM2 = LlamaConfig(
     ("family", "dtype", "expected"),
     [("gpt2", webml.float32, 5), ("llama", webml.float32, 6), ("llama", webml.float16, 6)],
 )
-def test_decoding_takes_few_dispatches_a_layer(family, dtype, expected):
+def test_decoding_takes_few_dispatches_a_layer(family, dtype, expected, monkeypatch):
+    # Each read takes a dispatch, and a busy machine would read more often.
+    monkeypatch.setattr(generation, "_GROUP_SECONDS", np.inf)
+
     def dispatches(layers):
         configs = {
             "gpt2": GPT2Config(vocab_size=50, n_positions=32, n_embd=64, n_layer=layers, n_head=2),
@@ -171,3 +175,15 @@ def test_new_lengths_need_no_new_sources_and_little_more_memory():
     peak, generated = train_on_lengths(lengths)
     assert generated == 0
     assert peak < 1.4 * train_on_lengths([248] * 3)[0]
+
+
+def kernels_of_a_product(target):
+    with lowered_for(target) as launches, webml.device("webgpu"):
+        weight = webml.zeros(256, 256)
+        _kept = [webml.zeros(rows, 256) @ weight for rows in range(1000, 8000, 500)]
+    return {launch.shader for launch in launches if launch.name.startswith("matmul ")}
+
+
+def test_eager_products_keep_to_one_tile_where_captured_ones_take_the_quickest():
+    assert len(kernels_of_a_product(TARGETS["h100"])) == 1
+    assert len(kernels_of_a_product(TARGETS["h100"].replayed)) > 1

@@ -9,6 +9,7 @@ from side_by_side import agree, assert_same, normal, plain
 import webml
 import webml.nn.functional as F
 from webml import nn
+from webml.backends.webgpu import backend
 from webml.ops import windows
 
 
@@ -108,6 +109,70 @@ def attention(device, size, mask, p, causal, strided, lengths):
 )
 def test_attention(run_gpu, size, mask, p, causal, strided):
     run_gpu(attention, size, mask, p, causal, strided, [(1, 1), (1, 301), (67, 131), (131, 67)])
+
+
+def kept_score_gradients(device, causal, queries, keys):
+    def attend(q, k, v):
+        mask = None if causal else webml.tensor(normal(queries, keys), device=q.device)
+        return F.scaled_dot_product_attention(q, k, v, mask, 0.2, causal, enable_gqa=True)
+
+    # What the keys' kernel leaves unwritten must not count.
+    backend.poison_released = True
+    try:
+        with webml.profile() as profile:
+            compare(device, attend, (1, 2, queries, 38), *[(1, 1, keys, 38)] * 2)
+    finally:
+        backend.poison_released = False
+    assert any("fn kept_quad" in kernel.source for kernel in profile.kernels)
+
+
+@pytest.mark.parametrize(
+    ("causal", "queries", "keys"),
+    [
+        (True, 299, 259),
+        pytest.param(True, 61, 290, marks=pytest.mark.slow),
+        (False, 61, 257),
+    ],
+)
+def test_attention_that_keeps_the_gradients_of_its_scores(run_gpu, causal, queries, keys):
+    run_gpu(kept_score_gradients, causal, queries, keys)
+
+
+CUTS = {
+    "chunk": lambda x: [part.unflatten(2, (2, 4)).transpose(1, 2) for part in x.chunk(3, 2)],
+    "unbind": lambda x: x.unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4).unbind(),
+    "by head": lambda x: x.unflatten(2, (2, 12)).transpose(1, 2).chunk(3, 3)[::-1],
+}
+
+
+def joined_gradients(device):
+    for name, cut in CUTS.items():
+        with webml.profile() as profile:
+            compare(device, lambda x, cut=cut: F.scaled_dot_product_attention(*cut(x)), (3, 7, 24))
+        (keys,) = (kernel for kernel in profile.kernels if kernel.name == "attention_key_gradients")
+        assert "dv_data" not in keys.source, f"{name}: the values' gradient has its own storage"
+
+
+def test_attention_writes_its_gradients_where_they_are_joined(run_gpu):
+    run_gpu(joined_gradients)
+
+
+def copied_gradients(device, starts, keeps):
+    leaves = [webml.tensor(normal(1, 2, 7, 4, seed=seed), device=device) for seed in range(3)]
+    y = F.scaled_dot_product_attention(*[leaf.requires_grad_() for leaf in leaves])
+    room = webml.zeros(1, 2, 7, 12, device=device)
+    gradients = list(webml.autograd.grad(y, leaves, y.detach()))
+    kept = gradients[:keeps]
+    for start in starts:
+        room[..., start : start + 4] = gradients.pop(0)
+    return plain([room, *kept])
+
+
+@pytest.mark.parametrize(("starts", "keeps"), [((8, 0, 4), 0), ((0, 2, 4), 0), ((0, 4, 8), 1)])
+def test_gradients_that_overlap_or_are_needed_are_still_copied(run_gpu, starts, keeps):
+    expected = copied_gradients("cpu", starts, keeps)
+    for one, other in zip(run_gpu(copied_gradients, starts, keeps), expected, strict=True):
+        assert_same(one, other, 1e-5, "")
 
 
 def attention_memory(device):

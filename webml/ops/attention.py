@@ -51,8 +51,8 @@ def scaled_dot_product_attention(
     query i sees keys 0 to i. A query that sees no key gives zeros. `scale` defaults to
     `1 / sqrt(size)`. With `enable_gqa`, groups of query heads share a key and value head.
 
-    On the GPU the scores are never stored, unless a head is wider than 128, the values are not as
-    wide as the keys, the mask needs a gradient, or there are more than four dimensions.
+    On the GPU the scores are not saved for backward, unless a head is wider than 128, the values
+    are not as wide as the keys, the mask needs a gradient, or there are more than four dimensions.
     """
     require_float(_NAME, query)
     if half := autocast_dtype(query):

@@ -143,14 +143,15 @@ def _linear_plan(
 def _linear_backward(needs: Any, gradient: Tensor, x: Tensor, weight: Tensor) -> Gradients:
     rows = _rows(gradient)
     input_gradient = weight_gradient = bias_gradient = None
+    if needs[2]:
+        bias_gradient = sum_to(rows, needs[2][2].shape, _wanted(needs[2]))
+    if needs[1]:
+        weight_gradient = _product_like(transpose(rows, 0, 1), _rows(x), needs[1])
+    # This one is last, so that the gradient of an activation before the layer runs in its kernel.
     if needs[0]:
         input_gradient = reshape_to(
             product(rows, weight, None, _wanted(needs[0])), needs[0][2].shape
         )
-    if needs[1]:
-        weight_gradient = _product_like(transpose(rows, 0, 1), _rows(x), needs[1])
-    if needs[2]:
-        bias_gradient = sum_to(rows, needs[2][2].shape, _wanted(needs[2]))
     return input_gradient, weight_gradient, bias_gradient
 
 

@@ -15,7 +15,7 @@ from webml.core.dtype import float32
 from webml.core.instructions import LAYER_NORM, MAP, MATMUL, PACKED_MATMUL, Instruction, Operand
 
 FOLDED = "folded"
-"""The kind that stands in the place of a folded norm, so that instructions keep their numbers."""
+"""The kind that stands in for a folded instruction, so that the rest keep their numbers."""
 
 
 def _converted(

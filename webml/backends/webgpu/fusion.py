@@ -14,7 +14,14 @@ from webml.backends.webgpu.adapter import Adapter
 from webml.backends.webgpu.kernels.matmul import can_compute_left
 from webml.backends.webgpu.views import View, flat, operand
 from webml.core.dtype import float32
-from webml.core.instructions import CHANNEL_NORM, MAP, PRODUCTS, SCATTER, Instruction
+from webml.core.instructions import (
+    CHANNEL_NORM,
+    LAYER_NORM_BACKWARD,
+    MAP,
+    PRODUCTS,
+    SCATTER,
+    Instruction,
+)
 from webml.core.layout import is_contiguous
 from webml.core.maps import CustomMap
 
@@ -22,7 +29,7 @@ _LONGEST_GROUP = 24
 # Beside more elements than this, a scatter's own dispatch costs little.
 _MOST_SCATTERING = 1 << 16
 _LONGEST_FACTOR = 6
-_HEADS = {MAP, CHANNEL_NORM, *PRODUCTS}
+_HEADS = {MAP, CHANNEL_NORM, LAYER_NORM_BACKWARD, *PRODUCTS}
 
 
 class _Group:

@@ -19,7 +19,7 @@ _IDLE_RUNS_WHEN_GROWING = 64
 # and a new one replaces a smaller. With fixed shapes that would only waste large buffers.
 _BLOAT = 1.15
 _LOOSEST_FIT = 16
-_TIGHT_FIT = 1.5
+TIGHT_FIT = 1.5
 _RUNS_OF_CHANGE = 64
 _SEVERAL = 3
 _MOST_WEIGHTS = 4096
@@ -51,7 +51,7 @@ class FreeLists:
             insort(self._sizes, size)
         return self.by_size[size]
 
-    def take(self, size: int, factor: float = _TIGHT_FIT) -> int | None:
+    def take(self, size: int, factor: float = TIGHT_FIT) -> int | None:
         """Remove and return an id of the nearest size, from `size` towards `size * factor`."""
         if free := self.by_size.get(size):
             return heappop(free)

@@ -5,20 +5,21 @@ A plan names no buffer, so it serves every step that does the same work, eager o
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from heapq import heappush
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from webml.backends.webgpu.batch import Batch
 from webml.backends.webgpu.builder import FAULTS, Launch
 from webml.backends.webgpu.folding import FOLDED, fold_norms
 from webml.backends.webgpu.fusion import fuse
+from webml.backends.webgpu.joining import join_gradients
 from webml.backends.webgpu.kernels import lower
 from webml.backends.webgpu.kernels.maps import Chain
-from webml.backends.webgpu.memory import FreeLists, size_class
+from webml.backends.webgpu.memory import TIGHT_FIT, FreeLists, size_class
 from webml.backends.webgpu.target import Target
 from webml.core.instructions import MAP, PRODUCTS, Instruction
 
@@ -89,8 +90,8 @@ class _Lowered(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _lowered(group: tuple[Instruction, ...], live: frozenset[int], target: Target) -> _Lowered:
-    launches = lower(group, live, target)
+def _lowered(members: tuple[Any, ...], live: frozenset[int], target: Target) -> _Lowered:
+    launches = lower(tuple(map(Instruction._make, members)), live, target)
     extents: dict[int, int] = {}
     for launch in launches:
         for slot, offset, size in launch.bindings:
@@ -102,11 +103,18 @@ def _lower_group(
     group: Sequence[Instruction], live: set[int], target: Target
 ) -> tuple[list[int], _Lowered]:
     """Lower with the group's own numbering of slots, so that repeated layers share the result."""
-    local = Batch()
-    for member in group:
-        local.add(member)
-    renumbered = frozenset([local.slots[slot] for slot in live])
-    return list(local.slots), _lowered(tuple(local.instructions), renumbered, target)
+    local: dict[int, int] = {}
+    number = local.setdefault
+    members = [
+        (
+            kind,
+            options,
+            tuple([(number(x[0], len(local)), x[1]) if type(x) is tuple else x for x in inputs]),
+            tuple([(number(slot, len(local)), layout) for slot, layout in outputs]),
+        )
+        for kind, options, inputs, outputs in group
+    ]
+    return list(local), _lowered(tuple(members), frozenset(map(local.__getitem__, live)), target)
 
 
 def _checked(group: Sequence[Instruction]) -> set[int]:
@@ -131,9 +139,9 @@ class _Registers:
         self.sizes += [min(size, self._largest) for size in map(size_class, sizes)]
         return range(first, len(self.sizes))
 
-    def take(self, size: int) -> int:
+    def take(self, size: int, factor: float = TIGHT_FIT) -> int:
         size = min(size_class(size), self._largest)
-        register = self._free.take(size)
+        register = self._free.take(size, factor)
         if register is None:
             register = len(self.sizes)
             self.sizes.append(size)
@@ -161,6 +169,7 @@ def plan(work: Work, target: Target) -> Plan:
     slots = work.slots
     last_use = _last_uses(work.instructions, slots)
     instructions = fold_norms(work.instructions, last_use, target.adapter)
+    instructions = join_gradients(instructions, last_use)
     if instructions is not work.instructions:
         last_use = _last_uses(instructions, slots)
 
@@ -188,7 +197,8 @@ def plan(work: Work, target: Target) -> Plan:
         assigned = {}
         for local, extent in extents.items():
             if local < 0:
-                assigned[local] = 0 if local == FAULTS else pool.take(extent)
+                # Scratch is given back at once, so a register that is too large is not wasted.
+                assigned[local] = 0 if local == FAULTS else pool.take(extent, math.inf)
                 continue
             if used[local] not in registers:
                 registers[used[local]] = pool.take(slots[used[local]].size)

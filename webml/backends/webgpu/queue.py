@@ -28,7 +28,7 @@ from webml.backends.webgpu.timing import Timer
 from webml.core import recording as recorders
 from webml.core.backend import Array, Backend, Mark, PendingRead
 from webml.core.dtype import DType, bool_
-from webml.core.instructions import Instruction, Operand
+from webml.core.instructions import PRODUCTS, Instruction, Operand
 from webml.core.layout import Layout, contiguous
 
 if sys.platform == "emscripten":
@@ -36,9 +36,12 @@ if sys.platform == "emscripten":
 else:
     from webml.backends.webgpu import native as platform
 
-# A flush after this much lets the GPU work while Python goes on.
+# A flush after this much lets the GPU work while Python goes on. It waits for the next product,
+# within a limit, since a cut among the maps that follow one would make other kernels of them.
 _BATCH_INSTRUCTIONS = 128
 _BATCH_BYTES = 256 << 20
+_MOST_INSTRUCTIONS = _BATCH_INSTRUCTIONS * 3 // 2
+_MOST_BYTES = _BATCH_BYTES * 3 // 2
 # Earlier work is flushed first, so that it does not fail along with such an allocation.
 _LARGE_BYTES = 64 << 20
 
@@ -189,6 +192,11 @@ class WebGPUBackend(Backend):
         if self._in_parts and self._in_parts(self, instruction):
             return
         batch = self._batch
+        if instruction[0] in PRODUCTS and (
+            len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES
+        ):
+            self.flush()
+            batch = self._batch
         if self._failed:
             needed, replaced = accesses(instruction, self._counts.get)
             self._check(needed)
@@ -199,7 +207,7 @@ class WebGPUBackend(Backend):
             batch.add(instruction)
         if recorders.active is not None:
             recorders.active.note_instruction(self, instruction)
-        if len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES:
+        if len(batch.instructions) >= _MOST_INSTRUCTIONS or batch.bytes >= _MOST_BYTES:
             self.flush()
 
     def upload(self, storage: int, dtype: DType, values: Array) -> None:
@@ -284,7 +292,7 @@ class WebGPUBackend(Backend):
     def end_recording(self, lines: list[str]) -> Recording:
         """Run what was held back, and return it."""
         batch, self._is_recording = self._batch, False
-        staged = self._stage()
+        staged = self._stage(is_replayed=True)
         self._send()
         return Recording(staged, list(batch.slots), batch.uploads, lines)
 
@@ -327,7 +335,7 @@ class WebGPUBackend(Backend):
             self.device.send()
         self.device.throttle()
 
-    def _stage(self) -> Plan:
+    def _stage(self, *, is_replayed: bool = False) -> Plan:
         """Add the batch to the device's message, and free what was released."""
         device = self.device
         if device.lost:
@@ -339,7 +347,8 @@ class WebGPUBackend(Backend):
         try:
             if self._failed:
                 self._check(storages)
-            staged = plan(self._describe(batch, set(released)), device.target)
+            target = device.target.replayed if is_replayed else device.target
+            staged = plan(self._describe(batch, set(released)), target)
         except Exception as error:
             self._discard(batch, error)
             raise

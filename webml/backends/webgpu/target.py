@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,6 +40,8 @@ class Target:
     adapter: Adapter
     tuning: Tuning
     style: CodeStyle
+    # Without Python between its kernels, work gains from even a slightly quicker tile.
+    is_replayed: bool = False
 
     @staticmethod
     def of(adapter: Adapter) -> Target:
@@ -49,10 +51,15 @@ class Target:
             style = style._replace(guards_infinities=True)
         return Target(adapter, tuning_for(adapter), style)
 
+    @cached_property
+    def replayed(self) -> Target:
+        """The same GPU, for a captured step."""
+        return replace(self, is_replayed=True)
+
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
         """Worked out once, since a target is part of a cache key at every flush."""
-        return hash((self.adapter, self.tuning, self.style))
+        return hash((self.adapter, self.tuning, self.style, self.is_replayed))

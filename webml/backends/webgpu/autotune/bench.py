@@ -50,7 +50,7 @@ class Bench:
 
     def __init__(self, executor: Executor, target: Target) -> None:
         self.spent = 0.0
-        self._target = target
+        self._target = target.replayed
         self._timer = Timer()
         self._counts: dict[int, int] = {}
         self._device = Device(executor, self._timer, self._counts, flush=lambda: None)

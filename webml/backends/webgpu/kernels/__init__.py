@@ -33,6 +33,7 @@ _HEADS: dict[str, Callable[[Sequence[Instruction], maps.Chain, Target], list[Lau
     kinds.TRANSPOSED_CONVOLUTION: convolution.transposed,
     kinds.CONVOLUTION_WEIGHT: convolution.weight_gradient,
     kinds.CHANNEL_NORM: channel_norm.forward,
+    kinds.LAYER_NORM_BACKWARD: rows.layer_norm_backward,
 }
 
 _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
@@ -47,7 +48,6 @@ _LOWERINGS: dict[str, Callable[[Instruction, Target], list[Launch]]] = {
     kinds.SOFTMAX: rows.softmax,
     kinds.SOFTMAX_BACKWARD: rows.softmax_backward,
     kinds.LAYER_NORM: rows.layer_norm,
-    kinds.LAYER_NORM_BACKWARD: rows.layer_norm_backward,
     kinds.LAYER_NORM_PARAMETERS_BACKWARD: rows.layer_norm_parameters_backward,
     kinds.CROSS_ENTROPY: rows.cross_entropy,
     kinds.CROSS_ENTROPY_BACKWARD: rows.cross_entropy_backward,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from webml.backends.codecs import CODECS
 from webml.backends.webgpu.builder import Kernel, Launch, ceil_divide, power_of_two, scratch
+from webml.backends.webgpu.kernels import tiles
 from webml.backends.webgpu.kernels.rows import launch_rows
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.tuning import AttentionTile
@@ -14,6 +15,14 @@ from webml.core.layout import contiguous
 
 # Up to this many queries, a tile would be mostly padding.
 _FEW_QUERIES = 4
+# With fewer keys, computing the scores again is quicker than a product that waits for them.
+_FEWEST_KEPT_KEYS = 256
+# They take at most this many times the queries' memory, which so stays linear in the length.
+_MOST_KEPT_SHARE = 9
+_MOST_KEPT_BYTES = 128 << 20
+_KEPT_BAND = 32
+# With a mask and dropout, the keys' kernel then binds this many storages.
+_KEPT_BINDINGS = 10
 _FILES = ("attention", "attention_backward", "attention_decode")
 
 
@@ -43,17 +52,19 @@ def _choose_tile(q: Input, held_tiles: int, target: Target) -> tuple[AttentionTi
     room = target.adapter.workgroup_bytes
     return next(
         (tile, is_half)
-        for is_half, tiles in ((True, half), (False, plain))
-        for tile in tiles
+        for is_half, choices in ((True, half), (False, plain))
+        for tile in choices
         if _workgroup_bytes(tile, layout.shape[3], held_tiles, is_half) <= room
     )
 
 
-def _by_query_head(value: Input, heads: int) -> View:
+def _by_query_head(
+    value: Input, heads: int, batch_axes: tuple[tuple[int, ...], ...] = ((0,), (1, 2))
+) -> View:
     """View keys or values so that each of their heads serves a group of the query's."""
     batches, count, *rest = shape_of(value)
     grouped = (batches, count, heads // count, *rest)
-    return view(split(value, 1, count), (0,), (1, 2), (3,), (4,), shape=grouped)
+    return view(split(value, 1, count), *batch_axes, (3,), (4,), shape=grouped)
 
 
 def _kernel(entry: str, instruction: Instruction, target: Target, threads: int) -> Kernel:
@@ -127,13 +138,16 @@ def _tiled(
         FEATURE_QUADS=quads,
         RESULT_QUADS=quads // tile.column_threads,
     )
+    kernel.hooks["keep"] = "keep_score_gradients" if "score_gradients" in writes else "forget"
+    if "score_gradients" in writes:
+        _describe_kept(kernel, instruction)
     for name, read in reads.items():
         kernel.read(name == "dy", **{name: read})
     kernel.write_quads(features % 4 == 0, **{n: v for n, v in writes.items() if len(v.axes) == 4})
-    kernel.write(False, **{n: v for n, v in writes.items() if len(v.axes) == 3})
+    kernel.write(False, **{n: v for n, v in writes.items() if len(v.axes) < 4})
     kernel.check_iterations(max(queries, shape_of(instruction.inputs[1])[2]) * quads * 2)
-    tiles = ceil_divide(writes["out"].axes[2][0][0], tile.held)
-    return kernel.launch(batches * heads * tiles, _cost(instruction, 2 * held_tiles))
+    count = ceil_divide(writes["out"].axes[2][0][0], tile.held)
+    return kernel.launch(batches * heads * count, _cost(instruction, 2 * held_tiles))
 
 
 def forward(instruction: Instruction, target: Target) -> list[Launch]:
@@ -151,20 +165,78 @@ def forward(instruction: Instruction, target: Target) -> list[Launch]:
     return kernel.launch(batches * heads * queries, _cost(instruction, 32))
 
 
+def _kept_row(instruction: Instruction) -> int:
+    return ceil_divide(shape_of(instruction.inputs[0])[2], _KEPT_BAND) * _KEPT_BAND
+
+
+def _room_to_keep(instruction: Instruction, target: Target) -> View | None:
+    """Return scratch for each head's gradients of the scores, if that pays and is small.
+
+    Keeping them saves two of backward's seven products.
+    """
+    dtype, (batches, heads, queries, features), _, _ = operand(instruction.inputs[0])[1]
+    keys, row = shape_of(instruction.inputs[1])[2], _kept_row(instruction)
+    if dtype is not float32 or keys < _FEWEST_KEPT_KEYS or target.adapter.bindings < _KEPT_BINDINGS:
+        return None
+    is_causal = instruction.options[0]
+    shortened = range(row, max(row - keys, 0), -_KEPT_BAND)
+    area = _KEPT_BAND * sum(shortened) if is_causal else keys * row
+    layout = contiguous(float32, (batches * heads, area))
+    is_small = area <= _MOST_KEPT_SHARE * queries * features and 4 * layout.size <= _MOST_KEPT_BYTES
+    # The product may use the first scratch, and the statistics have the second.
+    return view((scratch(2), layout)) if is_small else None
+
+
+def _describe_kept(kernel: Kernel, instruction: Instruction) -> None:
+    kernel.constants(KEPT_BAND=_KEPT_BAND, IS_CAUSAL=bool(instruction.options[0]))
+    kernel.parameters(kept_row=_kept_row(instruction))
+
+
+def _query_gradients_from(kept: View, instruction: Instruction, target: Target) -> list[Launch]:
+    k, dq = instruction.inputs[1], instruction.outputs[0]
+    batches, heads, queries, features = shape_of(dq)
+
+    def bind(kernel: Kernel) -> None:
+        kernel.include("attention_backward")
+        _describe_kept(kernel, instruction)
+        kernel.read(True, score_gradients=kept, right=_by_query_head(k, heads, ((0, 1, 2),)))
+        kernel.compute(left="kept_quad")
+
+    product = tiles.Product(
+        name="attention_query_gradients",
+        batches=batches * heads,
+        rows=queries,
+        columns=features,
+        depth=shape_of(k)[2],
+        size=dq[1].size,
+        dtypes=(float32, float32),
+        along_depth=(False, False),
+        stores_quads=features % 4 == 0,
+        bind=bind,
+        is_triangular=bool(instruction.options[0]),
+    )
+    return tiles.launch(product, tiles.storing(dq, target), target)
+
+
 def backward(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower ATTENTION_BACKWARD."""
     batches, heads, queries, features = shape_of(instruction.inputs[0])
     y, log_sum_exp, dy = map(view, instruction.inputs[7:])
     dq, dk, dv = map(view, instruction.outputs)
-    statistics = view((scratch(0), contiguous(float32, (batches, heads, queries, 2))))
+    statistics = view((scratch(1), contiguous(float32, (batches, heads, queries, 2))))
 
     kernel = Kernel(target, "attention_statistics", *_FILES, "rows")
     kernel.read(y=y, dy=dy, log_sum_exp=log_sum_exp)
     kernel.write(statistics=statistics)
     kernel.parameters(heads=heads, queries=queries)
-    reads = {"dy": dy, "statistics": statistics}
+    reads, writes = {"dy": dy, "statistics": statistics}, {"out": dk, "dv": dv}
+    if kept := _room_to_keep(instruction, target):
+        writes["score_gradients"] = kept
+        last = _query_gradients_from(kept, instruction, target)
+    else:
+        last = _tiled("attention_query_gradients", instruction, target, reads, {"out": dq})
     return [
         *launch_rows(kernel, batches * heads * queries, features),
-        *_tiled("attention_query_gradients", instruction, target, reads, {"out": dq}),
-        *_tiled("attention_key_gradients", instruction, target, reads, {"out": dk, "dv": dv}),
+        *_tiled("attention_key_gradients", instruction, target, reads, writes),
+        *last,
     ]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from webml.backends.webgpu.builder import THREADS, Kernel, Launch, ceil_divide, power_of_two
 from webml.backends.webgpu.encoding import check_integer
+from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.kernels.reduce import Reduction, launch_reduction
 from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.views import flat, number, optional_view, shape_of, view
@@ -85,14 +88,15 @@ def layer_norm(instruction: Instruction, target: Target) -> list[Launch]:
     return launch_rows(kernel, *shape_of(x))
 
 
-def layer_norm_backward(instruction: Instruction, target: Target) -> list[Launch]:
-    """Lower LAYER_NORM_BACKWARD."""
-    x, weight, statistics, dy = instruction.inputs
+def layer_norm_backward(group: Sequence[Instruction], chain: Chain, target: Target) -> list[Launch]:
+    """Run LAYER_NORM_BACKWARD, and the maps fused into it."""
+    x, weight, statistics, dy = group[0].inputs
     kernel = Kernel(target, "layer_norm_backward", "layer_norm", "rows")
-    kernel.constants(CENTERS=instruction.options[0])
+    kernel.name = "+".join([kernel.name, *chain.names])
+    kernel.constants(CENTERS=group[0].options[0])
     kernel.read(x=view(x), statistics=view(statistics), dy=view(dy))
     kernel.read_optional(1, weight=optional_view(weight))
-    kernel.write(dx=view(instruction.outputs[0]))
+    chain.attach(kernel, quads=False)
     return launch_rows(kernel, *shape_of(x))
 
 

@@ -20,7 +20,7 @@ from webml.backends.webgpu.target import Target
 from webml.backends.webgpu.tuning import MatmulTile, ProductShape, TensorCoreTile, Tuning
 from webml.backends.webgpu.views import view
 from webml.core.dtype import DType, float32
-from webml.core.instructions import MATMUL, Instruction
+from webml.core.instructions import MATMUL, Instruction, Operand
 from webml.core.layout import contiguous
 
 _SHORTEST_PART = 64
@@ -32,6 +32,8 @@ _PART_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 14, 16, 22, 28, 32, 44, 64, 
 # For the estimate: one more dispatch, and what starting and ending a tile costs in steps.
 _DISPATCH_SECONDS = 8e-6
 _OVERHEAD_STEPS = 3
+# Python takes longer than this over an op, so an eager step would not gain from saving it.
+_UNNOTICED_SECONDS = 15e-6
 
 
 class Product(NamedTuple):
@@ -50,6 +52,8 @@ class Product(NamedTuple):
     stores_quads: bool
     # Gives a kernel `load4_left` and `load4_right`.
     bind: Callable[[Kernel], None]
+    # Whether the left factor counts as zero above its diagonal. Tensor cores do not take that.
+    is_triangular: bool = False
 
     def tiles(self, tile: MatmulTile) -> int:
         """Return how many tiles cover the outputs."""
@@ -79,8 +83,8 @@ def launch(product: Product, chain: Chain, target: Target) -> list[Launch]:
 
 def _quickest(
     product: Product, speeds: Mapping[MatmulTile, float], counts: Sequence[int], tuning: Tuning
-) -> tuple[MatmulTile, int]:
-    """Return the tile and the number of parts that take the least time, by an estimate.
+) -> tuple[MatmulTile, int, float]:
+    """Return the tile and the number of parts that take the least time by an estimate, and that.
 
     A tiling takes as long as the core with the most tiles.
     """
@@ -102,7 +106,7 @@ def _quickest(
             seconds = step_seconds * steps * max(groups, (groups + full) / 2) + adding
             if seconds < least:
                 least, best = seconds, (tile, parts)
-    return best
+    return *best, least
 
 
 def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
@@ -124,7 +128,14 @@ def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
     allowed = most_iterations(target) // _LOOPS_PER_DEPTH - max(tile.depth for tile in speeds)
     fewest = min(ceil_divide(product.depth, min(LONGEST_PART, allowed)), most)
     counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
-    return _quickest(product, speeds, counts, tuning)
+    tile, parts, seconds = _quickest(product, speeds, counts, tuning)
+    usual = max(listed, key=lambda timed: timed.speed + timed.transposing_speed).tile
+    # Each further tile is a kernel to compile, at which a new shape would stall. With equal parts
+    # and steps, every sum has the same order, so a replay still gives the very same numbers.
+    if tile != usual and usual in speeds and usual.depth == tile.depth and not target.is_replayed:
+        *_, usual_seconds = _quickest(product, {usual: speeds[usual]}, [parts], tuning)
+        tile = usual if usual_seconds < seconds + _UNNOTICED_SECONDS else tile
+    return tile, parts
 
 
 def _tile_kernel(tile: MatmulTile, target: Target) -> Kernel:
@@ -164,6 +175,7 @@ def _tiled(
         TILE_COLUMNS=tile.columns,
         TILE_DEPTH=tile.depth,
         IS_RAGGED=product.depth % tile.depth != 0,
+        IS_TRIANGULAR=product.is_triangular,
     )
     part_depth = ceil_divide(product.depth, parts * tile.depth) * tile.depth
     kernel.check_iterations(part_depth * _LOOPS_PER_DEPTH)
@@ -181,6 +193,12 @@ def _tiled(
     return kernel.launch(parts * product.tiles(tile), cost)
 
 
+def storing(result: Operand, target: Target) -> Chain:
+    """Return the chain of a product that is only stored."""
+    product = Instruction(MATMUL, (), (None, None, None), (result,))
+    return Chain([product], frozenset(result[:1]), target.style)
+
+
 def in_parts(
     launch: Callable[[Chain], list[Launch]], parts: int, size: int, chain: Chain, target: Target
 ) -> list[Launch]:
@@ -188,15 +206,11 @@ def in_parts(
     if parts == 1:
         return launch(chain)
     partial = (scratch(0), contiguous(float32, (parts, size)))
-    store = Chain(
-        [Instruction(MATMUL, (), (None, None, None), (partial,))],
-        frozenset(partial[:1]),
-        target.style,
-    )
     kernel = Kernel(target, "matmul_parts", "matmul")
     kernel.name = "+".join([kernel.name, *chain.names])
     kernel.read(True, parts=view(partial))
-    kernel.constants(PARTS_IN_FLIGHT=4 if parts <= 8 else 16)
     kernel.parameters(parts=parts, rows=1, columns=size)
     chain.attach(kernel, quads=size % 4 == 0)
-    return launch(store) + kernel.launch_each(ceil_divide(size, 4), cost=4 * parts)
+    return launch(storing(partial, target)) + kernel.launch_each(
+        ceil_divide(size, 4), cost=4 * parts
+    )
