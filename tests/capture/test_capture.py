@@ -10,6 +10,7 @@ import time
 import types
 import warnings
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from checks import collector_off
 import webml
 import webml.nn.functional as F
 from webml import nn
+from webml._capture.guards import Guards
 
 pytestmark = pytest.mark.backends("wgpu", "chromium")
 
@@ -481,3 +483,22 @@ def check_cpu_step(device):
 
 def test_a_step_on_the_cpu_gets_no_warning_once_a_gpu_is_open(run_gpu):
     run_gpu(check_cpu_step)
+
+
+def repeated_step(device):
+    total, settings = webml.zeros((), device=device), {"step": 1}
+
+    @webml.capture
+    def add():
+        total.add_(settings["step"])
+
+    add._repeat(70)
+    settings["step"] = 100
+    add._repeat(5)
+    with mock.patch.object(Guards, "first_change", autospec=True, return_value=None) as checks:
+        add._repeat(10)
+    return total.item(), checks.call_count
+
+
+def test_calls_in_a_row_read_the_guards_once_and_see_a_change_before_them(run_gpu):
+    assert run_gpu(repeated_step) == (1570, 1)

@@ -45,6 +45,8 @@ class Captured(Generic[P, R]):
         self._stranger: Hashable = None
         self._strangers = 0
         self._calls = 0
+        # What the latest call replayed.
+        self._replayed: Ready | None = None
         self._reason: str | None = "it has not been called"
         self._has_used_gpu = False
         self._has_warned = False
@@ -58,6 +60,7 @@ class Captured(Generic[P, R]):
         return self._reason
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        self._replayed = None
         if recording.active is not None or self._is_distrusted:
             return self._function(*args, **kwargs)
         if not backend.is_open or packing.get() is not None:
@@ -75,6 +78,7 @@ class Captured(Generic[P, R]):
             ready.replays += 1
             if ready.replays < ready.interval:
                 result = ready.call.replay(request.tensors)
+                self._replayed = ready
             else:
                 result = self._audit(request, ready)
         elif variants.eager_calls:
@@ -84,6 +88,22 @@ class Captured(Generic[P, R]):
         else:
             result = self._record(request, variants)
         return result
+
+    def _repeat(self: Captured[[], Any], count: int) -> None:
+        """Call a function of no arguments `count` times in a row.
+
+        A replay leaves the Python state as it is, so the guards are not read again after one.
+        """
+        ready = None
+        for _ in range(count):
+            is_plain = ready is not None and ready.replays + 1 < ready.interval
+            if ready and is_plain and ready.call.obstacle_among_tensors(()) is None:
+                self._calls += 1
+                ready.replays += 1
+                ready.call.replay(())
+            else:
+                self()
+                ready = self._replayed
 
     def _request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         structure, tensors = signatures.flatten_arguments(

@@ -72,8 +72,10 @@ class Call:
 
     def obstacle(self, arguments: Sequence[Tensor]) -> str | None:
         """Say why a replay could differ from an eager call now, if it could."""
-        if change := self.change_of_state():
-            return change
+        return self.change_of_state() or self.obstacle_among_tensors(arguments)
+
+    def obstacle_among_tensors(self, arguments: Sequence[Tensor]) -> str | None:
+        """As `obstacle`, where the Python state is known to be as it was."""
         if not self._gradients.are_as_before():
             return "a gradient is dropped or replaced between calls"
         if not backend.are_alive(self._state):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -67,9 +66,6 @@ class Decoder:
     cache predicts.
     """
 
-    step: Callable[[], None]
-    """Add the token that follows the newest."""
-
     def __init__(self, model: ModelBase, batch: int) -> None:
         device = model.device
         self._model = weakref.proxy(model)  # The model keeps its decoder, not the reverse.
@@ -86,7 +82,11 @@ class Decoder:
 
     def _capture(self) -> None:
         itself = weakref.proxy(self)  # Without a cycle, the memory goes when the decoder does.
-        self.step = webml.capture(lambda: itself._step())
+        self._captured_step = webml.capture(lambda: itself._step())
+
+    def advance(self, count: int) -> None:
+        """Add the `count` tokens that follow the newest."""
+        self._captured_step._repeat(count)
 
     def grow(self, capacity: int) -> None:
         """Make the window and the cache longer, and keep what they hold."""

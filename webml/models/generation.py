@@ -196,8 +196,9 @@ class TokenStream:
                     length += 1
                 while length <= context and length - first < steps:
                     self._make_room(decoder, length)
-                    decoder.step()
-                    length += 1
+                    count = min(first + steps, decoder.capacity + 1) - length
+                    decoder.advance(count)
+                    length += count
                 remaining -= length - first
                 pending.append(decoder.tokens[:, first:length].read())
             group = await pending.popleft()
