@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from webml._alias import names, paths
-from webml._alias.disguises import disguise
+from webml._alias.disguises import disguise, undisguised
 
 
 class Entry(NamedTuple):
@@ -33,7 +33,9 @@ def _exports(module: ModuleType) -> list[str]:
     return [
         name
         for name, value in vars(module).items()
-        if name[0] != "_" and getattr(value, "__module__", "").startswith(("webml", "torch"))
+        # What it has only imported belongs to another module.
+        if name[0] != "_" and getattr(undisguised(value), "__module__", None) == module.__name__
+        if not isinstance(value, TypeVar)
     ]
 
 
