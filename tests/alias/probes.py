@@ -184,6 +184,10 @@ def patches():
     with mock.patch("torch.nn.init.normal_", lambda tensor: tensor.data.fill_(7)):
         yield nn.Embedding(1, 2).weight
     yield (nn.Embedding(1, 2).weight == 7).any()
+    for _ in range(2):  # The second must not bring the first back.
+        with mock.patch("torch.nn.init.dirac_"):
+            yield callable(nn.init.dirac_)
+    yield isinstance(nn.init.dirac_, mock.Mock)
     with mock.patch("torch.nn.functional.linear", return_value="patched"):
         yield nn.Linear(1, 1)(torch.ones(1))
     with mock.patch.object(nn.Module, "register_parameter", autospec=True) as register:

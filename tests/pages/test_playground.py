@@ -29,10 +29,21 @@ numpy.set_printoptions(precision=1)
 torch.set_grad_enabled(False)
 torch.nn.modules.module.register_module_forward_hook(lambda *_: 0)
 numpy.is_the_same_python = True
+import csv, types, xml.parsers.expat
+csv.is_warm = True
+sys.modules["stub"] = sys.modules["torch.stub"] = types.ModuleType("stub")
+torch.backends.cudnn.deterministic = torch.backends.cuda.matmul.allow_tf32 = True
+torch._dynamo.config.cache_size_limit = 64
+torch.distributed.init_process_group("gloo")
+torch.hub.set_dir("mine")
+torch.distributions.Distribution.set_default_validate_args(False)
+torch.serialization.add_safe_globals([range])
+torch.optim.optimizer.register_optimizer_step_pre_hook(lambda *_: 1 / 0)
 large = torch.ones(250_000, device="cuda")
 large[0].item()
 await asyncio.sleep(0.02)
 gc.collect()  # What is left is old, and so is seldom looked at again.
+sys.modules.update(renamed=csv, numpy=csv, ast=None)
 sys.stdout.close()
 sys.stdout = sys.stderr = type("Silent", (), {"write": len})()
 builtins.print = lambda *values: None
@@ -45,6 +56,13 @@ await asyncio.sleep(0.02)
 print(torch.ones(1) / 3, numpy.ones(1) / 3, os.getenv("MINE"), torch.is_grad_enabled())
 assert {"HF_DEACTIVATE_ASYNC_LOAD", "USE_HUB_KERNELS"} <= os.environ.keys()
 assert numpy.is_the_same_python and torch.nn.Identity()(5) == 5
+assert not {"stub", "torch.stub", "renamed"} & sys.modules.keys() and sys.modules["ast"].parse
+assert sys.modules["csv"].is_warm and "pyexpat.errors" in sys.modules
+assert not (torch.backends.cudnn.deterministic or torch.backends.cuda.matmul.allow_tf32)
+assert torch._dynamo.config.cache_size_limit == 8 and torch.hub.get_dir() != "mine"
+assert not (torch.distributed.is_initialized() or torch.serialization.get_safe_globals())
+assert torch.distributions.Distribution._validate_args is None
+torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1).step()
 assert torch.cuda.memory_allocated() < 1_000_000
 logging.basicConfig(level=logging.INFO)
 logging.getLogger("mine").info("logged")

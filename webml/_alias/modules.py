@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
+import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 from webml._alias import catalog
+
+_SETTINGS = (int, float, str, NoneType, SimpleNamespace)
 
 # What webml's modules held before a program replaced it, by the module and the name.
 _originals: dict[tuple[str, str], Any] = {}
@@ -35,8 +39,20 @@ class Facade(ModuleType):
     def __delattr__(self, name: str) -> None:
         # This is how `mock.patch` ends, for a name that nothing had asked for before.
         if (self.__name__, name) in _originals:
-            setattr(self, name, _originals.pop((self.__name__, name)))
+            setattr(self, name, _originals[self.__name__, name])
+            del _originals[self.__name__, name]
         super().__delattr__(name)
+
+
+def forget_settings() -> None:
+    """Have flags such as `torch.backends.cudnn.benchmark` looked up afresh.
+
+    Code stays, since a library that has put some there does so only when it is imported.
+    """
+    for module in [each for each in sys.modules.values() if type(each) is Facade]:
+        for name, value in list(vars(module).items()):
+            if not name.startswith("__") and issubclass(type(value), _SETTINGS):
+                delattr(module, name)
 
 
 def _look_up(module: ModuleType, name: str) -> Any:
@@ -47,7 +63,11 @@ def _look_up(module: ModuleType, name: str) -> Any:
     if not name.startswith("__"):
         entry = catalog.entries(module.__name__).get(name)
         if entry is not None and not isinstance(value := entry.load(), ModuleType):
-            return vars(module).setdefault(name, value)
+            # A group of flags, such as `matmul`, keeps its defaults for `forget_settings`.
+            is_flags = (
+                module.__name__.startswith("torch.backends") and type(value) is SimpleNamespace
+            )
+            return vars(module).setdefault(name, copy.copy(value) if is_flags else value)
         if catalog.is_module(path):
             return importlib.import_module(path)
     raise AttributeError(f"{path} is not supported by webml", name=name)

@@ -25,6 +25,8 @@ from webml._host.keyboard import Keyboard
 from webml._host.script import flush_files
 
 FILES = Path("/home/pyodide/files")
+# multiprocessing, which tqdm imports, needs the variables under a name of its own.
+_MAIN_NAMES = ("__main__", "__mp_main__")
 _HOOKS = ("breakpointhook", "displayhook", "excepthook", "unraisablehook")
 _WARNING_HOOKS = ("formatwarning", "showwarning")
 _WRAPPERS = {
@@ -42,6 +44,10 @@ class Process:
         self._environment = dict(os.environ)
         self._hooks = {name: getattr(sys, name) for name in _HOOKS}
         self._path = list(sys.path)
+        # The first variables must not be kept alive.
+        self._modules = {
+            name: module for name, module in sys.modules.items() if name not in _MAIN_NAMES
+        }
         self._recursion_limit = sys.getrecursionlimit()
         self._on_interrupt = signal.getsignal(signal.SIGINT)
         self._filters = list(warnings.filters)
@@ -82,16 +88,18 @@ class Process:
         FILES.mkdir(parents=True, exist_ok=True)
         os.chdir(FILES)
         _open_streams()
-        # multiprocessing, which tqdm imports, would keep the old variables under its own name.
-        names = sys.modules.keys() & {"__mp_main__"} | {"__main__"}
-        sys.modules.update(dict.fromkeys(names, types.ModuleType("__main__")))
-        for name, module in list(sys.modules.items()):
-            file = getattr(module, "__dict__", {}).get("__file__") or ""
-            if module is None or file.startswith(str(FILES)):  # None forbids an import.
-                del sys.modules[name]
+        self._restore_modules()
+        sys.modules.update(dict.fromkeys(_MAIN_NAMES, types.ModuleType("__main__")))
         importlib.invalidate_caches()
         _reset_libraries()
         vars(warnings).update(self._warning_hooks)
+
+    def _restore_modules(self) -> None:
+        """Keep what was there before the last program, and the libraries that it has imported."""
+        self._modules = {
+            name: module for name, module in sys.modules.items() if _is_library(name)
+        } | self._modules
+        _restore(sys.modules, self._modules)
 
     @staticmethod
     def _cancel_tasks() -> None:
@@ -123,6 +131,23 @@ def has_patches() -> bool:
         if any(map(_is_own_code, values)):
             return True
     return False
+
+
+def _is_library(name: str) -> bool:
+    """Whether an entry of `sys.modules` came from importing a library."""
+    module = sys.modules.get(name)
+    if not issubclass(type(module), types.ModuleType):
+        return False
+    # Even `vars` would make a lazy module load.
+    attributes = object.__getattribute__(module, "__dict__")
+    if _is_own(str(attributes.get("__file__"))):
+        return False
+    spec = attributes.get("__spec__")
+    if getattr(spec, "name", None) == name and getattr(spec, "loader", None) is not None:
+        return True
+    # Libraries make some of their parts by hand too, such as `six.moves`. The alias makes none.
+    package = name.partition(".")[0]
+    return package not in (name, "torch") and _is_library(package)
 
 
 def _is_own_code(value: Any) -> bool:
@@ -166,8 +191,11 @@ def _reset_libraries() -> None:
     webml.seed()
     if anomalies := sys.modules.get("webml.autograd.anomaly_mode"):
         anomalies.set_detect_anomaly(False)
-    if hooks := sys.modules.get("webml.nn.modules._hook_tables"):
-        hooks.global_tables.clear()
+    for name in sys.modules.keys() & {"webml.nn.modules._hook_tables", "webml.optim._hooks"}:
+        sys.modules[name].global_tables.clear()
+    if distributions := sys.modules.get("webml.distributions.distribution"):
+        distributions.Distribution.set_default_validate_args(True)
+    _reset_alias()
     for name in sys.modules.keys() & {"random", "numpy.random"}:
         sys.modules[name].seed()
     if logging := sys.modules.get("logging"):
@@ -177,6 +205,17 @@ def _reset_libraries() -> None:
             pandas.reset_option("^display")
     if "matplotlib" in sys.modules:
         importlib.import_module("webml.display._matplotlib").reset()
+
+
+def _reset_alias() -> None:
+    if modules := sys.modules.get("webml._alias.modules"):
+        modules.forget_settings()
+    if distributed := sys.modules.get("webml._alias.distributed"):
+        distributed.GroupMember.WORLD = None
+    if hub := sys.modules.get("webml._alias.hub"):
+        hub.set_dir("")
+    if loading := sys.modules.get("webml._alias.loading"):
+        loading.clear_safe_globals()
 
 
 def _reset_logging(logging: Any) -> None:

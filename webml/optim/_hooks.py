@@ -11,7 +11,7 @@ from webml.autograd.graph import RemovableHandle
 Tables = dict[str, dict[int, Callable[..., Any]]]
 """Hooks by number, under the name of the moment at which they run."""
 
-_global_tables: Tables = {}
+global_tables: Tables = {}
 
 
 def add_hook(
@@ -27,7 +27,7 @@ def add_hook(
 
 def hooks_of(optimizer: Any, moment: str) -> list[Callable[..., Any]]:
     """Return the hooks of a moment. The global ones come first before a step, and last after."""
-    tables = (_global_tables, optimizer._hook_tables)[:: 1 if moment == "step_pre" else -1]
+    tables = (global_tables, optimizer._hook_tables)[:: 1 if moment == "step_pre" else -1]
     return [hook for each in tables if moment in each for hook in each[moment].values()]
 
 
@@ -42,7 +42,7 @@ def with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         optimizer = args[0]
-        if not (optimizer._hook_tables or _global_tables) or type(optimizer).step is not hooked:
+        if not (optimizer._hook_tables or global_tables) or type(optimizer).step is not hooked:
             return step(*args, **kwargs)
         for hook in hooks_of(optimizer, "step_pre"):
             args, kwargs = hook(optimizer, args, kwargs) or (args, kwargs)
@@ -56,9 +56,9 @@ def with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
 
 def register_optimizer_step_pre_hook(hook: Callable[..., Any]) -> RemovableHandle:
     """Give every optimizer a hook, as `register_step_pre_hook` gives one."""
-    return add_hook(_global_tables, "step_pre", hook)
+    return add_hook(global_tables, "step_pre", hook)
 
 
 def register_optimizer_step_post_hook(hook: Callable[..., Any]) -> RemovableHandle:
     """Give every optimizer a hook, as `register_step_post_hook` gives one."""
-    return add_hook(_global_tables, "step_post", hook)
+    return add_hook(global_tables, "step_post", hook)
