@@ -135,6 +135,8 @@ def has_patches() -> bool:
 
 def _is_library(name: str) -> bool:
     """Whether an entry of `sys.modules` came from importing a library."""
+    if name.startswith(("_cython_", "cython_runtime")):  # Compiled libraries share types there.
+        return True
     module = sys.modules.get(name)
     if not issubclass(type(module), types.ModuleType):
         return False
