@@ -153,6 +153,13 @@ def set_autotune(enabled: bool) -> None:
         _backend.tuner.follow_switch()
 
 
+def _forget_autotune() -> None:
+    """Leave it to `WEBML_AUTOTUNE` again, as in a new process."""
+    _autotune._switch = None
+    if _backend.is_open:
+        _backend.tuner.follow_switch()
+
+
 @contextmanager
 def using_tuning(choices: str | None) -> Iterator[None]:
     """Within a block, use the choices that `tune` returned, or with None the built-in ones.

@@ -31,11 +31,13 @@ torch.nn.modules.module.register_module_forward_hook(lambda *_: 0)
 numpy.is_the_same_python = True
 import csv, types, xml.parsers.expat
 csv.is_warm = True
+sys.modules["_multiarray_umath"] = numpy._core._multiarray_umath  # As Cython would.
 sys.modules["stub"] = sys.modules["torch.stub"] = types.ModuleType("stub")
 torch.backends.cudnn.deterministic = torch.backends.cuda.matmul.allow_tf32 = True
 torch._dynamo.config.cache_size_limit = 64
 torch.distributed.init_process_group("gloo")
 torch.hub.set_dir("mine")
+torch.use_deterministic_algorithms(True)
 torch.distributions.Distribution.set_default_validate_args(False)
 torch.serialization.add_safe_globals([range])
 torch.optim.optimizer.register_optimizer_step_pre_hook(lambda *_: 1 / 0)
@@ -57,13 +59,14 @@ print(torch.ones(1) / 3, numpy.ones(1) / 3, os.getenv("MINE"), torch.is_grad_ena
 assert {"HF_DEACTIVATE_ASYNC_LOAD", "USE_HUB_KERNELS"} <= os.environ.keys()
 assert numpy.is_the_same_python and torch.nn.Identity()(5) == 5
 assert not {"stub", "torch.stub", "renamed"} & sys.modules.keys() and sys.modules["ast"].parse
-assert sys.modules["csv"].is_warm and "pyexpat.errors" in sys.modules
+assert sys.modules["csv"].is_warm and {"pyexpat.errors", "_multiarray_umath"} <= sys.modules.keys()
 assert not (torch.backends.cudnn.deterministic or torch.backends.cuda.matmul.allow_tf32)
 assert torch._dynamo.config.cache_size_limit == 8 and torch.hub.get_dir() != "mine"
 assert not (torch.distributed.is_initialized() or torch.serialization.get_safe_globals())
 assert torch.distributions.Distribution._validate_args is None
 torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=1).step()
 assert torch.cuda.memory_allocated() < 1_000_000
+assert sys.modules["webml.backends.webgpu"].backend.tuner._is_enabled
 logging.basicConfig(level=logging.INFO)
 logging.getLogger("mine").info("logged")
 """
@@ -181,8 +184,14 @@ def see_output_errors_figures_kernels_and_files(playground):
     for word in ("first", "second"):
         source = f"WORD = '{word}'".encode()
         page.set_input_files("#upload", {"name": "mine.py", "mimeType": "", "buffer": source})
-        playground.run("import mine, pathlib\npathlib.Path('é out.txt').write_text(mine.WORD)")
-    assert playground.download("é out.txt") == b"second"
+        playground.run(
+            "import mine, os, pathlib, shutil\n"
+            "os.makedirs('parts', exist_ok=True)\n"
+            "shutil.copy('mine.py', 'parts/inner.py')\n"
+            "from parts import inner\n"
+            "pathlib.Path('é out.txt').write_text(f'{mine.WORD} {inner.WORD}')"
+        )
+    assert playground.download("é out.txt") == b"second second"
 
 
 def start_each_run_clean_and_end_it_as_a_script(playground):

@@ -16,6 +16,7 @@ import traceback
 import types
 import warnings
 from collections.abc import MutableMapping
+from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -142,10 +143,15 @@ def _is_library(name: str) -> bool:
         return False
     # Even `vars` would make a lazy module load.
     attributes = object.__getattribute__(module, "__dict__")
-    if _is_own(str(attributes.get("__file__"))):
+    # A folder without `__init__.py` has no file, and would hand out the old modules in it.
+    if _is_own(str(attributes.get("__file__"))) or str(FILES) in repr(attributes.get("__path__")):
         return False
     spec = attributes.get("__spec__")
-    if getattr(spec, "name", None) == name and getattr(spec, "loader", None) is not None:
+    loader = getattr(spec, "loader", None)
+    if getattr(spec, "name", None) == name and loader is not None:
+        return True
+    # Cython also enters a module by its last name, which is where pickle looks for its classes.
+    if isinstance(loader, ExtensionFileLoader) and loader.name.endswith(f".{name}"):
         return True
     # Libraries make some of their parts by hand too, such as `six.moves`. The alias makes none.
     package = name.partition(".")[0]
@@ -191,6 +197,7 @@ def _reset_libraries() -> None:
     webml.set_default_dtype(webml.float32)
     webml.set_printoptions(profile="default")
     webml.seed()
+    webml.webgpu._forget_autotune()  # noqa: SLF001 (no part of the API)
     if anomalies := sys.modules.get("webml.autograd.anomaly_mode"):
         anomalies.set_detect_anomaly(False)
     for name in sys.modules.keys() & {"webml.nn.modules._hook_tables", "webml.optim._hooks"}:
