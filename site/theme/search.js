@@ -22,7 +22,7 @@ async function fetchJson(name) {
 
 /** @returns {Promise<typeof import("../vendor/minisearch.js")>} */
 function importLibrary() {
-  // A browser remembers that an import failed, so each attempt needs an address of its own.
+  // Browsers remember a damaged script, and some a missing one, so each attempt has a new address.
   return import(`../vendor/minisearch.js#${attempts++}`);
 }
 

@@ -63,6 +63,14 @@ def test_a_search_whose_parts_failed_to_load_can_be_tried_again(page, static_url
     retry = page.get_by_role("button", name="Try again")
     expect(retry).to_be_visible()
 
+    # Chromium fetches a missing script again by itself, but no browser forgets a damaged one.
+    page.unroute_all()
+    damaged = {"body": "export default class {", "content_type": "text/javascript"}
+    page.route("**/minisearch.js*", lambda route: route.fulfill(**damaged))
+    with page.expect_response("**/minisearch.js*"):
+        retry.click()
+    expect(retry).to_be_visible()
+
     page.unroute_all()
     page.route("**/search_index.json", lambda route: route.fulfill(status=503))
     with page.expect_response("**/search_index.json"):
