@@ -1,6 +1,7 @@
 """A file that Python needs does not arrive: the page says which, and can try again."""
 
 import pytest
+from conftest import CONFIG
 from playground_driver import Playground
 from playwright.sync_api import expect
 from preludes import NO_WEBGPU
@@ -12,9 +13,11 @@ WASM = "runtime/pyodide.asm.wasm"
 START = """async (packages) => {
     const { Python } = await import("../js_bridge/host.js");
     window.python = new Python({ packages });
-    const { name, message } = await python.run("1").catch((error) => error);
+    // `evaluate` has no time limit, so a start that hangs would hang the whole test run.
+    const late = new Promise((_, reject) => setTimeout(reject, LIMIT, new Error("still starting")));
+    const { name, message } = await Promise.race([python.run("1"), late]).catch((error) => error);
     return `${name}: ${message}`;
-}"""
+}""".replace("LIMIT", str(CONFIG.PAGE_TIMEOUT * 1000))
 SLOW = pytest.mark.slow
 
 
