@@ -137,6 +137,19 @@ def test_webkit_resumes_a_download_over_a_redirect(host, hub, tmp_path):
     assert hub.starts[-1] > 0
 
 
+def test_webkit_raises_a_failed_fetch_in_python(host, hub, tmp_path):
+    """A download has a time limit of its own, which would hide a fetch that hangs."""
+    hub.is_down = True
+    source = (
+        "import asyncio, js\n"
+        f"fetch = asyncio.wait_for(js.fetch('http://127.0.0.1:{hub.server_port}/'), 15)\n"
+        "type((await asyncio.gather(fetch, return_exceptions=True))[0]).__name__"
+    )
+    with webkit.visit(host, "docs/", tmp_path) as browser:
+        browser.evaluate(START)
+        assert browser.evaluate("python.run(values[0])", source) == "JsException"
+
+
 def test_webkit_raises_on_endless_recursion(host, tmp_path):
     with webkit.visit(host, "docs/", tmp_path) as browser:
         browser.evaluate(START)
