@@ -13,7 +13,7 @@ import { Resources } from "./executor-resources.js";
  */
 
 const TENSOR_CORE_FEATURES = ["shader-f16", "chromium-experimental-subgroup-matrix"];
-// After this long, the browser's own polling adds little to a wait.
+// Asking keeps a core busy, so it goes on only for this long at a time.
 const HURRY_MILLISECONDS = 10;
 const HEXADECIMAL_BYTES = 256;
 
@@ -96,6 +96,8 @@ class Executor {
   #backlog;
   /** @type {number[]} */
   #times = [];
+  /** The milliseconds that the last read of a tensor took. In a loop, the next takes as long. */
+  #lastWait = 0;
 
   /**
    * @param {GPUDevice} device
@@ -267,7 +269,8 @@ class Executor {
     const epoch = this.#epoch;
     const timings = this.resources.timings.splice(0);
     const mappings = [staging, ...timings].map((buffer) => buffer.mapAsync(GPUMapMode.READ));
-    this.#hurry(staging).catch(() => {}); // The mapping reports a lost device.
+    const began = performance.now();
+    this.#hurry(staging, size ? this.#lastWait : 0).catch(() => {}); // The mapping reports a loss.
     try {
       await Promise.all([checked, ...mappings]);
     } catch (error) {
@@ -276,6 +279,7 @@ class Executor {
       if (epoch === this.#epoch) this.#failure ??= ["error", 0, String(error)];
       return answer(this.#failure ?? ["error", 0, String(error)]);
     }
+    if (size) this.#lastWait = performance.now() - began;
     const data = new Uint8Array(staging.getMappedRange(0, protocol.FAULT_BYTES + size).slice(0));
     this.resources.recycle(staging);
     if (epoch !== this.#epoch) return answer(["error", 0, "an earlier error"]);
@@ -290,16 +294,24 @@ class Executor {
 
   /**
    * Browsers look for finished work only when they are asked something, or on a timer: every few
-   * milliseconds in Chromium, and every 100 in Firefox. So this keeps asking.
+   * milliseconds in Chromium, and every 100 in Firefox. So this keeps asking: at the start of a
+   * wait, and again around its expected end.
    * @param {GPUBuffer} staging
+   * @param {number} expected In milliseconds.
    */
-  async #hurry(staging) {
+  async #hurry(staging, expected) {
     const isFirefox = navigator.userAgent.includes("Firefox");
-    const end = performance.now() + (this.isSoftware ? 0 : HURRY_MILLISECONDS);
-    while (staging.mapState === "pending" && (isFirefox || performance.now() < end)) {
+    const began = performance.now();
+    while (staging.mapState === "pending") {
+      const waited = performance.now() - began;
+      const early = expected - HURRY_MILLISECONDS / 2 - waited;
       if (isFirefox) {
         this.device.queue.submit([]);
         await sleep(1);
+      } else if (this.isSoftware || waited > expected + HURRY_MILLISECONDS) {
+        return;
+      } else if (waited > HURRY_MILLISECONDS && early > 0) {
+        await sleep(early);
       } else {
         // One question at a time: more would stand in the answer's way.
         this.device.pushErrorScope("validation");
