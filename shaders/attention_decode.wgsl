@@ -1,11 +1,13 @@
 // Attention for a few queries, as in decoding: a workgroup has one query, and skips masked keys,
 // so a mostly empty cache costs little. It builds on attention.wgsl.
 
-const KEY_LANES = THREADS / FEATURE_QUADS;
-
 var<workgroup> key_scores: array<f32, THREADS>;
 var<workgroup> lane_sums: array<vec4f, THREADS>;
 var<workgroup> lane_totals: array<vec2f, KEY_LANES>;
+
+fn is_shown(score: f32) -> bool {
+  return bitcast<u32>(score) != bitcast<u32>(HIDDEN);
+}
 
 fn attention_decode(group: u32, thread: u32) {
   let head = head_of(group);
@@ -32,22 +34,24 @@ fn attention_decode(group: u32, thread: u32) {
     workgroupBarrier();
 
     // Then each has a quad of features, and its own online softmax over every KEY_LANES-th key.
-    for (var turn = 0u; turn < FEATURE_QUADS; turn += 4) {
-      let keys = (turn + vec4u(0, 1, 2, 3)) * KEY_LANES + lane;
-      let scores = vec4f(key_scores[keys.x], key_scores[keys.y], key_scores[keys.z], key_scores[keys.w]);
-      let is_hidden = bitcast<vec4u>(scores) == bitcast<vec4u>(vec4f(HIDDEN));
-      if (all(is_hidden)) {
-        continue;
-      }
-      let grown = max(maximum, max(max(scores.x, scores.y), max(scores.z, scores.w)));
+    var grown = maximum;
+    var sees_any = false;
+    for (var turn = 0u; turn < FEATURE_QUADS; turn++) { // unroll
+      grown = max(grown, key_scores[turn * KEY_LANES + lane]);
+      sees_any |= is_shown(key_scores[turn * KEY_LANES + lane]);
+    }
+    if (sees_any) {
       let correction = exp(maximum - grown);
-      let shares = exponentials(scores - grown);
       maximum = grown;
-      total = total * correction + (shares.x + shares.y) + (shares.z + shares.w);
+      total *= correction;
       sum *= correction;
-      for (var i = 0u; i < 4; i++) { // unroll
-        let value = fetch(VALUES, head, first + keys[i], quad);
-        sum += select(value * shares[i], vec4f(), is_hidden[i]);
+      // Without a branch between them, all the loads are in flight together.
+      for (var turn = 0u; turn < FEATURE_QUADS; turn++) { // unroll
+        let key = turn * KEY_LANES + lane;
+        let counts = is_shown(key_scores[key]);
+        let share = exponentials(vec4f(key_scores[key] - grown)).x;
+        total += share;
+        sum += select(vec4f(), fetch(VALUES, head, select(0, first + key, counts), quad) * share, counts);
       }
     }
   }
@@ -60,12 +64,12 @@ fn attention_decode(group: u32, thread: u32) {
   if (lane != 0) {
     return;
   }
-  for (var other = 1u; other < KEY_LANES; other++) {
+  for (var other = 0u; other < KEY_LANES; other++) { // unroll
     maximum = max(maximum, lane_totals[other].x);
   }
   sum = vec4f();
   total = 0.0;
-  for (var other = 0u; other < KEY_LANES; other++) {
+  for (var other = 0u; other < KEY_LANES; other++) { // unroll
     let correction = exp(lane_totals[other].x - maximum);
     sum += lane_sums[other * FEATURE_QUADS + quad] * correction;
     total += lane_totals[other].y * correction;

@@ -16,7 +16,7 @@ from webml.core.layout import contiguous
 # Up to this many queries, a tile would be mostly padding.
 _FEW_QUERIES = 4
 # With fewer keys, computing the scores again is quicker than a product that waits for them.
-_FEWEST_KEPT_KEYS = 256
+_FEWEST_KEPT_KEYS = 192
 # They take at most this many times the queries' memory, which so stays linear in the length.
 _MOST_KEPT_SHARE = 9
 _MOST_KEPT_BYTES = 128 << 20
@@ -159,7 +159,8 @@ def forward(instruction: Instruction, target: Target) -> list[Launch]:
             "attention", instruction, target, {}, {"out": out, "log_sum_exp": log_sum_exp}
         )
     kernel = _kernel("attention_decode", instruction, target, 256)
-    kernel.constants(FEATURE_QUADS=max(4, power_of_two(ceil_divide(features, 4))))
+    quads = max(4, power_of_two(ceil_divide(features, 4)))
+    kernel.constants(FEATURE_QUADS=quads, KEY_LANES=kernel.threads // quads)
     kernel.write_quads(features % 4 == 0, out=out)
     kernel.write(log_sum_exp=log_sum_exp)
     return kernel.launch(batches * heads * queries, _cost(instruction, 32))

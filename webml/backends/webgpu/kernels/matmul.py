@@ -136,5 +136,6 @@ def matvec(
         depth=product.depth,
     )
     chain.attach(kernel, quads=False)
-    groups = ceil_divide(product.size * lanes, kernel.threads)
+    shares = product.rows * ceil_divide(product.columns, 2) if normalizes else product.size
+    groups = ceil_divide(shares * lanes, kernel.threads)
     return kernel.launch_over(groups, product.size * product.depth)
