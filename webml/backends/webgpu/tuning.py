@@ -117,17 +117,19 @@ _SMALL_ATTENTION = (
 # Measured on an H100.
 NVIDIA = Tuning(
     matmul=(
-        TimedTile(MatmulTile(128, 64, 16, 8, 8), 44, 44),
-        TimedTile(MatmulTile(128, 128, 16, 8, 8), 46, 39),
-        TimedTile(MatmulTile(64, 128, 16, 8, 8), 43, 43),
-        TimedTile(MatmulTile(64, 64, 16, 8, 8), 40, 40),
-        TimedTile(_SMALL_MATMUL, 22, 22),
+        TimedTile(MatmulTile(128, 64, 16, 8, 8), 45, 44),
+        TimedTile(MatmulTile(128, 128, 16, 8, 8), 44, 40),
+        TimedTile(MatmulTile(64, 128, 16, 8, 8), 43, 40),
+        TimedTile(MatmulTile(64, 64, 16, 8, 8), 43, 42),
+        # It does 32 on large matrices, but has the least arithmetic to hide a convolution's loads.
+        TimedTile(_SMALL_MATMUL, 25, 25),
     ),
     attention=_SMALL_ATTENTION,
     attention_backward=(AttentionTile(32, 64, 16, 16), *_SMALL_ATTENTION),
     cores=132,
     busy_threads=132 * 384,
     submit_cost=400 * 10**9,
+    prefers_subgroups=True,
 )
 
 # Not measured: few registers a thread, which is safe on integrated GPUs.

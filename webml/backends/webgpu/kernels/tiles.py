@@ -119,6 +119,9 @@ def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
         for tile, speed, transposing_speed in listed
         if tile.workgroup_bytes <= adapter.workgroup_bytes
     }
+    if product.is_triangular:  # Its tiles differ in length, so small ones spread best.
+        smallest = min(speeds, key=lambda tile: tile.rows * tile.columns)
+        speeds = {smallest: speeds[smallest]}
     if tuning.products and product.name == "matmul" and product.batches == 1:
         shape = ProductShape(product.rows, product.columns, product.depth, product.along_depth)
         if (measured := dict(tuning.products).get(shape)) in speeds:
@@ -143,6 +146,7 @@ def _tile_kernel(tile: MatmulTile, target: Target) -> Kernel:
         kernel = Kernel(target, "matmul", "matmul", threads=tile.threads)
         kernel.constants(
             THREAD_ROWS=tile.thread_rows,
+            THREAD_COLUMNS=tile.thread_columns,
             ROW_QUADS=tile.thread_rows // 4,
             COLUMN_QUADS=tile.thread_columns // 4,
             BLOCK_ROUNDS=ceil_divide((tile.rows + tile.columns) * tile.depth // 16, tile.threads),
@@ -181,6 +185,7 @@ def _tiled(
     kernel.check_iterations(part_depth * _LOOPS_PER_DEPTH)
     kernel.parameters(
         batches=product.batches,
+        matrices=product.batches * parts,
         rows=product.rows,
         columns=product.columns,
         depth=product.depth,
