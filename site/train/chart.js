@@ -121,10 +121,11 @@ export class LossChart {
     const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7].flatMap((power) =>
       [1, 2, 5].map((digit) => digit * 10 ** power),
     );
+    const halfOfLastLabel = () => 4 + (CHARACTER_PIXELS * this.#steps.toLocaleString().length) / 2;
     const line = { points: { show: false } };
     return {
       ...this.#size,
-      padding: [8, 16, 0, 4],
+      padding: [8, halfOfLastLabel, 0, 4],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       hooks: { setCursor: [({ cursor }) => this.#showReadout(cursor.idx)] },
