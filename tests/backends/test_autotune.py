@@ -312,3 +312,14 @@ def test_a_tab_keeps_its_tuning_in_the_browsers_storage(new_tab):
     with new_tab(prelude=f"{NO_JSPI};{hardware}") as tab:
         assert tab.call(tune_as_a_real_gpu) == (True, 132, False)
         assert tab.evaluate("caches.keys()") == ["webml-tuning"]
+
+
+@pytest.mark.parametrize(
+    ("built_in", "seconds", "expected"),
+    [(True, 1.0, True), (False, 1.0, False), (True, math.inf, False), (False, 0.5, True)],
+)
+def test_the_built_in_choice_of_subgroups_stays_unless_it_loses(built_in, seconds, expected):
+    timings = mock.Mock(race=mock.AsyncMock(return_value=[1.0, seconds]))
+    start = tuning.NVIDIA._replace(prefers_subgroups=built_in)
+    found = asyncio.run(search._subgroups(timings, start, ProductShape(8, 8, 8, (True, False))))
+    assert found.prefers_subgroups is expected

@@ -148,7 +148,9 @@ async def _subgroups(bench: Bench, tuning: Tuning, probe: ProductShape) -> Tunin
     softmax = [Instruction(SOFTMAX, (False,), ((0, layout),), ((1, layout),))]
     thin = _product(probe._replace(rows=1, along_depth=(True, True)))
     seconds = zip(*[await bench.race(job, rivals) for job in (softmax, thin)], strict=True)
-    return _winner(rivals, list(map(math.prod, seconds)), _PRODUCT_GAIN)
+    # The plain kernels check the results, but it is the built-in choice that stays in a tie.
+    order = -1 if tuning.prefers_subgroups else 1
+    return _winner(rivals[::order], list(map(math.prod, seconds))[::order], _PRODUCT_GAIN)
 
 
 async def _attention_tiles(bench: Bench, tuning: Tuning, probe: ProductShape) -> Tuning:
