@@ -155,7 +155,7 @@ def set_autotune(enabled: bool) -> None:
 
 def _forget_autotune() -> None:
     """Leave it to `WEBML_AUTOTUNE` again, as in a new process."""
-    _autotune._switch = None
+    _autotune.switch(None)
     if _backend.is_open:
         _backend.tuner.follow_switch()
 

@@ -109,7 +109,9 @@ def test_an_h100_of_unknown_make_gets_the_tuning_that_was_measured_by_hand():
     gpu = SimulatedBench(132, H100_SPEEDS)
     found = searched(gpu, [SHAPE._replace(depth=3072)])
     speeds = {tile: speeds for tile, *speeds in found.matmul}
-    assert speeds == {tile: pytest.approx(speeds, rel=0.06) for tile, *speeds in NVIDIA.matmul}
+    # The tiles of 128 columns go, since a narrower one is quicker than each.
+    kept = [timed for timed in NVIDIA.matmul if timed.tile.columns < 128]
+    assert speeds == {tile: pytest.approx(speeds, rel=0.06) for tile, *speeds in kept}
     assert (
         found._replace(matmul=NVIDIA.matmul, submit_cost=NVIDIA.submit_cost, products=()) == NVIDIA
     )

@@ -27,8 +27,8 @@ _SUBMITS_PER_RESULT = 20
 _switch: bool | None = None
 
 
-def switch(enabled: bool) -> None:
-    """Turn tuning on or off for devices that open later."""
+def switch(enabled: bool | None) -> None:
+    """Turn tuning on or off for devices that open later, or leave it to the environment."""
     global _switch
     _switch = enabled
 
