@@ -26,6 +26,7 @@ from webml.backends.webgpu.target import SOFTWARE_STYLE, Target
 from webml.backends.webgpu.tuning import MATMUL_TILES, NVIDIA, MatmulTile, ProductShape
 
 UNKNOWN = Adapter("a GPU", "unknown", False, frozenset(), Limits(4 * GIB, 2 * GIB, 16, 48 << 10))
+WITH_SUBGROUPS = dataclasses.replace(UNKNOWN, features=frozenset(["subgroups"]))
 SMALL, NARROW = MATMUL_TILES[:2]
 H100_SPEEDS = {
     NARROW: (31.5, 31.5),
@@ -99,14 +100,14 @@ def searched(gpu, products=()):
 def test_subgroups_are_used_only_where_they_are_offered_right_and_quicker(share):
     gpu = SimulatedBench(132, H100_SPEEDS, with_subgroups=share)
     assert not searched(gpu).prefers_subgroups
-    gpu.adapter = dataclasses.replace(UNKNOWN, features=frozenset(["subgroups"]))
+    gpu.adapter = WITH_SUBGROUPS
     found = searched(gpu)
     assert found.prefers_subgroups == (share < 1)
     assert choices.decode(gpu.adapter, choices.encode(gpu.adapter, found)) == found
 
 
 def test_an_h100_of_unknown_make_gets_the_tuning_that_was_measured_by_hand():
-    gpu = SimulatedBench(132, H100_SPEEDS)
+    gpu = SimulatedBench(132, H100_SPEEDS, with_subgroups=0.7, adapter=WITH_SUBGROUPS)
     found = searched(gpu, [SHAPE._replace(depth=3072)])
     speeds = {tile: speeds for tile, *speeds in found.matmul}
     # The tiles of 128 columns go, since a narrower one is quicker than each.
@@ -117,7 +118,7 @@ def test_an_h100_of_unknown_make_gets_the_tuning_that_was_measured_by_hand():
     )
     assert NVIDIA.submit_cost <= found.submit_cost <= 3 * NVIDIA.submit_cost
     assert gpu.spent < 2
-    assert choices.decode(UNKNOWN, choices.encode(UNKNOWN, found)) == found
+    assert choices.decode(gpu.adapter, choices.encode(gpu.adapter, found)) == found
 
 
 def test_a_weak_gpu_gets_small_tiles_and_short_submits_and_is_never_held_for_long():
