@@ -1,6 +1,7 @@
 // Carries out webml's messages on navigator.gpu, in order, and reports what fails.
 // Python loads this file and its imports from the package, as blobs.
 
+import { Copies } from "./executor-copies.js";
 import * as protocol from "./executor-protocol.js";
 import { Resources } from "./executor-resources.js";
 
@@ -98,6 +99,7 @@ class Executor {
   #times = [];
   /** The milliseconds that the last read of a tensor took. In a loop, the next takes as long. */
   #lastWait = 0;
+  #copies = new Copies();
 
   /**
    * @param {GPUDevice} device
@@ -130,14 +132,19 @@ class Executor {
    */
   send(serial, message) {
     const view = message.getBuffer("u8");
-    const commands = protocol.parseCommands(view.data.slice());
+    const bytes = this.#copies.make(view.data);
     view.release();
+    const commands = protocol.parseCommands(bytes);
+    const execute = () => {
+      const reply = this.#execute(serial, commands);
+      this.#copies.giveBack(bytes);
+      return reply;
+    };
 
     const mustWait = commands.some(
       ({ opcode }) => opcode === protocol.PIPELINE || opcode === protocol.ALLOCATE,
     );
-    const reply =
-      this.#backlog || mustWait ? this.#defer(serial, commands) : this.#execute(serial, commands);
+    const reply = this.#backlog || mustWait ? this.#defer(serial, commands, execute) : execute();
     // Wrapped, since Pyodide ties the lifetime of the arguments to a returned promise.
     return commands.at(-1)?.opcode === protocol.READ ? { promise: reply } : undefined;
   }
@@ -145,8 +152,9 @@ class Executor {
   /**
    * @param {number} serial
    * @param {Command[]} commands
+   * @param {() => Promise<Answer | string> | undefined} execute
    */
-  async #defer(serial, commands) {
+  async #defer(serial, commands, execute) {
     // Pipelines start to compile now, beside those of the messages ahead.
     const compiling = commands.map(({ opcode, words, payload }) => {
       if (opcode !== protocol.PIPELINE) return undefined;
@@ -157,7 +165,7 @@ class Executor {
     const done = Promise.resolve(this.#backlog).then(async () => {
       await this.#prepare(serial, commands, compiling);
       if (this.#backlog === done) this.#backlog = undefined;
-      return { reply: this.#execute(serial, commands) };
+      return { reply: execute() };
     });
     this.#backlog = done;
     return (await done).reply;

@@ -55,6 +55,7 @@ class Batch:
         self.uploads: list[Upload] = []
         # Of the storages that were allocated meanwhile.
         self.bytes = 0
+        self.uploaded_bytes = 0
 
     def add(self, instruction: Instruction) -> None:
         """Append an instruction. This is the hottest path of an eager step."""
@@ -79,3 +80,4 @@ class Batch:
     def upload(self, storage: int, data: bytes, produce: Callable[[], Array] | None) -> None:
         """Append an upload."""
         self.uploads.append(Upload(self.slots.setdefault(storage, len(self.slots)), data, produce))
+        self.uploaded_bytes += len(data)

@@ -143,7 +143,7 @@ class Device:
         self._count_submit()
         data += bytes(-len(data) % 4)
         for offset in range(0, len(data), _WRITE_BYTES):
-            piece = data[offset : offset + _WRITE_BYTES]
+            piece = memoryview(data)[offset : offset + _WRITE_BYTES]
             self._message.add(Opcode.WRITE, [buffer, start + offset], piece)
         self._load += len(data) / _FENCE_BYTES
 

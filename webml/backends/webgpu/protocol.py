@@ -65,7 +65,9 @@ class Message:
     def __init__(self) -> None:
         self.data = bytearray()
 
-    def add(self, opcode: Opcode, words: Sequence[int] = (), payload: bytes = b"") -> None:
+    def add(
+        self, opcode: Opcode, words: Sequence[int] = (), payload: bytes | memoryview = b""
+    ) -> None:
         """Append one command."""
         count = len(words)
         self.data += struct.pack(f"<{3 + count}I", opcode, count, len(payload), *words)

@@ -44,6 +44,8 @@ _MOST_INSTRUCTIONS = _BATCH_INSTRUCTIONS * 3 // 2
 _MOST_BYTES = _BATCH_BYTES * 3 // 2
 # Earlier work is flushed first, so that it does not fail along with such an allocation.
 _LARGE_BYTES = 64 << 20
+# An upload is copied several times on its way, so few wait together.
+_UPLOAD_BYTES = 4 << 20
 
 _WAITS = "waits for the GPU, which a replay cannot do. Return the tensor, and read it outside"
 _NOTHING = contiguous(bool_, (0,))
@@ -211,8 +213,9 @@ class WebGPUBackend(Backend):
             self.flush()
 
     def upload(self, storage: int, dtype: DType, values: Array) -> None:
-        self._batch.upload(storage, encoding.encode(values, dtype).tobytes(), None)
-        if values.nbytes >= _LARGE_BYTES // 16 or len(self._batch.uploads) >= _BATCH_INSTRUCTIONS:
+        batch = self._batch
+        batch.upload(storage, encoding.encode(values, dtype).tobytes(), None)
+        if batch.uploaded_bytes >= _UPLOAD_BYTES or len(batch.uploads) >= _BATCH_INSTRUCTIONS:
             self.flush()
 
     def feed(
