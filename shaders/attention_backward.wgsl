@@ -137,7 +137,8 @@ fn kept_position(key: u32, query: u32) -> u32 {
 fn keep_score_gradients(head: vec2u, key: u32, queries: vec4u, gradients: vec4f) {
   for (var lane = 0u; lane < 4; lane++) { // unroll
     let query = queries[lane];
-    if (key < p.keys && query < p.queries && !(IS_CAUSAL && key > query)) {
+    // Each `&&` would be one more branch. Unrolled, those take SwiftShader minutes to compile.
+    if ((key < p.keys) & (query < p.queries) & !(IS_CAUSAL & (key > query))) {
       let position = kept_position(key, query);
       store_score_gradients(head.x * p.heads + head.y, position, gradients[lane] * p.scale);
     }

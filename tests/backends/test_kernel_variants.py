@@ -172,6 +172,15 @@ def test_a_matmul_tile_gives_a_linear_layers_gradients(run_gpu, name):
     run_gpu(check_case, name, function=F.linear, shapes=shapes, has_gradients=True)
 
 
+def unrolled_kept_gradients(device):
+    check_case(device, "attention that keeps its scores' gradients", target=TARGETS["nvidia"])
+
+
+@pytest.mark.slow
+def test_unrolled_attention_keeps_its_scores_gradients_without_stalling_the_compiler(run_gpu):
+    run_gpu(unrolled_kept_gradients)
+
+
 @pytest.mark.xdist_group("tab")  # That worker has lowered the op table already.
 def test_every_declaration_in_shaders_is_run():
     launches = [x for sample in samples_for_a_gpu() for x in launches_by_sample()[sample]]
