@@ -56,7 +56,8 @@ class SimulatedBench:
     noise: random.Random = dataclasses.field(default_factory=lambda: random.Random(0))
 
     async def race(self, job, tunings):
-        return [self.seconds(job[-1], Target(self.adapter, x, SOFTWARE_STYLE)) for x in tunings]
+        targets = [Target(self.adapter, x, SOFTWARE_STYLE).replayed for x in tunings]
+        return [self.seconds(job[-1], target) for target in targets]
 
     def seconds(self, instruction, target):
         launches = lower((instruction,), frozenset([instruction.outputs[0][0]]), target)
@@ -138,7 +139,7 @@ def test_a_wrong_tile_is_left_out_and_a_costly_product_gets_its_quickest():
     assert wrong not in [timed.tile for timed in found.matmul]
     assert found.products == FOUND.products
     for products, rows in ((found.products, 64), ((), 128)):
-        with lowered_for(tuned(TARGETS["h100"], products=products)) as launches:
+        with lowered_for(tuned(TARGETS["h100"], products=products).replayed) as launches:
             x, weight = (webml.empty(size, 768, device="webgpu") for size in (4096, 768))
             _kept = webml.nn.functional.linear(x, weight), x[:8] @ weight
             absent = _device._backends["webgpu"]

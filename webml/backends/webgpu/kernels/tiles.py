@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from webml.backends.codecs import CODECS
@@ -17,7 +18,7 @@ from webml.backends.webgpu.builder import (
 )
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.target import Target
-from webml.backends.webgpu.tuning import MatmulTile, ProductShape, TensorCoreTile, Tuning
+from webml.backends.webgpu.tuning import MatmulTile, ProductShape, TensorCoreTile, TimedTile, Tuning
 from webml.backends.webgpu.views import view
 from webml.core.dtype import DType, float32
 from webml.core.instructions import MATMUL, Instruction, Operand
@@ -34,6 +35,7 @@ _DISPATCH_SECONDS = 8e-6
 _OVERHEAD_STEPS = 3
 # Python takes longer than this over an op, so an eager step would not gain from saving it.
 _UNNOTICED_SECONDS = 15e-6
+_NEARLY = 0.9
 
 
 class Product(NamedTuple):
@@ -109,6 +111,14 @@ def _quickest(
     return *best, least
 
 
+@lru_cache(maxsize=16)
+def _usual_tile(listed: tuple[TimedTile, ...]) -> MatmulTile:
+    """Return the smallest tile that is nearly the quickest, which suits the most sizes."""
+    speeds = {tile: speed + transposing_speed for tile, speed, transposing_speed in listed}
+    quick = [tile for tile in speeds if speeds[tile] >= _NEARLY * max(speeds.values())]
+    return min(quick, key=lambda tile: (tile.rows * tile.columns, -speeds[tile]))
+
+
 def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
     """Return the quickest tile and number of parts of the depth."""
     adapter, tuning = target.adapter, target.tuning
@@ -132,7 +142,7 @@ def _choose_tiling(product: Product, target: Target) -> tuple[MatmulTile, int]:
     fewest = min(ceil_divide(product.depth, min(LONGEST_PART, allowed)), most)
     counts = [parts for parts in _PART_COUNTS if fewest <= parts <= most] or [fewest]
     tile, parts, seconds = _quickest(product, speeds, counts, tuning)
-    usual = max(listed, key=lambda timed: timed.speed + timed.transposing_speed).tile
+    usual = _usual_tile(listed)
     # Each further tile is a kernel to compile, at which a new shape would stall. With equal parts
     # and steps, every sum has the same order, so a replay still gives the very same numbers.
     if tile != usual and usual in speeds and usual.depth == tile.depth and not target.is_replayed:
