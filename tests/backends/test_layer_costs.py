@@ -1,5 +1,6 @@
 """What everyday layers and new shapes cost: instructions, dispatches, sources and memory."""
 
+import dataclasses
 import sys
 
 import numpy as np
@@ -9,6 +10,7 @@ from lowering import TARGETS, lowered_for
 import webml
 from webml import _device, nn
 from webml.backends.webgpu import sources
+from webml.backends.webgpu.target import Target
 from webml.models import GPT2Config, LlamaConfig, add_lora, generation
 from webml.models.families import build_model
 
@@ -187,3 +189,16 @@ def kernels_of_a_product(target):
 def test_eager_products_keep_to_one_tile_where_captured_ones_take_the_quickest():
     assert len(kernels_of_a_product(TARGETS["h100"])) == 1
     assert len(kernels_of_a_product(TARGETS["h100"].replayed)) > 1
+
+
+def test_attention_keeps_no_gradients_of_scores_where_large_tensors_need_the_binding():
+    adapter = TARGETS["nvidia"].adapter
+    limits = adapter.limits._replace(maxStorageBufferBindingSize=1 << 20)
+    adapter = dataclasses.replace(adapter, limits=limits)
+    with lowered_for(Target.of(adapter)) as launches, webml.device("webgpu"):
+        q, k, v = (webml.empty(1, 4, 256, 32, requires_grad=True) for _ in range(3))
+        keys, values = (each.repeat(1, 1, 1, 16)[..., :32] for each in (k, v))
+        mask = webml.empty(256, 2048)[:, :256]
+        y = nn.functional.scaled_dot_product_attention(q, keys, values, mask)
+        y.backward(webml.empty_like(y))
+    assert "attention_query_gradients" in [launch.name for launch in launches]

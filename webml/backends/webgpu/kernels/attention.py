@@ -179,6 +179,9 @@ def _room_to_keep(instruction: Instruction, target: Target) -> View | None:
     keys, row = shape_of(instruction.inputs[1])[2], _kept_row(instruction)
     if dtype is not float32 or keys < _FEWEST_KEPT_KEYS or target.adapter.bindings < _KEPT_BINDINGS:
         return None
+    operands = [x for x in instruction.inputs + instruction.outputs if isinstance(x, tuple)]
+    if any(target.adapter.windows(view(x).walk.extent) > 1 for x in operands):
+        return None  # Each further window takes a binding too.
     is_causal = instruction.options[0]
     shortened = range(row, max(row - keys, 0), -_KEPT_BAND)
     area = _KEPT_BAND * sum(shortened) if is_causal else keys * row
