@@ -135,3 +135,8 @@ def test_an_import_fetches_the_late_part_without_jspi_and_tries_again(page, site
     assert "Network unreachable" in run(rare)
     page.context.unroute("**/runtime/webml-late-*")
     assert run(rare) == 9
+
+
+def test_looking_for_pip_leaves_setuptools_importable():
+    code = "from webml.cli import cache; print(*cache._pip()[1:]); import setuptools"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "-m pip\n"

@@ -6,7 +6,7 @@ An entry's name holds a digest of all that went into it, so entries never change
 import contextlib
 import functools
 import hashlib
-import importlib.util
+import importlib.metadata
 import json
 import os
 import re
@@ -280,7 +280,8 @@ def precompile(pyodide: Path, archives: Sequence[Path]) -> None:
 
 
 def _pip() -> list[str]:
-    if importlib.util.find_spec("pip"):
+    # After `find_spec("pip")`, this process could no longer import setuptools on Python 3.11.
+    if any(importlib.metadata.distributions(name="pip")):
         return [sys.executable, "-m", "pip"]
     if program := shutil.which("pip3") or shutil.which("pip"):
         return [program]
