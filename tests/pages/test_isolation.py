@@ -14,11 +14,12 @@ x = torch.ones(2, device="cuda")
 print(x.device, (x + x).sum().item())"""
 AWAITS = BLOCKS.replace("(x + x).sum().item()", "await (x + x).sum().read()")
 WITH_LITTLE_MEMORY = b"""
-const { slice } = Uint8Array.prototype;
-Uint8Array.prototype.slice = function () {
-    if (this.length > 1e6) throw new RangeError("no room");
-    return slice.call(this);
-};"""
+self.ArrayBuffer = new Proxy(ArrayBuffer, {
+    construct(type, [size]) {
+        if (size > 1e6) throw new RangeError("no room");
+        return new type(size);
+    },
+});"""
 CORS = {"Access-Control-Allow-Origin": "*"}
 
 
