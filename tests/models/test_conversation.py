@@ -3,9 +3,13 @@
 import asyncio
 import io
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import small_llama
+from systems import posix_only
 
 import webml
 from webml.cli.chat import as_text
@@ -159,6 +163,17 @@ def test_the_command_answers_each_line(chat, saved, monkeypatch, capsys):
     assert captured.out == as_text("\n".join([*replies, ""]))
     assert "webml: the context is full" in captured.err
     assert as_text("\x1b[2J\ta\n") == "\ufffd[2J\ta\n"
+
+
+@posix_only
+@pytest.mark.parametrize("command", ["chat", "sample"])
+def test_a_command_ends_quietly_when_nothing_reads_it_any_more(saved, command):
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = [sys.executable, "-m", "webml", command, saved[0], "--device=cpu", "--tokens=20"]
+    with open(writing, "wb") as closed:
+        done = subprocess.run(words, input=b"Hello\n", stdout=closed, stderr=subprocess.PIPE)
+    assert done.stderr == b""
 
 
 async def converse(device, folder):

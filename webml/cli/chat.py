@@ -20,7 +20,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, aclosing, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -142,8 +142,9 @@ async def respond(line: str) -> bool:
     except ValueError as error:  # Such as a full context, which /new or /edit can mend.
         notify(str(error))
         return False
-    async for piece in reply:
-        print(as_text(piece), end="", flush=True)
+    async with aclosing(aiter(reply)) as pieces:
+        async for piece in pieces:
+            print(as_text(piece), end="", flush=True)
     print(flush=True)
     if reply.notice is not None:
         notify(reply.notice)

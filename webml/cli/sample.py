@@ -11,7 +11,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from contextlib import closing
+from contextlib import aclosing, closing
 
 from webml._files.folders import Progress
 from webml.cli.model_commands import (
@@ -71,6 +71,7 @@ async def sample(arguments: argparse.Namespace, progress: Progress) -> None:
     for notice in stream.notices if arguments.prompt else ():
         notify(notice)
     print(arguments.prompt, end="", flush=True)
-    async for piece in stream:
-        print(piece, end="", flush=True)
+    async with aclosing(aiter(stream)) as pieces:
+        async for piece in pieces:
+            print(piece, end="", flush=True)
     print()
