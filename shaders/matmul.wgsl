@@ -107,6 +107,31 @@ fn up_to_diagonal(block: mat4x4f, first: vec2u) -> mat4x4f {
   return result;
 }
 
+// Every other row goes backwards, so that each product shares a factor with the last. That is 4%
+// quicker on an H100, but slower with reversed vectors in place of single lanes. The same lanes,
+// unrolled in place and not in these functions, take several times as long to compile.
+fn add_forwards(sum: vec4f, left: f32, right: vec4f) -> vec4f {
+  if (IS_SOFTWARE) {
+    return fma(vec4f(left), right, sum);
+  }
+  var result = sum;
+  for (var lane = 0u; lane < 4; lane++) { // unroll
+    result[lane] = fma(left, right[lane], result[lane]);
+  }
+  return result;
+}
+
+fn add_backwards(sum: vec4f, left: f32, right: vec4f) -> vec4f {
+  if (IS_SOFTWARE) {
+    return fma(vec4f(left), right, sum);
+  }
+  var result = sum;
+  for (var step = 0u; step < 4; step++) { // unroll
+    result[3 - step] = fma(left, right[3 - step], result[3 - step]);
+  }
+  return result;
+}
+
 fn finish_quad(matrix: u32, row: u32, column: u32, value: vec4f) {
   if (row >= p.rows || column >= p.columns) {
     return;
@@ -177,19 +202,14 @@ fn matmul(group: u32, thread: u32) {
       }
       for (var i = 0u; i < ROW_QUADS; i++) { // unroll
         let left = left_tile[k][i * ROW_THREADS + y];
-        for (var lane = 0u; lane < 4; lane++) { // unroll
-          let row = i * 4 + lane;
-          if (IS_SOFTWARE) {
-            for (var j = 0u; j < COLUMN_QUADS; j++) { // unroll
-              sums[row][j] = fma(vec4f(left[lane]), right[j], sums[row][j]);
-            }
-          } else {
-            // Every other row goes backwards, so that each product shares a factor with the last.
-            // That is 4% quicker on an H100. With reversed vectors in place of lanes, it is slower.
-            for (var step = 0u; step < THREAD_COLUMNS; step++) { // unroll
-              let n = select(step, THREAD_COLUMNS - 1 - step, lane % 2 == 1);
-              sums[row][n / 4][n % 4] = fma(left[lane], right[n / 4][n % 4], sums[row][n / 4][n % 4]);
-            }
+        for (var pair = 0u; pair < 2; pair++) { // unroll
+          let row = i * 4 + pair * 2;
+          for (var j = 0u; j < COLUMN_QUADS; j++) { // unroll
+            sums[row][j] = add_forwards(sums[row][j], left[pair * 2], right[j]);
+          }
+          for (var step = 0u; step < COLUMN_QUADS; step++) { // unroll
+            let j = COLUMN_QUADS - 1 - step;
+            sums[row + 1][j] = add_backwards(sums[row + 1][j], left[pair * 2 + 1], right[j]);
           }
         }
       }

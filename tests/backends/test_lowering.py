@@ -73,6 +73,10 @@ def product_on(target):
     return [launch.shader for launch in launches]
 
 
+def test_an_unrolled_product_stays_short_since_compiling_it_delays_the_first_step():
+    assert max(len(launch.shader.source) for launch in training_step("h100")) < 100_000
+
+
 def test_a_target_is_a_value():
     def make():
         return Target.of(Adapter("some GPU", "nvidia", False, frozenset(), Limits()))
