@@ -109,7 +109,8 @@ fn up_to_diagonal(block: mat4x4f, first: vec2u) -> mat4x4f {
 
 // Every other row goes backwards, so that each product shares a factor with the last. That is 4%
 // quicker on an H100, but slower with reversed vectors in place of single lanes. The same lanes,
-// written out in place and not in these functions, take several times as long to compile.
+// written out in place and not in these functions, take several times as long to compile. One
+// function for both directions loses the gain on weights' gradients.
 fn add_forwards(sum: vec4f, left: f32, right: vec4f) -> vec4f {
   if (IS_SOFTWARE) {
     return fma(vec4f(left), right, sum);

@@ -156,7 +156,6 @@ def _tile_kernel(tile: MatmulTile, target: Target) -> Kernel:
         kernel = Kernel(target, "matmul", "matmul", threads=tile.threads)
         kernel.constants(
             THREAD_ROWS=tile.thread_rows,
-            THREAD_COLUMNS=tile.thread_columns,
             ROW_QUADS=tile.thread_rows // 4,
             COLUMN_QUADS=tile.thread_columns // 4,
             BLOCK_ROUNDS=ceil_divide((tile.rows + tile.columns) * tile.depth // 16, tile.threads),
