@@ -148,14 +148,12 @@ def set_autotune(enabled: bool) -> None:
     """Say whether webml tunes itself and uses what it measured. This overrides `WEBML_AUTOTUNE`."""
     if not isinstance(enabled, bool):
         raise TypeError(f"set_autotune takes True or False, not {enabled!r}")
+    _switch_autotune(enabled)
+
+
+def _switch_autotune(enabled: bool | None) -> None:
+    """As `set_autotune`. None leaves it to `WEBML_AUTOTUNE` again, as in a new process."""
     _autotune.switch(enabled)
-    if _backend.is_open:
-        _backend.tuner.follow_switch()
-
-
-def _forget_autotune() -> None:
-    """Leave it to `WEBML_AUTOTUNE` again, as in a new process."""
-    _autotune.switch(None)
     if _backend.is_open:
         _backend.tuner.follow_switch()
 

@@ -197,7 +197,7 @@ def _reset_libraries() -> None:
     webml.set_default_dtype(webml.float32)
     webml.set_printoptions(profile="default")
     webml.seed()
-    webml.webgpu._forget_autotune()  # noqa: SLF001 (no part of the API)
+    webml.webgpu._switch_autotune(None)  # noqa: SLF001 (no part of the API)
     if anomalies := sys.modules.get("webml.autograd.anomaly_mode"):
         anomalies.set_detect_anomaly(False)
     for name in sys.modules.keys() & {"webml.nn.modules._hook_tables", "webml.optim._hooks"}:
