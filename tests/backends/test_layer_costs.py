@@ -136,6 +136,20 @@ def test_decoding_takes_few_dispatches_a_layer(family, dtype, expected, monkeypa
     assert dispatches(3) - dispatches(2) == expected
 
 
+def test_a_later_generation_starts_with_large_groups_unless_it_may_end_soon(monkeypatch):
+    monkeypatch.setattr(generation, "_GROUP_SECONDS", np.inf)
+    config = GPT2Config(vocab_size=50, n_positions=64, n_embd=64, n_layer=1, n_head=2)
+    with lowered_for(TARGETS["h100"]):
+        model = build_model(config, "webgpu", initialize=False)
+        counters = _device._backends["webgpu"].device.counters
+        reads = []
+        for end in (None, None, 7):
+            before = counters["readbacks"]
+            list(model.stream(webml.tensor([[1, 2]]), 32, temperature=0, eos_token_id=end))
+            reads.append(counters["readbacks"] - before)
+    assert reads == [6, 2, 6]
+
+
 def test_a_lora_step_of_smollm2_takes_little_memory():
     with lowered_for(TARGETS["h100"]):
         model = build_model(SMOLLM2, "webgpu", initialize=False)

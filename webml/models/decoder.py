@@ -71,6 +71,8 @@ class Decoder:
         self._model = weakref.proxy(model)  # The model keeps its decoder, not the reverse.
         self._structure = Structure(True, 0, 0, False, False)
         self.capacity = 0
+        self.group_size = 1
+        """How many steps its last stream had come to take between two reads."""
         self._cache = KeyValueCache(0, device, model.head_weight.dtype)
         self._position = webml.zeros(1, dtype=webml.int64, device=device)
         self._token = webml.zeros(batch, 1, dtype=webml.int64, device=device)

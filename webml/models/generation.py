@@ -184,11 +184,11 @@ class TokenStream:
         pending: deque[Awaitable[NDArray[Any]]] = deque()
         pending.append(decoder.tokens[:, length - 1 : length].read())
         remaining = self._count - 1
-        size = 1
+        # Small groups leave the GPU waiting, but waste little if an end token comes soon.
+        size = 1 if self._ends else decoder.group_size
         while pending:
             began = time.perf_counter()
-            if remaining:
-                steps = min(size, remaining)
+            if steps := min(size, remaining):
                 first = length
                 if length > context:
                     first = length = context + 1 - self._stride
@@ -203,7 +203,9 @@ class TokenStream:
                 pending.append(decoder.tokens[:, first:length].read())
             group = await pending.popleft()
             quick = time.perf_counter() - began < _GROUP_SECONDS
-            size = min(2 * size, _LARGEST_GROUP) if quick else max(size // 2, 1)
+            if steps == size or not quick:
+                size = min(2 * size, _LARGEST_GROUP) if quick else max(size // 2, 1)
+                decoder.group_size = size
             yield group
             await asyncio.sleep(0)  # On the CPU nothing else lets a page's messages in.
 
