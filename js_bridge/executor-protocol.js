@@ -15,6 +15,8 @@ export const RESUME = 10;
 
 export const FAULT_BUFFER = 0;
 export const FAULT_BYTES = 16;
+export const EARLY_COPY = 0xfffffffe;
+export const EARLY_BYTES = 4;
 
 /** @type {GPUBufferBindingType[]} */
 export const BINDING_TYPES = ["uniform", "read-only-storage", "storage"];

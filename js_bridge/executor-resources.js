@@ -1,6 +1,12 @@
 // A device's buffers, pipelines and programs, and the encoding of work on them.
 
-import { BINDING_TYPES, FAULT_BUFFER, FAULT_BYTES } from "./executor-protocol.js";
+import {
+  BINDING_TYPES,
+  EARLY_BYTES,
+  EARLY_COPY,
+  FAULT_BUFFER,
+  FAULT_BYTES,
+} from "./executor-protocol.js";
 
 /**
  * @typedef {{ pipeline: GPUComputePipeline, layout: GPUBindGroupLayout }} Pipeline
@@ -29,6 +35,8 @@ export class Resources {
   #buffers = new Map();
   /** @type {GPUBuffer[]} */
   #spareStaging = [];
+  /** @type {GPUBuffer | undefined} The staging buffer that a run has filled on its way. */
+  #earlyCopy;
   /** @type {GPUCommandEncoder | undefined} */
   #encoder;
   /** @type {GPUComputePassEncoder | undefined} */
@@ -145,7 +153,7 @@ export class Resources {
 
   /** Drops what a failure may have left half made. Python sends it again. */
   forget() {
-    this.#encoder = this.#pass = undefined;
+    this.#encoder = this.#pass = this.#earlyCopy = undefined;
     this.pipelines.clear();
     this.timings = [];
     this.#querySet?.destroy();
@@ -155,13 +163,17 @@ export class Resources {
 
   /** @param {Uint32Array} words */
   run(words) {
-    const dispatches = this.#programs.get(words[0])?.dispatches;
-    if (!dispatches) throw new Error(`unknown program ${words[0]}`);
+    const [program, isTimed, copyAfter, copied] = words;
+    const dispatches = this.#programs.get(program)?.dispatches;
+    if (!dispatches) throw new Error(`unknown program ${program}`);
     /** @type {Table} */
-    const table = { ids: words.subarray(2), buffers: [] };
+    const table = { ids: words.subarray(4), buffers: [] };
     for (const id of table.ids) table.buffers.push(this.buffer(id));
-    if (!words[1]) {
-      for (const dispatch of dispatches) this.#encode(dispatch, table);
+    if (!isTimed) {
+      dispatches.forEach((dispatch, index) => {
+        this.#encode(dispatch, table);
+        if (index + 1 === copyAfter) this.#copyEarly(table.ids[copied]);
+      });
       return;
     }
     for (let start = 0; start < dispatches.length; start += MOST_QUERIES / 2) {
@@ -244,10 +256,38 @@ export class Resources {
    * @param {number} size
    */
   copyOut(id, offset, size) {
+    if (id !== EARLY_COPY) return this.#copy(this.#staging(size), id, offset, size);
+    const staging = this.#earlyCopy;
+    if (!staging) throw new Error("no run has made an early copy");
+    this.#earlyCopy = undefined;
+    return staging;
+  }
+
+  /**
+   * A mapping waits for the submit that last used its buffer, so this one ends here.
+   * @param {number} id
+   */
+  #copyEarly(id) {
+    this.#earlyCopy ??= this.#staging(EARLY_BYTES);
+    this.#copy(this.#earlyCopy, id, 0, EARLY_BYTES);
+    this.submit();
+  }
+
+  /** @param {number} size */
+  #staging(size) {
     const total = Math.max(FAULT_BYTES + size, STAGING_BYTES);
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
     const spare = total === STAGING_BYTES ? this.#spareStaging.pop() : undefined;
-    const staging = spare ?? this.device.createBuffer({ size: total, usage });
+    return spare ?? this.device.createBuffer({ size: total, usage });
+  }
+
+  /**
+   * @param {GPUBuffer} staging
+   * @param {number} id
+   * @param {number} offset
+   * @param {number} size
+   */
+  #copy(staging, id, offset, size) {
     const encoder = this.#outsidePass();
     encoder.copyBufferToBuffer(this.buffer(FAULT_BUFFER), 0, staging, 0, FAULT_BYTES);
     if (size) encoder.copyBufferToBuffer(this.buffer(id), offset, staging, FAULT_BYTES, size);

@@ -220,6 +220,21 @@ def test_a_gpu_is_tuned_once_after_its_first_results(searches, tmp_path, capsys)
     assert (seen[0], seen[-1]) == (tuning.OTHER_HARDWARE, FOUND)
 
 
+def test_a_loop_that_reads_its_loss_early_is_tuned_too(searches):
+    with lowered_for(Target.of(UNKNOWN)):
+        tuner = _device._backends["webgpu"].tuner
+        tuner._open_executor = mock.AsyncMock(return_value=mock.Mock())
+        x = webml.empty(4096, 4096, device="webgpu")
+        idle = []
+        for _ in range(13):
+            loss = x.mean()
+            _gradients = [x @ x for _ in range(10)]
+            loss.item()
+            idle.append(tuner.device.is_idle)
+    assert not any(idle[1:10])
+    assert len(searches) == 1
+
+
 def test_tuning_stays_away_where_it_is_not_wanted(searches, monkeypatch):
     assert set(tunings_of_a_program(TARGETS["software"].adapter)) == {tuning.SOFTWARE}
     assert set(tunings_of_a_program(UNKNOWN, pin=True)) == {tuning.OTHER_HARDWARE}

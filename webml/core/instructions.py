@@ -82,10 +82,11 @@ on the GPU at the next read.
 """
 
 SCATTER = "scatter"
-"""Options (dim, wrap, accumulate); inputs index, source, of one shape; the output is updated.
+"""Options (dim, wrap, accumulate, is_checked); inputs index, source; the output is updated.
 
-As `Tensor.scatter_`, or `scatter_add_` with `accumulate`. Source and output have one dtype.
-Indices are treated as in GATHER.
+As `Tensor.scatter_`, or `scatter_add_` with `accumulate`. Index and source have one shape, and
+source and output one dtype. Indices are treated as in GATHER. With `is_checked`, a GATHER has had
+the same ones, so a read need not wait to learn that they are in range.
 """
 
 SCAN = "scan"

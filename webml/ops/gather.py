@@ -48,10 +48,15 @@ def _check_not_empty(shape: Shape, dim: int, index: Tensor) -> None:
         raise IndexError(f"cannot index dimension {dim} of shape {shape}, which is empty")
 
 
+def _added_back(source: Tensor, shape: Shape, dim: int, index: Tensor, wraps: bool) -> Tensor:
+    """Return zeros, plus `source` at the places from which a gather has picked."""
+    return put_along(source.new_zeros(shape), dim, index, source, wraps, True, is_checked=True)
+
+
 def _gather_backward(
     needs: Needs, gradient: Tensor, index: Tensor, shape: Shape, dim: int, wraps: bool
 ) -> Gradients:
-    return (put_along(gradient.new_zeros(shape), dim, index, gradient, wraps, True),)
+    return (_added_back(gradient, shape, dim, index, wraps),)
 
 
 def take_along(input: Tensor, dim: int, index: Tensor, wraps: bool) -> Tensor:
@@ -74,7 +79,14 @@ def _scatter_backward(
 
 
 def put_along(
-    target: Tensor, dim: int, index: Tensor, source: Value, wraps: bool, accumulate: bool
+    target: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Value,
+    wraps: bool,
+    accumulate: bool,
+    *,
+    is_checked: bool = False,
 ) -> Tensor:
     """Scatter in place with checked arguments. `source` is broadcast to the shape of `index`."""
     recorded = begin_write("scatter_", target, source)
@@ -92,7 +104,7 @@ def put_along(
     if index._storage is target._storage:
         index = compute("copy", index)
     if index.numel():
-        emit(SCATTER, (dim, wraps, accumulate), (index, source), (target,))
+        emit(SCATTER, (dim, wraps, accumulate, is_checked), (index, source), (target,))
     written(target)
     if recorded:
         saved = (index, dim, wraps, accumulate)
@@ -271,7 +283,7 @@ def _embedding_backward(
     needs: Needs, gradient: Tensor, rows: Tensor, shape: Shape, padding: int | None, averages: bool
 ) -> Gradients:
     source = gradient.reshape(rows._layout.shape)
-    result = put_along(gradient.new_zeros(shape), 0, rows, source, False, True)
+    result = _added_back(source, shape, 0, rows, False)
     if averages:
         counts = put_along(rows.new_zeros(shape[0], 1), 0, rows[:, :1], 1, False, True)
         result = result / counts.clamp(min=1)

@@ -142,7 +142,7 @@ def _gather(dim: int, wrap: bool, source: Array, index: Array, output: Array) ->
 
 
 def _scatter(
-    dim: int, wrap: bool, accumulate: bool, index: Array, source: Array, output: Array
+    dim: int, wrap: bool, accumulate: bool, _: bool, index: Array, source: Array, output: Array
 ) -> None:
     window, selector = _selector(dim, wrap, index, output)
     if accumulate:

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 from webml.backends.webgpu import damage, faults
+from webml.backends.webgpu.early import EarlyCopies
 from webml.backends.webgpu.errors import DeviceLostError, UnavailableError
 from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.memory import Pool
 from webml.backends.webgpu.planning import Plan, Work
 from webml.backends.webgpu.programs import Programs
 from webml.backends.webgpu.protocol import (
+    EARLY_BYTES,
+    EARLY_COPY,
     FAULT_BUFFER,
     FAULT_BYTES,
     Executor,
@@ -38,11 +41,15 @@ _WRITE_BYTES = 16 << 20
 
 
 class Request(NamedTuple):
-    """A READ in flight. `epoch` counts the errors that were raised before it was sent."""
+    """A READ in flight, which waits for all work up to message number `serial`.
+
+    `epoch` counts the errors that were raised before it was sent.
+    """
 
     ticket: Ticket
     serial: int
     epoch: int
+    is_early: bool = False
 
 
 class Device:
@@ -60,6 +67,7 @@ class Device:
         self.self_test = SelfTest(executor, self.target, timer)
         self.pool = Pool()
         self.programs = Programs()
+        self.early_copies = EarlyCopies()
         self.counters = dict.fromkeys(("dispatches", "submits", "bridge_calls", "readbacks"), 0)
         # The operations of all runs so far.
         self.cost = 0
@@ -83,6 +91,8 @@ class Device:
         self._last_loss: faults.Loss | None = None
         self._fence: Request | None = None
         self._load = 0.0
+        # The storage and the request of an early read, until more is sent. Loops often read twice.
+        self._early_read: tuple[int, Request] | None = None
 
     @property
     def is_idle(self) -> bool:
@@ -116,15 +126,18 @@ class Device:
             self._write(table[plan.registers[slot]], data)
         if plan.flagging:
             self._write(FAULT_BUFFER, struct.pack("<I", self._clock), faults.CLOCK_OFFSET)
+        if self._timer.listeners:
+            self.early_copies.forget()
+        copy_after, copied = self.early_copies.note_run(plan, storages, self._serial)
         if plan.launches:
             program, submits = self.programs.prepare(plan, message)
             is_timed = False
             if self._timer.listeners:
                 is_timed = "timestamp-query" in self.adapter.features
                 self._timer.expect(plan.launches, is_timed)
-            message.add(Opcode.RUN, [program, is_timed, *table])
-            self._has_dispatches = True
-            self.counters["submits"] += submits
+            message.add(Opcode.RUN, [program, is_timed, copy_after, copied, *table])
+            self._has_dispatches = copy_after < len(plan.launches)
+            self.counters["submits"] += submits + bool(copy_after)
             self.counters["dispatches"] += len(plan.launches)
 
         for slot, register in plan.created:
@@ -164,15 +177,29 @@ class Device:
         self._count_submit()
         self.counters["bridge_calls"] += 1
         self._serial += 1
+        self._early_read = None
         return self.executor.send(self._serial - 1, message.data)
 
     def request(self, buffer: int = FAULT_BUFFER, offset: int = 0, size: int = 0) -> Request:
         """Send the message with a read at its end. Without arguments that is a fence."""
         self._message.add(Opcode.READ, [buffer, offset, size])
-        self._has_dispatches = True
+        self._has_dispatches |= buffer != EARLY_COPY
         ticket = self.send()
         assert ticket is not None
         return Request(ticket, self._serial - 1, self.epoch)
+
+    def read(self, storage: int, offset: int, size: int) -> Request:
+        """Request some bytes of a storage, from an early copy if one has them."""
+        fits = offset + size <= EARLY_BYTES
+        serial = self.early_copies.note_read(storage)
+        if fits and serial is not None:
+            # The message that made the copy may have run only in part.
+            request = self.request(EARLY_COPY, 0, size)._replace(serial=serial - 1, is_early=True)
+            self._early_read = storage, request
+            return request
+        if fits and self._early_read and self._early_read[0] == storage and not self._message.data:
+            return self._early_read[1]
+        return self.request(self.buffers[storage], offset, size)
 
     def throttle(self) -> None:
         """Wait, if Python has run far ahead of the GPU."""
@@ -193,12 +220,26 @@ class Device:
     def wait(self, request: Request) -> memoryview:
         """Block until a read is done, and `accept` it."""
         self.self_test.finish()
-        return self.accept(request, request.ticket.wait())
+        reply = request.ticket.wait()
+        if fence := self._fence_for_flags(request, reply):
+            self.wait(fence)
+        return self.accept(request, reply)
 
     async def wait_async(self, request: Request) -> memoryview:
         """As `wait`, but other tasks run meanwhile."""
         await self.self_test.finish_async()
-        return self.accept(request, await request.ticket.wait_async())
+        reply = await request.ticket.wait_async()
+        if fence := self._fence_for_flags(request, reply):
+            await self.wait_async(fence)
+        return self.accept(request, reply)
+
+    def _fence_for_flags(self, request: Request, reply: Reply) -> Request | None:
+        """If an early copy has flags, return a fence to raise them, which sees all their damage."""
+        is_current = request.is_early and request.epoch == self.epoch and not reply.failure
+        if not (is_current and faults.read_flags(reply.data)):
+            return None
+        with Uninterrupted():
+            return self.request()
 
     def accept(self, request: Request, reply: Reply) -> memoryview:
         """Return a reply's data, or raise what went wrong before it."""
@@ -207,6 +248,11 @@ class Device:
         if fault := reply.failure or faults.read_flags(reply.data):
             self._fail(request, fault)
         self._confirm(request.serial)
+        if self._early_read and self._early_read[1] is request:
+            # Only the rest of one step is left, so such reads pace a loop as well as fences do.
+            fence, self._fence, self._load = self._fence, None, 0
+            if fence and not self.executor.can_leave_tickets:
+                fence.ticket.wait()
         return reply.data[FAULT_BYTES:]
 
     def _confirm(self, serial: int) -> None:
@@ -236,6 +282,7 @@ class Device:
                 found, loss = self._resume_after_flags(fault, request.serial)
             self.epoch += 1
             self._last_loss = loss
+            self.early_copies.forget()
             self.send()
             _take_back(found)
         raise loss.error()

@@ -13,6 +13,8 @@ from webml.backends.webgpu.adapter import Adapter, Limits
 from webml.backends.webgpu.errors import UnavailableError
 from webml.backends.webgpu.interrupts import Uninterrupted
 from webml.backends.webgpu.protocol import (
+    EARLY_BYTES,
+    EARLY_COPY,
     FAULT_BUFFER,
     FAULT_BYTES,
     Binding,
@@ -136,6 +138,7 @@ class _NativeExecutor(Executor):
         )
         self.failure: Failure | None = None
         self.spare_staging: list[Any] = []
+        self._early_copy: Any = None
         self._timings: list[Any] = []
         self._queries: Any = None
         self._pipelines: dict[int, tuple[Any, Any]] = {}
@@ -196,7 +199,16 @@ class _NativeExecutor(Executor):
         elif self.failure:
             return
         elif opcode is Opcode.RUN:
-            self._run(self._programs[words[0]], bool(words[1]), words[2:])
+            (program, is_timed, copy_after, copied), table = words[:4], words[4:]
+            dispatches = self._programs[program]
+            self._restore(table)
+            if copy_after:
+                self._early_copy = self._early_copy or self._staging(EARLY_BYTES)
+                self._run(dispatches[:copy_after], bool(is_timed), table)
+                self._copy(self._early_copy, table[copied], 0, EARLY_BYTES)
+                self._submit()
+            if copy_after < len(dispatches):
+                self._run(dispatches[copy_after:], bool(is_timed), table)
         elif opcode is Opcode.WRITE:
             # A write lands before all that is submitted later, so earlier work goes first.
             self._submit()
@@ -314,11 +326,13 @@ class _NativeExecutor(Executor):
             dispatch.bind_groups[key] = group
         return dispatch.bind_groups[key]
 
-    def _run(self, program: list[_Dispatch], is_timed: bool, table: Sequence[int]) -> None:
+    def _restore(self, table: Sequence[int]) -> None:
+        """Give back the memory that buffers gave up, so that no run stops halfway."""
         if len(self._buffers) < len(self._sizes):
-            # Buffers that gave up their memory get it back first, so that no run stops halfway.
             for identifier in table:
                 self._buffer(identifier)
+
+    def _run(self, program: list[_Dispatch], is_timed: bool, table: Sequence[int]) -> None:
         step = _MOST_QUERIES // 2 if is_timed else len(program)
         for start in range(0, len(program), step):
             dispatches = program[start : start + step]
@@ -352,23 +366,30 @@ class _NativeExecutor(Executor):
         return self._queries
 
     def _copy_out(self, serial: int, identifier: int, offset: int, size: int) -> tuple[Any, int]:
-        total = FAULT_BYTES + size
-        if total <= _STAGING_BYTES and self.spare_staging:
-            staging = self.spare_staging.pop()
-        else:
-            try:
-                staging = self._create(max(total, _STAGING_BYTES), "MAP_READ|COPY_DST")
-            except MemoryError as error:
-                self._submit()  # The work of this message is whole, and only the read is lost.
-                self._fail(serial + 1, error)
-                return None, 0
+        if identifier == EARLY_COPY:
+            staging, self._early_copy = self._early_copy, None
+            return staging, FAULT_BYTES + size
+        try:
+            staging = self._staging(size)
+        except MemoryError as error:
+            self._submit()  # The work of this message is whole, and only the read is lost.
+            self._fail(serial + 1, error)
+            return None, 0
+        self._copy(staging, identifier, offset, size)
+        return staging, FAULT_BYTES + size
+
+    def _staging(self, size: int) -> Any:
+        if FAULT_BYTES + size <= _STAGING_BYTES and self.spare_staging:
+            return self.spare_staging.pop()
+        return self._create(max(FAULT_BYTES + size, _STAGING_BYTES), "MAP_READ|COPY_DST")
+
+    def _copy(self, staging: Any, identifier: int, offset: int, size: int) -> None:
         encoder = self._outside_pass()
         encoder.copy_buffer_to_buffer(self._buffer(FAULT_BUFFER), 0, staging, 0, FAULT_BYTES)
         if size:
             encoder.copy_buffer_to_buffer(
                 self._buffer(identifier), offset, staging, FAULT_BYTES, size
             )
-        return staging, total
 
     def _outside_pass(self) -> Any:
         if self._pass is not None:

@@ -35,7 +35,8 @@ class Opcode(IntEnum):
     DESTROY = 6
     # buffer id, offset; the data
     WRITE = 7
-    # program id, whether to time each dispatch, then each register's buffer id
+    # program id, whether to time each dispatch, after how many dispatches to make an early copy
+    # (0 for none) and of which register, then each register's buffer id
     RUN = 8
     # buffer id, offset, size. The reply's data is the fault buffer, then those bytes.
     READ = 9
@@ -55,6 +56,12 @@ class Binding(IntEnum):
 FAULT_BUFFER = 0
 """The id of the buffer, which every executor has, in which kernels flag bad values."""
 FAULT_BYTES = 16
+EARLY_COPY = 0xFFFFFFFE
+"""A READ of this id gets the last early copy, once: the fault buffer and EARLY_BYTES, as they were.
+
+It waits for no dispatch that came after the copy, but does report any failure until the READ.
+"""
+EARLY_BYTES = 4
 
 _HEADER = struct.Struct("<3I")
 

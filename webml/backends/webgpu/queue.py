@@ -64,7 +64,8 @@ class _Read(PendingRead):
     def _decode(self, data: memoryview) -> Array:
         layout = self._layout
         values = encoding.decode(data[self._skip :], layout.dtype, layout.size)
-        return values.reshape(layout.shape)
+        # Several reads can share an early reply, and a program may write to what it gets.
+        return (values.copy() if self._request.is_early else values).reshape(layout.shape)
 
     def result(self) -> Array:
         if self._values is None:
@@ -251,7 +252,7 @@ class WebGPUBackend(Backend):
             device.counters["readbacks"] += 1
             if storage in device.buffers and end > start:
                 first = start // 4 * 4
-                request = device.request(device.buffers[storage], first, (end + 3) // 4 * 4 - first)
+                request = device.read(storage, first, (end + 3) // 4 * 4 - first)
             else:
                 first = start
                 request = device.request()
@@ -261,6 +262,8 @@ class WebGPUBackend(Backend):
         """Start a read of nothing, which ends when all earlier work has."""
         recorders.interrupt(_WAITS)
         self._stage()
+        # A program that waits for the GPU may be timing the step that follows.
+        self.device.early_copies.forget()
         with Uninterrupted():
             return _Read(self._tuner, self.device.request(), _NOTHING, 0)
 

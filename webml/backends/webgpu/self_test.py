@@ -60,7 +60,7 @@ class SelfTest:
         dispatch = [_ID, 1, 1, 0, _PARAMETER_BYTES, False, 1, 0, 0, size]
         parameters = launch.parameters.ljust(_PARAMETER_BYTES, b"\0")
         message.add(Opcode.PROGRAM, [_ID, *dispatch], parameters)
-        message.add(Opcode.RUN, [_ID, False, _ID])
+        message.add(Opcode.RUN, [_ID, False, 0, 0, _ID])
         message.add(Opcode.READ, [_ID, 0, _ANSWERS.size])
         ticket = executor.send(0, message.data)
         assert ticket is not None

@@ -108,8 +108,12 @@ class Tuner:
             return False
         self._next_cost = device.cost + _SUBMITS_PER_RESULT * self.built_in.submit_cost
         self._results += 1
-        is_free = device.is_idle and not self._pins and recorders.active is None
-        return self._results > _RESULTS and is_free and self.is_pending
+        is_free = not self._pins and recorders.active is None
+        is_wanted = self._results > _RESULTS and is_free and self.is_pending
+        if is_wanted and not device.is_idle:  # Perhaps it will be after the next read.
+            device.early_copies.forget()
+            self._next_cost = device.cost
+        return is_wanted and device.is_idle
 
     async def tune_if_pending(self) -> None:
         """Tune on nobody's request, so a GPU that cannot be measured just stays as it is."""

@@ -60,7 +60,7 @@ def gather(instruction: Instruction, target: Target) -> list[Launch]:
 
 def scatter(instruction: Instruction, target: Target) -> list[Launch]:
     """Lower SCATTER."""
-    dim, _, accumulates = instruction.options
+    dim, _, accumulates, _ = instruction.options
     index, source = instruction.inputs
     (output,) = instruction.outputs
     shape = shape_of(index)
