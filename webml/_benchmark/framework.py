@@ -25,6 +25,8 @@ Figures = dict[str, Any]
 Timing = Callable[[], Awaitable[Figures]]
 """What is left of a measurement once it is warm. It needs the GPU to itself."""
 
+_WAKING_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class Pace:
@@ -172,26 +174,31 @@ class Framework:
     ) -> Timing:
         """Return what gives the time of `call`, the counters of one call, and what `describe` adds.
 
-        `call` must end by waiting for the GPU, or by reading the result of its last work.
+        `call` must end by waiting for the GPU or by reading a result. What is left to do after a
+        loss has been read counts for the next call, and the last call waits for its own rest too.
         """
 
-        async def timed() -> float:
+        async def timed(call: Callable[[], Awaitable[object]]) -> float:
             began = time.perf_counter()
             await call()
             return time.perf_counter() - began
 
         await self.wait()
-        warm_up = [await timed() for _ in range(pace.warm_up)]
+        warm_up = [await timed(call) for _ in range(pace.warm_up)]
 
         async def timing() -> Figures:
+            # A GPU slows down while kernels compile or others have their turn, and recovers slowly.
+            waking = 0.0
+            while waking < min(pace.seconds, _WAKING_SECONDS):
+                waking += await timed(call)
             before = self.counters()
             times: list[float] = []
             while len(times) < pace.least or sum(times) < pace.seconds:
-                times.append(await timed())
+                times.append(await timed(call))
             counted = {name: count - before[name] for name, count in self.counters().items()}
+            times[-1] += await timed(self.wait)
             figures: Figures = {
                 "seconds": (statistics.mean if pace.takes_mean else statistics.median)(times),
-                "fastest_seconds": min(times),
                 "first_seconds": [*warm_up, *times][0],
                 "timed_calls": len(times),
                 "peak_bytes": self.peak_bytes(),

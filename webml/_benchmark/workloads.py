@@ -298,7 +298,7 @@ class Generation(Workload):
             return {"tokens": tokens.tolist(), "shortfall": float((logits.max(-1) - chosen).max())}
 
         await framework.release_memory()
-        pace = Pace(1, 1, 0) if self.brief else Pace(1, 3, 0.3)
+        pace = Pace(1, 1, 0) if self.brief else Pace(1, 3, 0.5)
         return await framework.warm_up(generate, pace, describe)
 
     def value(self, seconds: float) -> float:
