@@ -1,12 +1,6 @@
 // A device's buffers, pipelines and programs, and the encoding of work on them.
 
-import {
-  BINDING_TYPES,
-  EARLY_BYTES,
-  EARLY_COPY,
-  FAULT_BUFFER,
-  FAULT_BYTES,
-} from "./executor-protocol.js";
+import { BINDING_TYPES, EARLY_BYTES, FAULT_BUFFER, FAULT_BYTES } from "./executor-protocol.js";
 
 /**
  * @typedef {{ pipeline: GPUComputePipeline, layout: GPUBindGroupLayout }} Pipeline
@@ -35,8 +29,6 @@ export class Resources {
   #buffers = new Map();
   /** @type {GPUBuffer[]} */
   #spareStaging = [];
-  /** @type {GPUBuffer | undefined} The staging buffer that a run has filled on its way. */
-  #earlyCopy;
   /** @type {GPUCommandEncoder | undefined} */
   #encoder;
   /** @type {GPUComputePassEncoder | undefined} */
@@ -153,7 +145,7 @@ export class Resources {
 
   /** Drops what a failure may have left half made. Python sends it again. */
   forget() {
-    this.#encoder = this.#pass = this.#earlyCopy = undefined;
+    this.#encoder = this.#pass = undefined;
     this.pipelines.clear();
     this.timings = [];
     this.#querySet?.destroy();
@@ -161,7 +153,10 @@ export class Resources {
     for (const id of [...this.#programs.keys()]) this.dropProgram(id);
   }
 
-  /** @param {Uint32Array} words */
+  /**
+   * @param {Uint32Array} words
+   * @returns {GPUBuffer | undefined} The staging buffer of an early copy, if it makes one.
+   */
   run(words) {
     const [program, isTimed, copyAfter, copied] = words;
     const dispatches = this.#programs.get(program)?.dispatches;
@@ -169,16 +164,21 @@ export class Resources {
     /** @type {Table} */
     const table = { ids: words.subarray(4), buffers: [] };
     for (const id of table.ids) table.buffers.push(this.buffer(id));
-    if (!isTimed) {
-      dispatches.forEach((dispatch, index) => {
-        this.#encode(dispatch, table);
-        if (index + 1 === copyAfter) this.#copyEarly(table.ids[copied]);
-      });
-      return;
+    if (isTimed) {
+      for (let start = 0; start < dispatches.length; start += MOST_QUERIES / 2) {
+        this.#encodeTimed(dispatches.slice(start, start + MOST_QUERIES / 2), table);
+      }
+      return undefined;
     }
-    for (let start = 0; start < dispatches.length; start += MOST_QUERIES / 2) {
-      this.#encodeTimed(dispatches.slice(start, start + MOST_QUERIES / 2), table);
+    let staging;
+    for (const [index, dispatch] of dispatches.entries()) {
+      this.#encode(dispatch, table);
+      if (index + 1 !== copyAfter) continue;
+      staging = this.copyOut(table.ids[copied], 0, EARLY_BYTES);
+      // A mapping waits for the whole submit that last used its buffer.
+      this.submit();
     }
+    return staging;
   }
 
   /**
@@ -256,38 +256,10 @@ export class Resources {
    * @param {number} size
    */
   copyOut(id, offset, size) {
-    if (id !== EARLY_COPY) return this.#copy(this.#staging(size), id, offset, size);
-    const staging = this.#earlyCopy;
-    if (!staging) throw new Error("no run has made an early copy");
-    this.#earlyCopy = undefined;
-    return staging;
-  }
-
-  /**
-   * A mapping waits for the submit that last used its buffer, so this one ends here.
-   * @param {number} id
-   */
-  #copyEarly(id) {
-    this.#earlyCopy ??= this.#staging(EARLY_BYTES);
-    this.#copy(this.#earlyCopy, id, 0, EARLY_BYTES);
-    this.submit();
-  }
-
-  /** @param {number} size */
-  #staging(size) {
     const total = Math.max(FAULT_BYTES + size, STAGING_BYTES);
     const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
     const spare = total === STAGING_BYTES ? this.#spareStaging.pop() : undefined;
-    return spare ?? this.device.createBuffer({ size: total, usage });
-  }
-
-  /**
-   * @param {GPUBuffer} staging
-   * @param {number} id
-   * @param {number} offset
-   * @param {number} size
-   */
-  #copy(staging, id, offset, size) {
+    const staging = spare ?? this.device.createBuffer({ size: total, usage });
     const encoder = this.#outsidePass();
     encoder.copyBufferToBuffer(this.buffer(FAULT_BUFFER), 0, staging, 0, FAULT_BYTES);
     if (size) encoder.copyBufferToBuffer(this.buffer(id), offset, staging, FAULT_BYTES, size);

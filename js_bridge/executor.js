@@ -10,6 +10,7 @@ import { Resources } from "./executor-resources.js";
  * @typedef {import("./executor-resources.js").Pipeline} Pipeline
  * @typedef {{ getBuffer(type: "u8"): { data: Uint8Array<ArrayBuffer>, release(): void } }} PyBuffer
  * @typedef {[kind: string, serial: number, text: string]} Failure
+ * @typedef {{ staging: GPUBuffer, mapped: Promise<unknown>, checked: Promise<unknown> }} Mapping
  * @typedef {{ summarize(): string, copyTo(target: PyBuffer): void }} Answer
  */
 
@@ -100,6 +101,8 @@ class Executor {
   /** The milliseconds that the last read of a tensor took. In a loop, the next takes as long. */
   #lastWait = 0;
   #copies = new Copies();
+  /** @type {Mapping | undefined} The last early copy, until it is read. */
+  #earlyCopy;
 
   /**
    * @param {GPUDevice} device
@@ -119,6 +122,11 @@ class Executor {
     const module = this.device.createShaderModule({ code });
     this.device.createComputePipeline({ layout: "auto", compute: { module } });
     return !(await this.device.popErrorScope());
+  }
+
+  /** A submit goes to the GPU's process at once, with all calls before it. */
+  nudge() {
+    this.device.queue.submit([]);
   }
 
   close() {
@@ -222,7 +230,7 @@ class Executor {
     const { device, resources } = this;
     device.pushErrorScope("out-of-memory");
     device.pushErrorScope("validation");
-    let staging;
+    let staging, earlyStaging;
     try {
       for (const { opcode, words, payload } of commands) {
         if (opcode === protocol.RESUME) this.#resume(Boolean(words[0]));
@@ -231,9 +239,9 @@ class Executor {
         else if (opcode === protocol.DROP_PROGRAM) resources.dropProgram(words[0]);
         else if (this.#failure) continue;
         else if (opcode === protocol.PROGRAM) resources.define(words, payload);
-        else if (opcode === protocol.RUN) resources.run(words);
+        else if (opcode === protocol.RUN) earlyStaging = resources.run(words) ?? earlyStaging;
         else if (opcode === protocol.WRITE) resources.write(words[0], words[1], payload);
-        else if (opcode === protocol.READ)
+        else if (opcode === protocol.READ && words[0] !== protocol.EARLY_COPY)
           staging = resources.copyOut(words[0], words[1], words[2]);
       }
       resources.submit();
@@ -249,9 +257,35 @@ class Executor {
       const error = exhausted ?? invalid;
       if (error && epoch === this.#epoch) this.#failure ??= ["error", serial, error.message];
     });
+    if (earlyStaging) this.#keepEarlyCopy(earlyStaging);
     const last = commands.at(-1);
     if (last?.opcode !== protocol.READ) return undefined;
-    return staging ? this.#receive(staging, last.words[2]) : Promise.resolve(answer(this.#failure));
+    if (this.#failure) return Promise.resolve(answer(this.#failure));
+    return this.#receive(staging ? this.#map(staging) : this.#takeEarlyCopy(), last.words[2]);
+  }
+
+  /**
+   * @param {GPUBuffer} staging
+   * @returns {Mapping}
+   */
+  #map(staging) {
+    return { staging, mapped: staging.mapAsync(GPUMapMode.READ), checked: this.#checked };
+  }
+
+  /** @param {GPUBuffer} staging */
+  #keepEarlyCopy(staging) {
+    const unread = this.#earlyCopy;
+    unread?.mapped.then(() => this.resources.recycle(unread.staging)).catch(() => {});
+    this.#earlyCopy = this.#map(staging);
+    this.#earlyCopy.mapped.catch(() => {}); // A read reports it.
+    this.nudge();
+  }
+
+  #takeEarlyCopy() {
+    const copy = this.#earlyCopy;
+    if (!copy) throw new Error("no run has made an early copy");
+    this.#earlyCopy = undefined;
+    return copy;
   }
 
   /** @param {boolean} afterFailure */
@@ -268,19 +302,20 @@ class Executor {
   }
 
   /**
-   * @param {GPUBuffer} staging
+   * @param {Mapping} mapping
    * @param {number} size
    * @returns {Promise<Answer | string>}
    */
-  async #receive(staging, size) {
-    const checked = this.#checked;
+  async #receive({ staging, mapped, checked }, size) {
     const epoch = this.#epoch;
     const timings = this.resources.timings.splice(0);
-    const mappings = [staging, ...timings].map((buffer) => buffer.mapAsync(GPUMapMode.READ));
+    const mappings = [mapped, ...timings.map((buffer) => buffer.mapAsync(GPUMapMode.READ))];
     const began = performance.now();
     this.#hurry(staging, size ? this.#lastWait : 0).catch(() => {}); // The mapping reports a loss.
+    let data;
     try {
       await Promise.all([checked, ...mappings]);
+      data = new Uint8Array(staging.getMappedRange(0, protocol.FAULT_BYTES + size).slice(0));
     } catch (error) {
       // A loss can reject the mapping before it is announced.
       await Promise.all([checked, Promise.race([this.device.lost, sleep(100)])]);
@@ -288,7 +323,6 @@ class Executor {
       return answer(this.#failure ?? ["error", 0, String(error)]);
     }
     if (size) this.#lastWait = performance.now() - began;
-    const data = new Uint8Array(staging.getMappedRange(0, protocol.FAULT_BYTES + size).slice(0));
     this.resources.recycle(staging);
     if (epoch !== this.#epoch) return answer(["error", 0, "an earlier error"]);
     for (const buffer of timings) {

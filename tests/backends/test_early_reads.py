@@ -1,13 +1,15 @@
 """A loop's loss is read without waiting for the rest of its step, and is never stale."""
 
 import contextlib
+import copy
 
 import pytest
+from lowering import TARGETS, lowered_for
 from side_by_side import assert_same, normal, plain
 
 import webml
 import webml.nn.functional as F
-from webml import nn, optim, webgpu
+from webml import _device, nn, optim, webgpu
 from webml.backends.webgpu import backend
 
 pytestmark = pytest.mark.backends("wgpu", "chromium")
@@ -87,6 +89,68 @@ def bridge_calls_of_a_long_loop(device):
 def test_early_reads_pace_a_loop_without_fences(run_gpu):
     # A replay and a read for each step, and one audit, which first sends what is queued.
     assert run_gpu(bridge_calls_of_a_long_loop) == 2 * 40 + 1
+
+
+def costs_of_eager_steps(reads_every):
+    """Return each step's bridge calls, and whether it had sent its loss before backward ended."""
+    with lowered_for(TARGETS["h100"]):
+        model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(6))).to("webgpu")
+        x, absent = webml.ones(8, 8, device="webgpu"), _device._backends["webgpu"]
+        counters = absent.device.counters
+        x.sum().item()
+        costs = []
+        for number in range(1, 13):
+            before = counters["bridge_calls"]
+            model.zero_grad()
+            loss = model(x).mean()
+            loss.backward()
+            is_sent = counters["bridge_calls"] > before
+            if number % reads_every == 0:
+                loss.item()
+            else:
+                absent.flush()
+            costs.append((counters["bridge_calls"] - before, is_sent))
+    return costs
+
+
+def test_an_eager_step_sends_its_loss_ahead_only_if_most_are_read():
+    assert costs_of_eager_steps(reads_every=1) == [(1, False)] + [(3, True)] * 11
+    assert costs_of_eager_steps(reads_every=4)[6:] == [(1, False)] * 6
+
+
+def check_products_and_a_lost_device(device):
+    webml.manual_seed(0)
+    models = [nn.Sequential(*(nn.Linear(4, 4) for _ in range(6)))]
+    models.append(copy.deepcopy(models[0]).to(device))
+
+    def step(model):
+        model.zero_grad()
+        loss = model(webml.ones(8, 4, device=model[0].weight.device)).square().mean()
+        loss.backward()
+        optim.SGD(model.parameters(), lr=0.1).step()
+        return loss
+
+    with noting_reads() as early:
+        for number in range(7):
+            expected, loss = map(step, models)
+            if number % 3 != 2:  # The others leave a copy that is never read.
+                assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert early == [False] + [True] * 4
+    loss = step(models[1])
+    backend.device.executor.close()
+    with pytest.raises(webgpu.DeviceLostError):
+        loss.item()
+
+
+async def check_products_then_reset(device):
+    try:
+        check_products_and_a_lost_device(device)
+    finally:
+        await webgpu.reset()
+
+
+def test_a_loss_that_was_sent_ahead_is_right_or_tells_of_a_lost_device(run_gpu):
+    run_gpu(check_products_then_reset)
 
 
 def check_reads_that_must_wait(device):

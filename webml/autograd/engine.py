@@ -262,6 +262,7 @@ def _run(
     try:
         for root, output, seed in zip(roots, outputs, given, strict=True):
             run.send(root, _seed(output, seed), "the output")
+            output._storage.backend.begin_backward()
         run.run()
     finally:
         enabled.reset(mode)

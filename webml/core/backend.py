@@ -67,6 +67,9 @@ class Backend(ABC):
     def reinterpret(self, stored: DType, seen: DType) -> None:  # noqa: B027
         """Prepare for views in the dtype `seen` of a storage of another, or raise."""
 
+    def begin_backward(self) -> None:  # noqa: B027
+        """Hear that a backward pass begins, whose loss a program may soon read."""
+
     def late_errors(self) -> int:
         """Return how many errors were raised at a later line than the one that caused them."""
         return 0

@@ -56,6 +56,7 @@ class Batch:
         # Of the storages that were allocated meanwhile.
         self.bytes = 0
         self.uploaded_bytes = 0
+        self.has_awaited_loss = False
 
     def add(self, instruction: Instruction) -> None:
         """Append an instruction. This is the hottest path of an eager step."""

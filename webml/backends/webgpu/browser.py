@@ -152,6 +152,9 @@ class _BrowserExecutor(Executor):
     def close(self) -> None:
         self.bridge.close()
 
+    def nudge(self) -> None:
+        self.bridge.nudge()
+
     def can_block(self) -> bool:
         return bool(can_run_sync())
 
@@ -178,6 +181,9 @@ class _RelayedExecutor(_BrowserExecutor):
     def send(self, serial: int, message: bytearray) -> Ticket | None:
         ticket = self._send(serial, message)
         return None if ticket is None else _RelayedTicket(ticket)
+
+    def nudge(self) -> None:
+        pass  # That would be one more message to the second worker.
 
     def can_block(self) -> bool:
         return True

@@ -188,6 +188,11 @@ class Device:
         assert ticket is not None
         return Request(ticket, self._serial - 1, self.epoch)
 
+    def ask_for_finished_work(self) -> None:
+        """Have the browser hand over an early copy, while the rest of its step is being sent."""
+        self.counters["bridge_calls"] += 1
+        self.executor.nudge()
+
     def read(self, storage: int, offset: int, size: int) -> Request:
         """Request some bytes of a storage, from an early copy if one has them."""
         fits = offset + size <= EARLY_BYTES

@@ -59,7 +59,8 @@ FAULT_BYTES = 16
 EARLY_COPY = 0xFFFFFFFE
 """A READ of this id gets the last early copy, once: the fault buffer and EARLY_BYTES, as they were.
 
-It waits for no dispatch that came after the copy, but does report any failure until the READ.
+It waits for no dispatch after the copy. It reports any failure up to the copy's message, and any
+later one that is known by then, as that of an ALLOCATE always is.
 """
 EARLY_BYTES = 4
 
@@ -141,6 +142,9 @@ class Executor(ABC):
     @abstractmethod
     def close(self) -> None:
         """Destroy the device."""
+
+    def nudge(self) -> None:  # noqa: B027
+        """Make a browser look for finished work now, without waiting for its answer."""
 
     def can_block(self) -> bool:
         """Tell whether `Ticket.wait` works here and now."""

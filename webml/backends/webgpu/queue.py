@@ -196,7 +196,9 @@ class WebGPUBackend(Backend):
             return
         batch = self._batch
         if instruction[0] in PRODUCTS and (
-            len(batch.instructions) >= _BATCH_INSTRUCTIONS or batch.bytes >= _BATCH_BYTES
+            len(batch.instructions) >= _BATCH_INSTRUCTIONS
+            or batch.bytes >= _BATCH_BYTES
+            or batch.has_awaited_loss
         ):
             self.flush()
             batch = self._batch
@@ -231,6 +233,10 @@ class WebGPUBackend(Backend):
 
         self._batch.upload(storage, encoded().tobytes(), encoded)
 
+    def begin_backward(self) -> None:
+        # Sent now, a loss is on its way back while Python goes through the backward pass.
+        self._batch.has_awaited_loss = bool(self._device and self._device.early_copies.are_wanted)
+
     def late_errors(self) -> int:
         return self.device.epoch
 
@@ -243,6 +249,8 @@ class WebGPUBackend(Backend):
         recorders.interrupt(_WAITS)
         self._check([storage])
         device = self.device
+        if self._batch.instructions and device.early_copies.has_copy(storage):
+            device.ask_for_finished_work()
         start = layout.offset * encoding.element_bytes(layout.dtype)
         end = layout.end * encoding.element_bytes(layout.dtype)
         if storage not in device.buffers and storage not in self._batch.slots:
