@@ -17,6 +17,8 @@ from webml.core.instructions import MATMUL, PACKED_MATMUL, Instruction
 
 # Up to this many rows or columns, a tile would be mostly padding.
 _THIN = 4
+# So many results, as in a model's head, fill a GPU even if half as many threads share each.
+_PLENTY_OF_RESULTS = 16384
 # Each result of a product that normalizes works out the norm's statistics again.
 _MOST_NORMALIZING = 16384
 # Its threads hold a whole row in their registers.
@@ -115,7 +117,8 @@ def matvec(
 ) -> list[Launch]:
     """Run a thin product, which binds only its right factor. Both are (batch, line, depth)."""
     normalizes = len(instruction.options) >= _NORM_OPTIONS
-    lanes = min(power_of_two(ceil_divide(product.depth, 16)), 256)
+    share = 32 if product.size > _PLENTY_OF_RESULTS else 16
+    lanes = min(power_of_two(ceil_divide(product.depth, share)), 256)
     if target.tuning.has_slow_barriers and not normalizes:
         lanes = min(lanes, max(4, power_of_two(product.depth // 4096)))
     kernel = Kernel(target, "normalized_matvec" if normalizes else "matvec", "matvec", "rows")
