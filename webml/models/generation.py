@@ -184,8 +184,8 @@ class TokenStream:
         pending: deque[Awaitable[NDArray[Any]]] = deque()
         pending.append(decoder.tokens[:, length - 1 : length].read())
         remaining = self._count - 1
-        # Small groups leave the GPU waiting, but waste little if an end token comes soon.
-        size = 1 if self._ends else decoder.group_size
+        # Small groups leave a GPU waiting, but waste little if an end token comes soon.
+        size = 1 if self._ends or prompt.is_cpu else decoder.group_size
         while pending:
             began = time.perf_counter()
             if steps := min(size, remaining):
