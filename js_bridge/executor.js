@@ -124,7 +124,7 @@ class Executor {
     return !(await this.device.popErrorScope());
   }
 
-  /** A submit goes to the GPU's process at once, with all calls before it. */
+  /** Makes the browser take up all calls so far and look for finished work, as any submit does. */
   nudge() {
     this.device.queue.submit([]);
   }
@@ -230,7 +230,8 @@ class Executor {
     const { device, resources } = this;
     device.pushErrorScope("out-of-memory");
     device.pushErrorScope("validation");
-    let staging, earlyStaging;
+    let staging;
+    const earlyStagings = [];
     try {
       for (const { opcode, words, payload } of commands) {
         if (opcode === protocol.RESUME) this.#resume(Boolean(words[0]));
@@ -239,7 +240,7 @@ class Executor {
         else if (opcode === protocol.DROP_PROGRAM) resources.dropProgram(words[0]);
         else if (this.#failure) continue;
         else if (opcode === protocol.PROGRAM) resources.define(words, payload);
-        else if (opcode === protocol.RUN) earlyStaging = resources.run(words) ?? earlyStaging;
+        else if (opcode === protocol.RUN) earlyStagings.push(resources.run(words));
         else if (opcode === protocol.WRITE) resources.write(words[0], words[1], payload);
         else if (opcode === protocol.READ && words[0] !== protocol.EARLY_COPY)
           staging = resources.copyOut(words[0], words[1], words[2]);
@@ -257,7 +258,7 @@ class Executor {
       const error = exhausted ?? invalid;
       if (error && epoch === this.#epoch) this.#failure ??= ["error", serial, error.message];
     });
-    if (earlyStaging) this.#keepEarlyCopy(earlyStaging);
+    for (const each of earlyStagings) if (each) this.#keepEarlyCopy(each);
     const last = commands.at(-1);
     if (last?.opcode !== protocol.READ) return undefined;
     if (this.#failure) return Promise.resolve(answer(this.#failure));

@@ -153,6 +153,37 @@ def test_a_loss_that_was_sent_ahead_is_right_or_tells_of_a_lost_device(run_gpu):
     run_gpu(check_products_then_reset)
 
 
+def staging_buffers_of_a_loop_with_two_copies_a_step(device):
+    from pyodide.code import run_js
+
+    training = Training(device, captured=True)
+    logits, labels = webml.ones(2, 3, device=device), webml.tensor([0, 1], device=device)
+    made = run_js(
+        """(device) => {
+          const made = [];
+          device.createBuffer = (options) => {
+            if (options.usage & GPUBufferUsage.MAP_READ) made.push(options.size);
+            return GPUDevice.prototype.createBuffer.call(device, options);
+          };
+          return made;
+        }"""
+    )(backend.device.executor.bridge.device)
+    try:
+        with noting_reads() as early:
+            for _ in range(20):
+                _other_loss = F.cross_entropy(logits, labels)
+                training.batch(0).item()
+    finally:
+        del backend.device.executor.bridge.device.createBuffer
+    assert all(early[5:])
+    return len(made)
+
+
+@pytest.mark.backends("chromium")
+def test_the_buffer_of_a_copy_that_is_not_read_is_used_again(run_gpu):
+    assert run_gpu(staging_buffers_of_a_loop_with_two_copies_a_step) <= 3
+
+
 def check_reads_that_must_wait(device):
     expected, training = Training("cpu"), Training(device)
     table = webml.zeros(3, device=device)

@@ -56,6 +56,7 @@ class Batch:
         # Of the storages that were allocated meanwhile.
         self.bytes = 0
         self.uploaded_bytes = 0
+        # Whether it should go soon, since the program is expected to read a loss from it.
         self.has_awaited_loss = False
 
     def add(self, instruction: Instruction) -> None:

@@ -188,7 +188,7 @@ class Device:
         assert ticket is not None
         return Request(ticket, self._serial - 1, self.epoch)
 
-    def ask_for_finished_work(self) -> None:
+    def nudge(self) -> None:
         """Have the browser hand over an early copy, while the rest of its step is being sent."""
         self.counters["bridge_calls"] += 1
         self.executor.nudge()

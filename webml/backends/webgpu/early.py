@@ -14,7 +14,7 @@ from webml.backends.webgpu.planning import Maker, Plan
 
 # With fewer dispatches after a number, the extra submit costs more than it saves.
 _FEWEST_LATER_DISPATCHES = 8
-# For one read. A loop that logs only now and then is quicker without any.
+# How many runs may copy between two reads. A loop that seldom reads is quicker without any.
 _MOST_COPIES = 2
 _MOST_ORIGINS = 256
 

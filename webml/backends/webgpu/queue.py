@@ -250,7 +250,7 @@ class WebGPUBackend(Backend):
         self._check([storage])
         device = self.device
         if self._batch.instructions and device.early_copies.has_copy(storage):
-            device.ask_for_finished_work()
+            device.nudge()
         start = layout.offset * encoding.element_bytes(layout.dtype)
         end = layout.end * encoding.element_bytes(layout.dtype)
         if storage not in device.buffers and storage not in self._batch.slots:
