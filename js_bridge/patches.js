@@ -33,8 +33,11 @@ export async function loadOrReject(loadPyodide, options) {
     request.then(check).catch(blame(url));
     return request;
   };
+  /** @type {any} */
+  let module;
   WebAssembly.instantiateStreaming = async (source, imports) => {
     mendHighStrings(imports?.env ?? {});
+    keepLateSignals(imports?.env ?? {}, () => module?.Py_EmscriptenSignalBuffer?.[0]);
     const response = await source;
     const result = instantiateStreaming(response, imports);
     result.catch(blame(response.url));
@@ -42,6 +45,7 @@ export async function loadOrReject(loadPyodide, options) {
   };
   try {
     const pyodide = await Promise.race([failure, loadPyodide(options)]);
+    module = internal(pyodide, "_module", "to hear every interrupt");
     const loaded = Object.values(pyodide.loadedPackages);
     const missing = options.packages.find((url) => !loaded.includes(url));
     if (missing)
@@ -64,6 +68,20 @@ function mendHighStrings(imports) {
   const convert = imports._python2js_ascii;
   /** @type {(address: number, length: number) => string} */
   imports._python2js_ascii = (address, length) => convert(address >>> 0, length);
+}
+
+/**
+ * Makes Python hear an interrupt that comes just as it looks for one.
+ *
+ * It reads the signal and then clears it, even if there was none, and so wipes out one that the page
+ * wrote in between. This can go when it does both in one step
+ * (`test_an_interrupt_that_comes_during_a_check_is_heard`).
+ * @param {Record<string, any>} imports those of Pyodide's WebAssembly module
+ * @param {() => number | undefined} peek gives the signal, and leaves it there
+ */
+function keepLateSignals(imports, peek) {
+  const take = imports._Py_CheckEmscriptenSignals_Helper;
+  imports._Py_CheckEmscriptenSignals_Helper = () => (peek() ? take() : 0);
 }
 
 /**

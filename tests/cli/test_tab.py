@@ -151,6 +151,34 @@ def test_text_crosses_from_a_heap_above_2_gib(tab):
     assert str(error.value) == "long " * 4096
 
 
+async def loop_while_a_signal_follows_a_check():
+    import pyodide_js
+    from pyodide.code import run_js
+
+    real = pyodide_js._module.Py_EmscriptenSignalBuffer
+    late = run_js("""({
+        looks: 0,
+        signal: 0,
+        get 0() {
+            const seen = this.signal;
+            if (++this.looks === 100) this.signal = 2;
+            return seen;
+        },
+        set 0(signal) { this.signal = signal; },
+    })""")
+    pyodide_js.setInterruptBuffer(late)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            while late.looks < 200:
+                pass
+    finally:
+        pyodide_js.setInterruptBuffer(real)
+
+
+def test_an_interrupt_that_comes_during_a_check_is_heard(tab):
+    tab.call(loop_while_a_signal_follows_a_check)
+
+
 async def await_an_error_without_a_stack():
     from pyodide.code import run_js
     from pyodide.ffi import JsException
