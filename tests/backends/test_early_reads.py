@@ -179,9 +179,8 @@ def staging_buffers_of_a_loop_with_two_copies_a_step(device):
     return len(made)
 
 
-@pytest.mark.backends("chromium")
-def test_the_buffer_of_a_copy_that_is_not_read_is_used_again(run_gpu):
-    assert run_gpu(staging_buffers_of_a_loop_with_two_copies_a_step) <= 3
+def test_the_buffer_of_a_copy_that_is_not_read_is_used_again(tab):
+    assert tab.call(staging_buffers_of_a_loop_with_two_copies_a_step, "webgpu") <= 3
 
 
 def check_reads_that_must_wait(device):
