@@ -98,6 +98,7 @@ def stats() -> dict[str, int]:
     """Send queued work, and return the device's counters.
 
     `dispatches`, `submits`, `bridge_calls`, `readbacks` and `pipelines` count from its opening.
+    Empty submits, which only make a browser look for finished work, are not among them.
     `live_bytes` is the size of all tensors. `reserved_bytes` is the GPU memory held, which includes
     buffers kept for reuse, and `peak_bytes` is its maximum.
     """

@@ -54,6 +54,9 @@ class _NoGPU(Executor):
         sizes = [words[2] for opcode, words, _ in commands(message) if opcode is Opcode.READ]
         return _Zeros(*sizes) if sizes else None
 
+    def nudge(self):
+        return True  # As a browser does.
+
     def close(self):
         pass
 

@@ -285,7 +285,7 @@ def _embedding_backward(
     source = gradient.reshape(rows._layout.shape)
     result = _added_back(source, shape, 0, rows, False)
     if averages:
-        counts = put_along(rows.new_zeros(shape[0], 1), 0, rows[:, :1], 1, False, True)
+        counts = _added_back(rows.new_ones(()), (shape[0], 1), 0, rows[:, :1], False)
         result = result / counts.clamp(min=1)
     if padding is not None:
         result[padding] = 0

@@ -152,8 +152,9 @@ class _BrowserExecutor(Executor):
     def close(self) -> None:
         self.bridge.close()
 
-    def nudge(self) -> None:
+    def nudge(self) -> bool:
         self.bridge.nudge()
+        return True
 
     def can_block(self) -> bool:
         return bool(can_run_sync())
@@ -182,8 +183,8 @@ class _RelayedExecutor(_BrowserExecutor):
         ticket = self._send(serial, message)
         return None if ticket is None else _RelayedTicket(ticket)
 
-    def nudge(self) -> None:
-        pass  # That would be one more message to the second worker.
+    def nudge(self) -> bool:
+        return False  # That would be one more message to the second worker.
 
     def can_block(self) -> bool:
         return True

@@ -126,14 +126,16 @@ class Device:
             self._write(table[plan.registers[slot]], data)
         if plan.flagging:
             self._write(FAULT_BUFFER, struct.pack("<I", self._clock), faults.CLOCK_OFFSET)
-        if self._timer.listeners:
+        is_profiled = bool(self._timer.listeners)
+        if is_profiled:
             self.early_copies.forget()
-        copy_after, copied = self.early_copies.note_run(plan, storages, self._serial)
+        copy_after, copied = self.early_copies.note_run(
+            plan.numbers, plan.registers, storages, self._serial, self.counters["dispatches"]
+        )
         if plan.launches:
             program, submits = self.programs.prepare(plan, message)
-            is_timed = False
-            if self._timer.listeners:
-                is_timed = "timestamp-query" in self.adapter.features
+            is_timed = is_profiled and "timestamp-query" in self.adapter.features
+            if is_profiled:
                 self._timer.expect(plan.launches, is_timed)
             message.add(Opcode.RUN, [program, is_timed, copy_after, copied, *table])
             self._has_dispatches = copy_after < len(plan.launches)
@@ -190,13 +192,12 @@ class Device:
 
     def nudge(self) -> None:
         """Have the browser hand over an early copy, while the rest of its step is being sent."""
-        self.counters["bridge_calls"] += 1
-        self.executor.nudge()
+        self.counters["bridge_calls"] += self.executor.nudge()
 
     def read(self, storage: int, offset: int, size: int) -> Request:
         """Request some bytes of a storage, from an early copy if one has them."""
         fits = offset + size <= EARLY_BYTES
-        serial = self.early_copies.note_read(storage)
+        serial = self.early_copies.note_read(storage, self.counters["dispatches"])
         if fits and serial is not None:
             # The message that made the copy may have run only in part.
             request = self.request(EARLY_COPY, 0, size)._replace(serial=serial - 1, is_early=True)

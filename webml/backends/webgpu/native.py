@@ -199,16 +199,7 @@ class _NativeExecutor(Executor):
         elif self.failure:
             return
         elif opcode is Opcode.RUN:
-            (program, is_timed, copy_after, copied), table = words[:4], words[4:]
-            dispatches = self._programs[program]
-            self._restore(table)
-            if copy_after:
-                self._early_copy = self._early_copy or self._staging(EARLY_BYTES)
-                self._run(dispatches[:copy_after], bool(is_timed), table)
-                self._copy(self._early_copy, table[copied], 0, EARLY_BYTES)
-                self._submit()
-            if copy_after < len(dispatches):
-                self._run(dispatches[copy_after:], bool(is_timed), table)
+            self._run(words)
         elif opcode is Opcode.WRITE:
             # A write lands before all that is submitted later, so earlier work goes first.
             self._submit()
@@ -326,38 +317,50 @@ class _NativeExecutor(Executor):
             dispatch.bind_groups[key] = group
         return dispatch.bind_groups[key]
 
-    def _restore(self, table: Sequence[int]) -> None:
-        """Give back the memory that buffers gave up, so that no run stops halfway."""
+    def _run(self, words: Sequence[int]) -> None:
+        (program, is_timed, copy_after, copied), table = words[:4], words[4:]
+        dispatches = self._programs[program]
         if len(self._buffers) < len(self._sizes):
+            # Buffers that gave up their memory get it back first, so that no run stops halfway.
             for identifier in table:
                 self._buffer(identifier)
-
-    def _run(self, program: list[_Dispatch], is_timed: bool, table: Sequence[int]) -> None:
-        step = _MOST_QUERIES // 2 if is_timed else len(program)
-        for start in range(0, len(program), step):
-            dispatches = program[start : start + step]
-            count = 2 * len(dispatches)
-            queries = is_timed and self._query_set()
-            for index, dispatch in enumerate(dispatches):
-                if queries:
-                    writes = {
-                        "query_set": queries,
-                        "beginning_of_pass_write_index": 2 * index,
-                        "end_of_pass_write_index": 2 * index + 1,
-                    }
-                    self._pass = self._outside_pass().begin_compute_pass(timestamp_writes=writes)
-                elif self._pass is None:
-                    self._pass = self._outside_pass().begin_compute_pass()
-                self._pass.set_pipeline(dispatch.pipeline)
-                self._pass.set_bind_group(0, self._bind_group(dispatch, table))
-                self._pass.dispatch_workgroups(*dispatch.grid)
-                if dispatch.submits:
-                    self._submit()
-            if queries:
-                resolved = self._create(8 * count, "QUERY_RESOLVE|COPY_SRC")
-                self._outside_pass().resolve_query_set(queries, 0, count, resolved, 0)
-                self._timings.append(resolved)
+        if is_timed:
+            for start in range(0, len(dispatches), _MOST_QUERIES // 2):
+                self._encode_timed(dispatches[start : start + _MOST_QUERIES // 2], table)
+            return
+        if copy_after:
+            self._early_copy = self._early_copy or self._staging(EARLY_BYTES)
+        for number, dispatch in enumerate(dispatches, 1):
+            self._encode(dispatch, table)
+            if number == copy_after:
+                self._copy(self._early_copy, table[copied], 0, EARLY_BYTES)
                 self._submit()
+
+    def _encode(self, dispatch: _Dispatch, table: Sequence[int]) -> None:
+        if self._pass is None:
+            self._pass = self._outside_pass().begin_compute_pass()
+        self._pass.set_pipeline(dispatch.pipeline)
+        self._pass.set_bind_group(0, self._bind_group(dispatch, table))
+        self._pass.dispatch_workgroups(*dispatch.grid)
+        if dispatch.submits:
+            self._submit()
+
+    def _encode_timed(self, dispatches: Sequence[_Dispatch], table: Sequence[int]) -> None:
+        """Timestamps belong to passes, so each dispatch gets its own."""
+        queries = self._query_set()
+        for index, dispatch in enumerate(dispatches):
+            writes = {
+                "query_set": queries,
+                "beginning_of_pass_write_index": 2 * index,
+                "end_of_pass_write_index": 2 * index + 1,
+            }
+            self._pass = self._outside_pass().begin_compute_pass(timestamp_writes=writes)
+            self._encode(dispatch, table)
+        count = 2 * len(dispatches)
+        resolved = self._create(8 * count, "QUERY_RESOLVE|COPY_SRC")
+        self._outside_pass().resolve_query_set(queries, 0, count, resolved, 0)
+        self._timings.append(resolved)
+        self._submit()
 
     def _query_set(self) -> Any:
         """One serves all runs, which resolve it in turn. Metal allows only 32 at once."""

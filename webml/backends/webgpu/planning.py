@@ -14,7 +14,7 @@ from heapq import heappush
 from typing import Any, NamedTuple
 
 from webml.backends.webgpu.builder import FAULTS, Launch
-from webml.backends.webgpu.encoding import padded_bytes
+from webml.backends.webgpu.early import NUMBER_BYTES, Numbers
 from webml.backends.webgpu.folding import FOLDED, fold_norms
 from webml.backends.webgpu.fusion import fuse
 from webml.backends.webgpu.joining import join_gradients
@@ -22,16 +22,10 @@ from webml.backends.webgpu.kernels import lower
 from webml.backends.webgpu.kernels.maps import Chain
 from webml.backends.webgpu.memory import TIGHT_FIT, FreeLists, size_class
 from webml.backends.webgpu.target import Target
-from webml.core.dtype import float32
-from webml.core.instructions import MAP, PRODUCTS, SCATTER, Instruction
+from webml.core.instructions import MAP, PRODUCTS, Instruction
 
 # An eager step is a few plans, and a program whose batches differ in length has hundreds of steps.
 MOST_PLANS = 1024
-# The smallest storage. It can hold several numbers, of which an early copy takes the first.
-_NUMBER_BYTES = padded_bytes(float32, 1)
-
-Maker = tuple[str, tuple[Any, ...]]
-"""The kind and the options of an instruction."""
 
 
 class Origin(IntEnum):
@@ -79,11 +73,7 @@ class Plan:
     # By the number of each instruction that can flag a value: those that share its kernel.
     flagging: dict[int, range]
     first_product: Instruction | None
-    # By each slot of a few bytes that is written and outlives the work: what writes it last, or
-    # None for an upload, and after how many launches.
-    numbers: dict[int, tuple[Maker | None, int]]
-    # How many launches it takes until all values have been checked.
-    checked_after: int
+    numbers: Numbers
 
 
 def slots_of(instruction: Instruction) -> Iterator[int]:
@@ -194,10 +184,8 @@ def plan(work: Work, target: Target) -> Plan:
 
     launches = []
     flagging: dict[int, range] = {}
-    checked_after = 0
-    small = {i for i, slot in enumerate(slots) if slot.size <= _NUMBER_BYTES and slot.survives}
-    numbers: dict[int, tuple[Maker | None, int]]
-    numbers = dict.fromkeys(small.intersection(uploads), (None, 0))
+    small = {i for i, slot in enumerate(slots) if slot.size <= NUMBER_BYTES and slot.survives}
+    numbers = Numbers(small, uploads)
     for members in fuse(instructions, [slot.size for slot in slots], last_use, target.adapter):
         group = instructions[members.start : members.stop]
         if group[0].kind == FOLDED:
@@ -220,12 +208,7 @@ def plan(work: Work, target: Target) -> Plan:
                 registers[used[local]] = pool.take(slots[used[local]].size)
             assigned[local] = registers[used[local]]
         launches += [launch.with_slots(assigned) for launch in lowered]
-        if can_flag and not (group[0].kind == SCATTER and group[0].options[3]):
-            checked_after = len(launches)
-        if not small.isdisjoint(written):
-            for kind, options, _, outputs in group:
-                made = (kind, options), len(launches)
-                numbers |= {slot: made for slot, _ in outputs if slot in small}
+        numbers.note_group(group, can_flag, len(launches))
 
         for local, register in assigned.items():
             if local < FAULTS:
@@ -249,5 +232,4 @@ def plan(work: Work, target: Target) -> Plan:
         flagging=flagging,
         first_product=next((each for each in work.instructions if each.kind in PRODUCTS), None),
         numbers=numbers,
-        checked_after=checked_after,
     )

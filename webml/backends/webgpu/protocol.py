@@ -143,8 +143,9 @@ class Executor(ABC):
     def close(self) -> None:
         """Destroy the device."""
 
-    def nudge(self) -> None:  # noqa: B027
-        """Make a browser look for finished work now, without waiting for its answer."""
+    def nudge(self) -> bool:
+        """Make a browser look for finished work now, and tell whether one was asked."""
+        return False
 
     def can_block(self) -> bool:
         """Tell whether `Ticket.wait` works here and now."""
