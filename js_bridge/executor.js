@@ -279,7 +279,6 @@ class Executor {
     unread?.mapped.then(() => this.resources.recycle(unread.staging)).catch(() => {});
     this.#earlyCopy = this.#map(staging);
     this.#earlyCopy.mapped.catch(() => {}); // A read reports it.
-    this.nudge();
   }
 
   #takeEarlyCopy() {
