@@ -19,6 +19,8 @@ from webml.core.instructions import MATMUL, PACKED_MATMUL, Instruction
 _THIN = 4
 # So many results, as in a model's head, fill a GPU even if half as many threads share each.
 _PLENTY_OF_RESULTS = 16384
+# In a thin product's workgroup. Decoding measures a little quicker with this than with 256.
+_FEWEST_THREADS = 128
 # Each result of a product that normalizes works out the norm's statistics again.
 _MOST_NORMALIZING = 16384
 # Its threads hold a whole row in their registers.
@@ -121,7 +123,8 @@ def matvec(
     lanes = min(power_of_two(ceil_divide(product.depth, share)), 256)
     if target.tuning.has_slow_barriers and not normalizes:
         lanes = min(lanes, max(4, power_of_two(product.depth // 4096)))
-    kernel = Kernel(target, "normalized_matvec" if normalizes else "matvec", "matvec", "rows")
+    entry = "normalized_matvec" if normalizes else "matvec"
+    kernel = Kernel(target, entry, "matvec", "rows", threads=max(lanes, _FEWEST_THREADS))
     if normalizes:
         _bind_norm(kernel, instruction)
         kernel.constants(TURNS=ceil_divide(product.depth, 4 * lanes))
