@@ -13,6 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+from lowering import reopen
 from paths import ROOT
 
 import webml
@@ -145,6 +146,14 @@ def run(request):
 @pytest.fixture(params=["wgpu", "chromium"])
 def run_gpu(request):
     return Runner(request)
+
+
+@pytest.fixture
+def default_limits(run_gpu):
+    """Has `run_gpu` use a device that refuses what the smallest GPUs cannot do."""
+    run_gpu(reopen, True)
+    yield
+    run_gpu(reopen, False)
 
 
 @pytest.fixture(scope="session")

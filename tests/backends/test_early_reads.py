@@ -37,7 +37,9 @@ class Training:
     def __init__(self, device, captured=False):
         self.device = device
         self.tables = nn.ModuleList(
-            nn.Embedding.from_pretrained(webml.tensor(normal(4, 3)) * scale, False)
+            nn.Embedding.from_pretrained(
+                webml.tensor(normal(4, 3)) * scale, False, scale_grad_by_freq=scale == 4
+            )
             for scale in (1, 2, 3, 4)
         ).to(device)
         self.optimizer = optim.AdamW(self.tables.parameters(), lr=0.1)

@@ -98,7 +98,7 @@ def test_a_layer_equals_its_composition(run_gpu, name):
 
 @slow
 @pytest.mark.parametrize("name", CASES)
-def test_a_layer_does_so_unrolled_and_within_default_limits(run_gpu, name):
+def test_a_layer_does_so_unrolled_and_within_default_limits(run_gpu, default_limits, name):
     run_gpu(check_as_on_hardware, name)
 
 
@@ -180,3 +180,9 @@ def test_thin_products_take_in_a_conversion_and_the_maps_of_their_factor(run_gpu
         "normalized_matvec 2x72x20",
         "sigmoid+mul+mul+matvec 2x9x36+copy+add",
     ]
+
+
+@slow
+@pytest.mark.parametrize("check_fused", [check_decode, check_gate])
+def test_thin_products_do_so_within_default_limits(run_gpu, default_limits, check_fused):
+    assert any("normalized_matvec" in kernel for kernel in run_gpu(check_fused))

@@ -47,20 +47,12 @@ def test_row_in_every_variant(run_gpu, row):
     op_table.check(run_gpu, row, row.samples())
 
 
-async def reopen(device, default_limits):
-    await webml.webgpu.reset(default_limits=default_limits)
-
-
 @pytest.mark.slow
-def test_every_row_within_the_default_limits(run_gpu):
-    run_gpu(reopen, True)
-    try:
-        for turn, row in enumerate(all_rows()):
-            variant = ("plain", "strided", "half")[turn % 3]
-            variant = variant if variant in row.variants else "plain"
-            op_table.check(run_gpu, row, row.samples([variant, "empty"]))
-    finally:
-        run_gpu(reopen, False)
+def test_every_row_within_the_default_limits(run_gpu, default_limits):
+    for turn, row in enumerate(all_rows()):
+        variant = ("plain", "strided", "half")[turn % 3]
+        variant = variant if variant in row.variants else "plain"
+        op_table.check(run_gpu, row, row.samples([variant, "empty"]))
 
 
 def public_ops():

@@ -7,7 +7,7 @@ import pytest
 import subgroup_emulation
 from tensor_core_emulation import emulate
 
-from webml import _device
+from webml import _device, webgpu
 from webml.backends.webgpu import backend
 from webml.backends.webgpu.adapter import TENSOR_CORES, Adapter, Limits
 from webml.backends.webgpu.protocol import FAULT_BYTES, Executor, Opcode, Reply, Ticket, commands
@@ -30,6 +30,10 @@ TARGETS = {
     "default limits": _target("intel", Limits()),
     "h100": _target("nvidia", Limits(4 * GIB, 2 * GIB, 16, 48 << 10), [TENSOR_CORES]),
 }
+
+
+async def reopen(device, default_limits):
+    await webgpu.reset(default_limits=default_limits)
 
 
 def tuned(target, **changes):
