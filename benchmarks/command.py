@@ -25,8 +25,8 @@ def _parser() -> argparse.ArgumentParser:
     listing = [
         textwrap.fill(
             " ".join(members),
-            initial_indent=f"  {group:<9}",
-            subsequent_indent=" " * 11,
+            initial_indent=f"  {group:<10}",
+            subsequent_indent=" " * 12,
             break_on_hyphens=False,
         )
         for group, members in catalog.groups().items()
